@@ -1,0 +1,42 @@
+"""Anderson acceleration of a fixed-point iteration."""
+
+import numpy as np
+
+from structgraph.arrays import Array
+
+DAMPING = 1e-10  # relative ridge that keeps nearly parallel differences solvable
+
+
+class Anderson:
+    """Extrapolates from the last few points and their images. The caller guards the result."""
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+        self.last: tuple[Array, Array] | None = None
+        self.count = 0
+        self.gram = np.zeros((depth, depth))
+        self.residuals = self.images = np.zeros((depth, 0))
+
+    def reset(self) -> None:
+        """Forget the past."""
+        self.last, self.count = None, 0
+
+    def propose(self, point: Array, image: Array) -> Array:
+        """Return the next point to map: `image` itself until there is a past to use."""
+        residual = image - point
+        last, self.last = self.last, (residual, image)
+        if last is None:
+            return image
+        if self.images.shape[1] != len(point):
+            self.residuals, self.images = np.empty((2, self.depth, len(point)))
+        slot, self.count = self.count % self.depth, self.count + 1
+        held = min(self.count, self.depth)
+        self.residuals[slot], self.images[slot] = residual - last[0], image - last[1]
+        differences = self.residuals[:held]
+        self.gram[slot, :held] = self.gram[:held, slot] = differences @ differences[slot]
+        gram = self.gram[:held, :held]
+        ridge = DAMPING * (gram.trace() + residual @ residual)
+        if not 1e-290 < ridge < np.inf:
+            return image
+        mix = np.linalg.solve(gram + ridge * np.eye(held), differences @ residual)
+        return np.asarray(image - mix @ self.images[:held])

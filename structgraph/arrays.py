@@ -1,0 +1,64 @@
+"""Type names and dense matrix helpers used throughout."""
+
+from collections.abc import Hashable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import eigh, lapack
+
+Array: TypeAlias = NDArray[Any]
+Nodes: TypeAlias = tuple[Hashable, ...]
+
+
+def read_only(array: Array) -> Array:
+    """Lock an array that we own."""
+    array.flags.writeable = False
+    return array
+
+
+def symmetrise(matrix: Array) -> Array:
+    """Return (A + A') / 2, which is exactly symmetric."""
+    total: Array = matrix + matrix.T
+    total *= 0.5
+    return total
+
+
+def cholesky(matrix: Array) -> Array | None:
+    """Factor a symmetric matrix, which is overwritten; None unless it is positive definite."""
+    factor, info = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    return factor if info == 0 and np.isfinite(factor.trace()) else None
+
+
+def log_determinant(factor: Array) -> float:
+    """Return log det A from A's Cholesky factor."""
+    return 2 * float(np.log(factor.diagonal()).sum())
+
+
+def inverse(factor: Array) -> Array:
+    """Return the inverse of A from A's Cholesky factor, which is overwritten."""
+    triangle = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    full: Array = np.add(triangle.T, triangle, order="C")
+    np.fill_diagonal(full, triangle.diagonal())
+    return full
+
+
+def pair_distances(gram: Array) -> Array:
+    """Return the matrix G_ii + G_jj - 2 G_ij."""
+    diagonal = gram.diagonal()
+    return np.asarray(diagonal[:, None] + diagonal - 2 * gram)
+
+
+def correlation(covariance: Array) -> tuple[Array, Array]:
+    """Scale a matrix to a unit diagonal; also return the square roots of its diagonal."""
+    scale = np.sqrt(covariance.diagonal())
+    return covariance / np.outer(scale, scale), scale
+
+
+def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The `count` largest eigenvalues, in descending order, and their eigenvectors."""
+    p = len(matrix)
+    values, vectors = eigh(matrix, subset_by_index=(p - count, p - 1), check_finite=False)
+    if len(values) < count:  # LAPACK's partial solver can drop members of a tied cluster
+        values, vectors = np.linalg.eigh(matrix)
+    return values[::-1][:count], vectors[:, ::-1][:, :count]

@@ -1,0 +1,40 @@
+"""Hand each step to the first solver that accepts it."""
+
+from types import ModuleType
+
+from structgraph.fast import factor, lasso, nearest, newton, splitting, vectors
+from structgraph.fast.blocks import AffineForms, check_methods
+from structgraph.monitor import Monitor
+from structgraph.step import Solution, Step
+
+
+class FastBackend:
+    """The fast solvers, for one solve. If `plain`, projections go by Dykstra's algorithm."""
+
+    def __init__(self, plain: bool) -> None:
+        self.solvers = (nearest,) * plain + (vectors, factor, newton, lasso, splitting)
+        self.plain, self.forms = plain, AffineForms()
+
+    def _choose(self, step: Step) -> ModuleType:
+        return next(solver for solver in self.solvers if solver.accepts(step))
+
+    def check(self, step: Step) -> None:
+        """Refuse a step with a term that lacks a method."""
+        check_methods(step, self.forms)
+
+    def takes_factors(self, step: Step) -> bool:
+        """Whether GFA's whole problem can be given as one step."""
+        return not self.plain and factor.accepts(step)
+
+    def describe(self, step: Step) -> str:
+        """Name the solver, and say what made it the choice."""
+        solver = self._choose(step)
+        return f"{solver.DESCRIPTION}. {solver.REASON}"
+
+    def solve_step(self, step: Step, start: Solution | None, monitor: Monitor) -> Solution:
+        """Solve a step."""
+        self.check(step)
+        solver = self._choose(step)
+        extra = (self.forms,) if solver is splitting else ()
+        solution: Solution = solver.solve(step, start, monitor, *extra)
+        return solution

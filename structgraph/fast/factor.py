@@ -1,0 +1,176 @@
+"""GFA's problem (4) in factored form, with no p x p eigendecomposition in the loop.
+
+``M = B B'`` has a few more columns than the rank, and U and lambda are at their best. An augmented
+Lagrangian ties M's off-diagonal to a twin V that carries the budget, the lasso and the signs.
+L-BFGS minimises over B and log alpha, and the multipliers move with momentum.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from structgraph.arrays import Array, cholesky, correlation, leading_eigenpairs, symmetrise
+from structgraph.boundedness import NO_PRECISION
+from structgraph.errors import UnboundedError
+from structgraph.fast.factor_kernel import budget_level, lagrangian_slope
+from structgraph.fast.lbfgs import QuasiNewton
+from structgraph.monitor import Monitor
+from structgraph.projections import project_l1_ball
+from structgraph.spaces import FactorSpace, coupled_eigenvalues
+from structgraph.step import PrecisionStep, Solution, Step
+
+DESCRIPTION = "L-BFGS on M = B B', with an accelerated augmented Lagrangian for the sparsity"
+REASON = "Every term on M is built in."
+MAX_ITER = 300_000
+SPARE_COLUMNS = 4  # M's rank is seldom more than this above the declared one
+FIRST_SIGMA, LAST_SIGMA = 1.0, 10.0  # a stiffer tie costs L-BFGS more than it saves in rounds
+LAG = 3.0  # how far the gradient may trail the distance between M and V
+MIN_STEPS = 5  # per round of multipliers
+MAX_MOMENTUM = 0.95
+UNREACHABLE = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
+RUNAWAY = 1e6
+
+
+def accepts(step: Step) -> bool:
+    """Built-in terms, which all act on M's entries one by one or through their sum."""
+    return isinstance(step.space, FactorSpace) and not step.general
+
+
+class _Memory(NamedTuple):
+    B: Array
+    Y: Array
+    sigma: float
+
+
+class _Lagrangian:
+    """The function of ``x = (log alpha, B)``, on the scale of correlations."""
+
+    def __init__(self, step: PrecisionStep, C: Array, Y: Array, sigma: float) -> None:
+        assert isinstance(step.space, FactorSpace)
+        self.step, self.C, self.Y, self.sigma = step, C, Y, sigma
+        self.rank, self.tau, p = step.space.rank, step.space.tau, len(C)
+        edges = step.space.edges
+        self.reach = np.zeros((1, p))
+        if step.l1.any() or not edges.is_complete:
+            self.reach = np.full((p, p), UNREACHABLE)
+            self.reach[edges.head, edges.tail] = self.reach[edges.tail, edges.head] = step.l1
+        self.up = UNREACHABLE if step.attractive else 0.0
+        self.ridge, self.level = step.ridge / 2, 0.0
+        self.M, self.G = np.empty((2, p, p))
+        self.energy, self.work = np.empty(p), np.empty(p * (p - 1) // 2)
+
+    def __call__(self, x: Array) -> tuple[float, Array]:
+        p, rank, tau = len(self.C), self.rank, self.tau
+        self.alpha, B = np.exp(x[:p]), x[p:].reshape(p, -1)
+        self.B = B
+        np.dot(B, B.T.copy(), out=self.M)
+        shared = (self.M, self.Y, self.reach, self.up, self.sigma)
+        if self.step.budget < np.inf:
+            total = self.step.budget / 2 * (self.sigma + 2 * self.ridge)
+            self.level = budget_level(*shared, total, self.level, self.work)
+        self.envelope, self.distance = lagrangian_slope(
+            *shared, self.ridge, self.level, self.C, self.alpha, self.G, self.energy
+        )
+        self.mu, Q, _ = lapack.dsyev(B.T @ B)
+        coupled = coupled_eigenvalues(self.mu[-rank:], tau)
+        excess = self.mu.copy()
+        excess[-rank:] -= coupled
+        self.turn, self.excess = Q, excess
+        value = self.energy.sum() - 2 * x[:p].sum() - np.log1p(coupled).sum() + self.envelope
+        in_B = self.G @ B + B @ ((Q * (tau * excess)) @ Q.T)
+        return float(value + tau / 2 * (excess @ excess)), 2 * np.append(self.energy - 1, in_B)
+
+    def residuals(self, gradient: Array) -> tuple[float, float]:
+        """The relative distance from M to V, and the relative gradient."""
+        p = len(self.C)
+        primal = self.distance**0.5 / (1 + float(self.mu @ self.mu) ** 0.5)
+        in_B = (float(gradient[p:] @ gradient[p:]) / max(self.mu.sum(), 1.0)) ** 0.5
+        return primal, max(in_B, float(np.abs(gradient[:p]).max())) / 2
+
+    def multipliers(self) -> Array:
+        """The multipliers that make the last point stationary in V."""
+        Y: Array = self.G - self.C * np.outer(self.alpha, self.alpha)
+        np.fill_diagonal(Y, 0.0)
+        return Y
+
+    def twin(self) -> Array:
+        """V, with M's diagonal."""
+        T, bound = symmetrise(self.sigma * self.M + self.Y), self.reach + self.level
+        V: Array = (T - np.clip(T, -bound, bound + self.up)) / (self.sigma + 2 * self.ridge)
+        np.fill_diagonal(V, self.M.diagonal())
+        return V
+
+    def wider(self, slack: float) -> Array | None:
+        """B with new columns where M would gain from a higher rank; None if it would not."""
+        live = self.mu > 1e-12
+        columns, mu = (self.B @ self.turn)[:, live], self.mu[live]
+        # The gradient in M, lifted on M's range, where it is zero at a stationary point.
+        slope = self.G + (columns * ((self.tau * self.excess[live] + 1) / mu)) @ columns.T
+        np.fill_diagonal(slope, slope.diagonal() + slack)
+        if cholesky(slope.copy()) is not None or len(mu) == len(slope):
+            return None
+        gains, vectors = leading_eigenpairs(-slope, min(SPARE_COLUMNS, len(slope) - len(mu)))
+        B = np.c_[columns, vectors * np.sqrt(np.maximum(gains, slack) / (self.tau + self.sigma))]
+        return np.asarray(np.pad(B, ((0, 0), (0, max(self.rank - B.shape[1], 0)))))
+
+
+def _first_memory(space: FactorSpace, start: Solution) -> _Memory:
+    p = len(space.nodes)
+    if isinstance(start.memory, _Memory):
+        return start.memory
+    B = start.memory
+    if not isinstance(B, np.ndarray):
+        values, vectors = leading_eigenpairs(space.matrix(start.x), space.rank)
+        B = vectors * np.sqrt(np.maximum(values, 1e-4))
+    # A zero column would be stuck at a saddle point.
+    spare = np.random.default_rng(0).standard_normal((p, min(SPARE_COLUMNS, p - space.rank)))
+    return _Memory(np.c_[B, 0.03 * spare / np.sqrt(p)], np.zeros((p, p)), FIRST_SIGMA)
+
+
+def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solution:
+    """Go from a start to a stationary point. An iteration is one L-BFGS step."""
+    space = step.space
+    assert start is not None and isinstance(space, FactorSpace) and step.covariance is not None
+    C, scale = correlation(step.covariance)
+    B, Y, sigma = _first_memory(space, start)
+    f = _Lagrangian(step, C, Y, sigma)
+    descent = QuasiNewton(f, np.append(np.log(space.scales(start.x) * scale), B))
+    constant = 2 * float(np.log(scale).sum())
+    previous, last_primal, age, steps, rounds = Y, 1.0, 0, 0, 0
+    while True:
+        primal, dual = f.residuals(descent.gradient)
+        residual = max(primal, dual)
+        crowded = steps == 0 and rounds % 25 == 24 and f.mu[0] > 1e-3
+        if (residual <= monitor.tol or crowded) and not monitor.limit(MAX_ITER):
+            wider = f.wider(30 * f.sigma * max(monitor.tol, residual) * (1 + f.mu[-1]))
+            if wider is not None:
+                descent, rounds = QuasiNewton(f, np.append(descent.x[: len(C)], wider)), 0
+                monitor.record(descent.value + constant, residual)
+                continue
+        if status := monitor.verdict(residual, MAX_ITER):
+            break
+        enough = min(LAG * primal * f.sigma**0.5, 0.03)
+        if dual > monitor.tol and (dual > enough or steps < MIN_STEPS):
+            descent.advance()
+            steps += 1
+            if f.mu[-1] > RUNAWAY or f.alpha.max() > RUNAWAY:
+                raise UnboundedError(NO_PRECISION)
+        else:
+            Y = f.multipliers()
+            change = Y - previous
+            stiffen = f.sigma < LAST_SIGMA and primal > 0.25 * last_primal
+            restart = stiffen or primal < 0.5 * last_primal or np.vdot(Y - f.Y, change) < 0
+            age = 0 if restart else age + 1
+            f.Y = Y + min(age / (age + 3), MAX_MOMENTUM) * change if age else Y
+            f.sigma = min(3 * f.sigma, LAST_SIGMA) if stiffen else f.sigma
+            previous, last_primal, steps, rounds = Y, primal, 0, rounds + 1
+            descent.refresh()
+        monitor.record(descent.value + constant, residual)
+
+    x = space.pack(f.twin(), f.alpha / scale)
+    if step.budget < np.inf:
+        space.weights(x)[:] = project_l1_ball(space.weights(x), step.budget / 2)
+    if not status.solved or primal * (1 + f.mu[-1]) > 1e-2:  # V may be far from semidefinite
+        space.diagonal(x)[:] -= min(np.linalg.eigvalsh(space.matrix(x))[0], 0.0)
+    return Solution(x, status, residual, memory=_Memory(f.B, f.Y, f.sigma))

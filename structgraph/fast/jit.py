@@ -1,0 +1,19 @@
+"""Compile a kernel with Numba."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reordering lets sums vectorise. Full fastmath is out, since bounds may be infinite.
+_OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, and cache on disk if any cache folder is writable."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:
+        return cast(Function, numba.njit(**_OPTIONS)(function))

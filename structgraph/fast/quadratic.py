@@ -1,0 +1,106 @@
+"""Newton's subproblem: a quadratic over non-negative weights with bounded degrees.
+
+A projected gradient step in the metric picks which weights are zero and which degrees are at a
+bound. Conjugate gradients then minimise on that face, ignoring the bounds. These rounds need not
+descend, so the best point on the way to each is kept.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from structgraph.arrays import Array
+from structgraph.fast.metric import NODE_TOLERANCE, Metric, Projected, precondition
+
+USUAL_FACES = 4
+MAX_FACES = 20
+MAX_CG_STEPS = 100
+FACE_REDUCTION = 0.1  # a face may be wrong, so it is not worth solving further than this
+
+
+class Effort(NamedTuple):
+    """The factor to cut the residual by, the error allowed in degrees, and the gradient step."""
+
+    reduction: float
+    accuracy: float
+    stride: float
+
+
+class Descent(NamedTuple):
+    """A feasible point with a lower model value, its degree prices, and d'Hd for the way there."""
+
+    point: Array
+    prices: Array
+    curvature: float
+
+
+def _along_face(
+    hessian: Callable[[Array], Array], metric: Metric, at: Projected, gradient: Array, goal: float
+) -> tuple[Array, Array, float]:
+    """Return a step on the face of `at`, the Hessian times it, and the squared residual left."""
+    face = np.flatnonzero(at.point)
+    head, tail, ease = metric.head[face], metric.tail[face], metric.ease[face]
+    residual = gradient[face] + at.prices[head] + at.prices[tail]
+    step, change, direction = np.zeros((3, len(gradient)))
+    search, previous, size = np.zeros(len(face)), np.inf, 0.0
+    for iteration in range(MAX_CG_STEPS):
+        scaled = precondition(head, tail, ease, at.give, residual, NODE_TOLERANCE)
+        size = float(scaled @ residual)
+        if iteration == 0:
+            goal = max(goal, FACE_REDUCTION**2 * size)
+        if not size > goal:
+            break
+        search = size / previous * search - scaled
+        direction[face] = search
+        product = hessian(direction)
+        curvature = float(direction @ product)
+        if not curvature > 0:
+            break
+        length = -float(search @ residual) / curvature
+        step += length * direction
+        product *= length
+        change += product
+        residual += product[face]
+        previous = size
+    return step, change, size
+
+
+def minimise_quadratic(
+    hessian: Callable[[Array], Array],
+    metric: Metric,
+    start: Array,
+    gradient: Array,
+    prices: Array,
+    effort: Effort,
+) -> Descent:
+    """Minimise ``gradient'd + d'Hd/2`` over feasible ``start + d``, inexactly."""
+    best, best_slope = probe, slope = start, gradient
+    t, goal, left = effort.stride, -1.0, 0.0
+    for face in range(MAX_FACES):
+        found = metric.project(probe, t * slope, t * prices, effort.accuracy)
+        if not found.error <= 1e3 * effort.accuracy:
+            break
+        x, prices = found.point, found.prices / t
+        move = x - best
+        product = hessian(move)
+        slope = best_slope + product
+        linear, curvature = float(best_slope @ move), float(move @ product)
+        improved = linear + curvature / 2 <= 0
+        if improved:
+            best, best_slope = x, slope
+        elif linear < 0:
+            share = -linear / curvature
+            best, best_slope = best + share * move, best_slope + share * product
+        missed = float(((x - probe) ** 2 / metric.ease).sum())
+        if goal < 0:
+            goal = effort.reduction**2 * max(missed / t**2, -linear / t)
+        elif (improved and face >= USUAL_FACES) or (
+            max(missed, left) <= goal and (improved or curvature <= goal)
+        ):
+            break
+        step, change, left = _along_face(
+            hessian, metric, found._replace(prices=prices), slope, goal
+        )
+        probe, slope = x + step, slope + change
+    return Descent(best, prices, float((best - start) @ (best_slope - gradient)))

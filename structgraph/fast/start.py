@@ -1,0 +1,115 @@
+"""A sparse, connected and feasible graph for Newton's method to start from."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from structgraph.arrays import Array
+from structgraph.fast.barrier import unsigned
+from structgraph.fast.jit import kernel
+from structgraph.fast.metric import Metric
+from structgraph.feasibility import widest_weights
+from structgraph.operators import Edges
+from structgraph.step import GraphStep
+
+NEIGHBOURS = 10  # per node at first; solutions on real data have 10 to 25
+BALANCING_ROUNDS = 12
+
+
+@kernel
+def best_per_node(head: Array, tail: Array, score: Array, count: int, p: int, flags: Array) -> None:
+    """Flag each node's `count` edges of highest positive score."""
+    best, which = np.zeros((p, count)), np.zeros((p, count), np.intp)
+    bar = np.zeros(p)
+    for e in range(len(score)):
+        for node in (head[e], tail[e]):
+            if score[e] > bar[node]:
+                k = 0
+                while k + 1 < count and best[node, k + 1] < score[e]:
+                    best[node, k], which[node, k] = best[node, k + 1], which[node, k + 1]
+                    k += 1
+                best[node, k], which[node, k] = score[e], e
+                bar[node] = best[node, 0]
+    for i in range(p):
+        for k in range(count):
+            if best[i, k] > 0:
+                flags[which[i, k]] = True
+
+
+def _connect(edges: Edges, score: Array, chosen: Array) -> None:
+    """Flag the best edges that join the chosen edges' components (Boruvka)."""
+    while (found := edges.select(np.flatnonzero(chosen))).n_pieces > edges.n_pieces:
+        between = Edges(found.n_pieces, found.pieces[edges.head], found.pieces[edges.tail])
+        crossing = np.where(between.head != between.tail, score, 0.0)
+        best_per_node(*unsigned(between), crossing, 1, found.n_pieces, chosen)
+
+
+def bound_violation(step: GraphStep, degrees: Array) -> float:
+    """The largest relative error in a degree bound."""
+    allowed = np.minimum(np.maximum(degrees, step.low), step.high)
+    return float((np.abs(degrees - allowed) / np.maximum(allowed, 1e-300)).max())
+
+
+def solver_bounds(step: GraphStep) -> tuple[Array, Array]:
+    """The degree bounds, less the lower ones that non-negative weights imply."""
+    return np.where(step.low > 0, step.low, -np.inf), step.high
+
+
+def _balance(step: GraphStep, x: Array) -> Array | None:
+    """Meet the degree bounds on the support of x: scale by node (Sinkhorn), then project."""
+    used = np.flatnonzero(x)
+    edges, w = step.space.edges.select(used), x[used]
+    degrees = edges.degrees(w)
+    if not step.bounds_degrees or bound_violation(step, degrees) <= 1e-9:
+        return x
+    if (step.low[degrees == 0] > 0).any():
+        return None
+    # A bipartite graph is bounded on one side, so one full scaling is exact.
+    power = 0.5 if edges.heads is None else 1.0
+    for _ in range(BALANCING_ROUNDS if edges.heads is None else 1):
+        degrees[degrees == 0] = 1e-300
+        scale = (np.minimum(np.maximum(degrees, step.low), step.high) / degrees) ** power
+        w = w * scale[edges.head] * scale[edges.tail]
+        degrees = edges.degrees(w)
+    metric = Metric(*unsigned(edges), w, 1e3 * degrees + 1e-300, *solver_bounds(step))
+    found = metric.project(w, np.zeros(len(w)), np.zeros(len(degrees)), 1e-12)
+    return step.space.embed(used, found.point) if found.error <= 1e-9 else None
+
+
+def _neighbour_graphs(step: GraphStep, cost: Array) -> Iterator[Array]:
+    """Nearest-neighbour graphs of growing density, with weights of about the right size."""
+    edges, p = step.space.edges, len(step.low)
+    reduced = cost
+    if (step.low == step.high).all():  # a node's own share of the cost is then constant
+        mean = edges.degrees(cost) / np.maximum(edges.degrees(np.ones(len(cost))), 1)
+        reduced = cost - edges.end_sums(mean)
+    spread = float(np.ptp(reduced))
+    # Breaking ties at random keeps equal costs from making a star of the first nodes.
+    noise = 1e-9 * (1.0 + np.arange(len(cost)) * 0.6180339887 % 1)
+    score = (reduced.max() - reduced) / (spread or 1.0) + noise
+    count = NEIGHBOURS
+    while True:
+        chosen = np.zeros(len(cost), dtype=bool)
+        best_per_node(*unsigned(edges), score, min(count, p), p, chosen)
+        _connect(edges, score, chosen)
+        used = np.flatnonzero(chosen)
+        inner = edges.select(used)
+        crowding = inner.end_sums(1 / np.maximum(inner.degrees(np.ones(len(used))), 1))
+        yield step.space.embed(used, np.minimum(crowding, 1) * step.weight_scale(cost[used]))
+        if count >= p:
+            return
+        count *= 3
+
+
+def starts(step: GraphStep, cost: Array, given: Array | None) -> Iterator[Array]:
+    """Feasible points, best first. The last is connected if any feasible point is."""
+    if given is not None and (x := _balance(step, given)) is not None:
+        yield x
+    for cold in _neighbour_graphs(step, cost):
+        if given is not None and given.any():
+            blend = given + 0.1 * cold * given.sum() / cold.sum()
+            if (x := _balance(step, blend)) is not None:
+                yield x
+        if (x := _balance(step, cold)) is not None:
+            yield x
+    yield widest_weights(step)

@@ -1,0 +1,72 @@
+"""Majorisation-minimisation: replace each non-convex term by its surrogate, solve, and repeat.
+
+This one loop serves the concave penalties, Student-t, KyFan, Spectral and users' surrogates.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from structgraph.acceleration import Anderson
+from structgraph.errors import UnboundedError
+from structgraph.model import Model
+from structgraph.monitor import Monitor, Status
+from structgraph.spaces import LaplacianSpace
+from structgraph.step import Solution, SolveStep
+from structgraph.terms.base import Term
+
+MAX_ROUNDS = 3000
+MEMORY = 6
+LOOSE = 1e-2  # the tolerance of the first steps
+LEAD = 0.02  # each step is solved this much better than the loop's own residual
+RUNAWAY = 1e13  # growth of the matrix that only an unbounded problem shows
+
+
+def _has_value(term: Term) -> bool:
+    """A surrogate alone gives the objective only up to a constant that moves."""
+    return hasattr(term, "value") or type(term).fold is not Term.fold
+
+
+def reweight(
+    model: Model, solve: SolveStep, start: Solution | None, monitor: Monitor, plain: bool = False
+) -> Solution:
+    """Find a stationary point. Unless `plain`, extrapolate wherever that lowers the objective.
+
+    The residual is the step's own, or how far its solution lies from where it was frozen.
+    """
+    if not model.moving:
+        return solve(model.step(None), start, monitor)
+    space = model.space
+    current = start or solve(model.step(None), None, monitor.inner(max(LOOSE, monitor.tol)))
+    guarded = not plain and all(map(_has_value, model.moving))
+    anderson, limit = Anderson(MEMORY), RUNAWAY * (np.abs(current.x).max(initial=0) or np.inf)
+    at, value, residual, failures = current.x, np.inf, np.inf, 0
+    while True:
+        tol = 0.2 * monitor.tol if plain else max(0.2 * monitor.tol, min(LOOSE, LEAD * residual))
+        found = solve(model.step(at), current, monitor.inner(tol))
+        found_value = model.objective(found.x)
+        if at is not current.x and not found_value <= value + 1e-10 * (
+            abs(value) + len(space.nodes)
+        ):
+            at = current.x
+            anderson.reset()
+            continue
+        if np.abs(found.x).max(initial=0) > limit:
+            raise UnboundedError(
+                "The problem has no solution: the matrix grows without limit as it is reweighted."
+                " Bound it with a constraint or an L1 penalty, or raise StudentT's nu."
+            )
+        moved = not np.array_equal(found.x, current.x)
+        residual = max(found.residual, space.movement(at, found.x))
+        current, value = found, found_value
+        monitor.record(value, residual)
+        failures = 0 if found.status.solved else failures + 1
+        status = monitor.verdict(residual, MAX_ROUNDS) or (Status.STALLED if failures > 2 else None)
+        if status:
+            return replace(current, status=status, residual=residual)
+        if guarded and moved:
+            at = anderson.propose(at, found.x)
+            if at is not found.x and isinstance(space, LaplacianSpace):
+                at = np.maximum(at, 0.0)
+        else:
+            at = found.x

@@ -1,0 +1,74 @@
+"""What the loops that choose a support share."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from structgraph.arrays import Array, correlation
+from structgraph.errors import InfeasibleError
+from structgraph.feasibility import check_degrees
+from structgraph.monitor import Monitor
+from structgraph.step import GraphStep, PrecisionStep, Solution, SolveStep, Step
+
+ROUGH = 3e-2  # enough to steer a search
+CLOSE = 3e-3  # enough to compare objectives, whose error is about its square
+
+
+class Choice(NamedTuple):
+    """The edges to allow, and a point on them to go on from."""
+
+    allowed: Array
+    start: Solution | None
+
+
+@dataclass(frozen=True)
+class Search:
+    """A back end and the limits. If `plain`, the sources' method runs with nothing added."""
+
+    solve_step: SolveStep
+    monitor: Monitor
+    plain: bool
+
+    def solve(self, step: Step, start: Solution | None, tol: float) -> Solution:
+        """Solve a step that only steers the search."""
+        return self.solve_step(step, start, self.monitor.inner(max(tol, self.monitor.tol)))
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether a limit has been reached."""
+        return self.monitor.limit() is not None
+
+
+def take(solution: Solution | None, index: Array) -> Solution | None:
+    """A solution's entries on a restricted space."""
+    return solution and replace(solution, x=solution.x[index], memory=None)
+
+
+def is_feasible(step: Step) -> bool:
+    """Whether the step's degrees can be met on its edges."""
+    try:
+        if isinstance(step, GraphStep):
+            check_degrees(step)
+    except InfeasibleError:
+        return False
+    return True
+
+
+def preference(step: Step, solution: Solution | None) -> Array:
+    """The edges from best to worst: by their weight in a solution, then by what they gain alone."""
+    space, edges = step.space, step.space.edges
+    if isinstance(step, GraphStep):
+        loss, size = step.linear_cost(), 1.0
+    else:
+        assert isinstance(step, PrecisionStep)
+        if step.covariance is None:
+            assert step.target is not None
+            pull, size = -2 * step.closeness * edges.entries(step.target), 1.0
+        else:
+            pull, scale = edges.entries(step.covariance), correlation(step.covariance)[1]
+            size = scale[edges.head] * scale[edges.tail]
+        loss = (step.l1 - (pull if step.attractive else np.abs(pull))) / size
+    if solution is None:
+        return np.argsort(loss, kind="stable")
+    return np.lexsort((loss, -np.abs(space.weights(solution.x)) * size))

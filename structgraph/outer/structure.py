@@ -1,0 +1,95 @@
+"""The top loop: choose a support for the discrete constraints, then solve on it."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from structgraph.arrays import Array
+from structgraph.model import Model
+from structgraph.monitor import Status
+from structgraph.outer.components import choose_components
+from structgraph.outer.reweight import reweight
+from structgraph.outer.search import ROUGH, Choice, Search, take
+from structgraph.outer.sides import choose_sides
+from structgraph.outer.sparsity import choose_neighbours, choose_tree
+from structgraph.step import GraphStep, Solution, Step
+from structgraph.terms.discrete import Components, MaxNeighbors, Tree, TwoSides
+
+MAX_PASSES = 20
+
+
+class Fit(NamedTuple):
+    """A solution, and the model on the support that was chosen for it."""
+
+    model: Model
+    solution: Solution
+
+
+def _choose(model: Model, step: Step, start: Solution | None, search: Search) -> Choice:
+    """Let each discrete constraint narrow the edges in turn."""
+    kinds = {type(term) for term in model.discrete}
+    cap = min((t.m for t in model.discrete if isinstance(t, MaxNeighbors)), default=np.inf)
+    k = max((t.k for t in model.discrete if isinstance(t, Components)), default=1)
+    stages = (
+        [Tree] if Tree in kinds else [s for s in (Components, TwoSides, MaxNeighbors) if s in kinds]
+    )
+    space, index = step.space, np.arange(step.space.size)
+    for stage in stages:
+        if stage is Tree:  # a tree is connected and bipartite as it is
+            allowed, start = choose_tree(step, cap)
+        elif stage is MaxNeighbors:
+            allowed, start = choose_neighbours(step, int(cap), start, search)
+        else:
+            assert isinstance(step, GraphStep)
+            if stage is Components:
+                allowed, start = choose_components(step, k, start, search)
+            else:
+                allowed, start = choose_sides(step, start, search)
+        step, kept = step.restrict(allowed)
+        index, start = index[kept], take(start, kept)
+    allowed = space.weights(space.embed(index, np.ones(len(index)))) > 0
+    return Choice(allowed, start)
+
+
+def _first_step(model: Model, search: Search) -> tuple[Step, Solution | None]:
+    """Weigh the samples before choosing, so that outliers do not steer the choice."""
+    if model.loss.is_convex:
+        return model.step(None), None
+    convex = Model(model.space, model.loss, tuple(t for t in model.terms if t.is_convex))
+    rough = reweight(convex, search.solve_step, None, search.monitor.inner(ROUGH, max_iter=1))
+    (frozen,) = model.loss.freeze(model.space, rough.x)
+    return replace(model, loss=frozen).step(None), rough  # type: ignore[arg-type]
+
+
+def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
+    """Solve any model. Where surrogates move, the support is chosen again until it stays."""
+    monitor = search.monitor
+    if not model.discrete:
+        return Fit(model, reweight(model, search.solve_step, start, monitor, search.plain))
+    step, start = _first_step(model, search) if start is None else (model.step(start.x), start)
+    best: Fit | None = None
+    value = np.inf
+    chosen: Array | None = None
+    for _ in range(MAX_PASSES):
+        allowed, start = _choose(model, step, start, search)
+        limit = monitor.limit()
+        if chosen is not None and np.array_equal(allowed, chosen):
+            break
+        part, index = model.restrict(allowed)
+        found = reweight(part, search.solve_step, start, monitor.inner(monitor.tol), search.plain)
+        found_value = part.objective(found.x)
+        if best is not None and not found_value < value:
+            break
+        best, value, chosen = Fit(part, found), found_value, allowed
+        if limit:
+            break
+        monitor.record(value, found.residual)
+        if not model.moving:
+            break
+        start = replace(found, x=model.space.embed(index, found.x), memory=None)
+        step = model.step(start.x)
+    else:
+        limit = Status.MAX_ITER
+    assert best is not None
+    return Fit(best.model, replace(best.solution, status=limit)) if limit else best

@@ -1,0 +1,59 @@
+"""The Student-t density, and the loop that estimates its degrees of freedom."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import gammaln
+
+from structgraph.arrays import Array
+from structgraph.model import Model
+from structgraph.outer.search import Search
+from structgraph.outer.structure import Fit, solve_model
+from structgraph.step import Solution
+
+NU_RANGE = (1.0, 200.0)  # beyond the top, Student-t and Gaussian fits are alike
+FIRST_NU = 5.0
+SETTLED = 0.01  # relative change in nu; its standard error is larger for any usual n
+MAX_ROUNDS = 12
+
+
+def log_density(energies: Array, dimension: int, nu: float | None) -> Array:
+    """The log density at samples with these values of ``x' A x``, less ``log gdet A / 2``.
+
+    `dimension` is the rank of A. A `nu` of None gives the Gaussian.
+    """
+    if nu is None:
+        return np.asarray(-(energies + dimension * np.log(2 * np.pi)) / 2)
+    constant = gammaln((nu + dimension) / 2) - gammaln(nu / 2) - dimension / 2 * np.log(nu * np.pi)
+    return np.asarray(constant - (nu + dimension) / 2 * np.log1p(energies / nu))
+
+
+def estimate_nu(energies: Array, dimension: int) -> float:
+    """Maximise the true density over nu and a free scale, which constraints may have fixed."""
+    from scipy.optimize import minimize
+
+    relative = energies[energies > 0] / np.median(energies[energies > 0]) * dimension
+
+    def misfit(logs: Array) -> float:
+        nu, scale = np.exp(logs)
+        return -float(log_density(scale * relative, dimension, nu).mean() + dimension * logs[1] / 2)
+
+    found = minimize(misfit, [np.log(FIRST_NU), 0.0], bounds=[np.log(NU_RANGE), (-10, 10)])
+    return float(np.exp(found.x[0]))
+
+
+def solve_with_nu(model: Model, start: Solution | None, search: Search) -> Fit:
+    """Fit the graph and nu in turn. The result is the fit at the nu that its loss holds."""
+    nu = FIRST_NU
+    for _ in range(MAX_ROUNDS):
+        fit = solve_model(replace(model, loss=model.loss.evolve(nu=nu)), start, search)
+        space, x = fit.model.space, fit.solution.x
+        assert model.loss.X is not None
+        energies = space.energies(model.loss.X, x)
+        if not fit.solution.status.solved or not energies.any():
+            break
+        previous, nu = nu, estimate_nu(energies, len(space.nodes) - space.nullity)
+        if abs(np.log(nu / previous)) < SETTLED:
+            break
+        start = Solution(model.space.transfer(space, x))
+    return fit

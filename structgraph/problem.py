@@ -1,0 +1,285 @@
+"""A declared problem: it checks the combination, and hands it to the loops and a back end."""
+
+import time
+import warnings
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from structgraph import inputs, rules
+from structgraph.arrays import Array, Nodes, read_only
+from structgraph.backends import BACKENDS, METHODS, StepSolver
+from structgraph.errors import ConvergenceWarning, InputError, UnboundedError, UnsupportedError
+from structgraph.explanation import explain
+from structgraph.freezing import freeze
+from structgraph.model import Model
+from structgraph.monitor import Monitor, Status, progress_bar
+from structgraph.outer.search import Search
+from structgraph.outer.structure import Fit, solve_model
+from structgraph.outer.tails import solve_with_nu
+from structgraph.points import as_point
+from structgraph.result import Result, violations
+from structgraph.spaces import FactorSpace
+from structgraph.step import Step
+from structgraph.terms.base import Constraint, Loss, Objective, Penalty, Summand, Term
+from structgraph.terms.base import check_protocol
+from structgraph.terms.constraints import DegreeBounds, Support
+from structgraph.terms.discrete import Components, TwoSides
+from structgraph.terms.losses import BlockLoss, Gaussian, StudentT
+from structgraph.threads import PARALLEL_NODES, single_threaded
+from structgraph.variables import Bipartite, Variable
+
+
+def _sort_terms(objective: Any, constraints: Any) -> tuple[Loss, list[Term]]:
+    summands = objective.terms if isinstance(objective, Objective) else (objective,)
+    losses = [term for term in summands if isinstance(term, Loss)]
+    if len(losses) != 1:
+        raise InputError(
+            "The objective needs exactly one loss (Gaussian, StudentT, Nearest or Smoothness), "
+            f"plus any penalties, but it has {len(losses)}."
+        )
+    sets = list(constraints) if isinstance(constraints, Iterable) else [constraints]
+    for term in sets:
+        if not isinstance(term, Constraint):
+            hint = " Add it to the objective with +." if isinstance(term, Summand) else ""
+            raise InputError(f"{term!r} is not an instance of a Constraint.{hint}")
+    return losses[0], [term for term in summands if term is not losses[0]] + sets
+
+
+def _bind(term: Term, variable: Variable, nodes: Nodes) -> Term:
+    check_protocol(term)
+    if isinstance(term, DegreeBounds):
+        return term.bind(nodes, getattr(variable, "left", None))
+    if not isinstance(bound := term.bind(nodes), Term):
+        raise InputError(f"{type(term).__name__}.bind() must return the aligned term.")
+    return bound
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Problem:
+    """A graph learning problem. It is immutable, and holds no solver setting.
+
+    It is literal: it never centres or standardises the data. The estimators do that.
+
+    Parameters
+    ----------
+    variable
+        `Laplacian`, `Bipartite`, `Precision` or `FactorPrecision`.
+    objective
+        One loss, plus any penalties.
+    constraints
+        Any constraints.
+
+    Examples
+    --------
+    >>> import structgraph as sg
+    >>> S = np.kron(np.eye(2), np.full((3, 3), 0.5)) + 0.5 * np.eye(6)
+    >>> problem = sg.Problem(sg.Laplacian(), sg.Gaussian(S), [sg.Components(2), sg.Degree(1.0)])
+    >>> problem.solve().labels.tolist()
+    [0, 0, 0, 1, 1, 1]
+    """
+
+    variable: Variable
+    objective: Objective
+    constraints: tuple[Constraint, ...]
+    _model: Model = field(repr=False)
+
+    def __init__(
+        self,
+        variable: Variable,
+        objective: Summand | Objective,
+        constraints: Iterable[Constraint] | Constraint = (),
+    ) -> None:
+        if not isinstance(variable, Variable):
+            raise InputError(f"The variable must be like sg.Laplacian(), not {variable!r}.")
+        loss, given = _sort_terms(objective, constraints)
+        rules.check_meaning(variable, loss, tuple(given))
+        variable = variable.bind(loss.nodes, None if loss.X is None else len(loss.X))
+        terms = tuple(_bind(term, variable, loss.nodes) for term in given)
+        masks = [term.mask for term in terms if isinstance(term, Support)]
+        space = variable.space(loss.nodes, np.all(masks, axis=0) if masks else None)
+        learned = (TwoSides(),) * (isinstance(variable, Bipartite) and variable.left is None)
+        model = Model(space, loss, terms + learned)
+        rules.check_solvable(model)
+        vars(self).update(
+            variable=variable,
+            objective=Objective((loss, *(term for term in terms if isinstance(term, Penalty)))),
+            constraints=tuple(term for term in terms if isinstance(term, Constraint)),
+            _model=model,
+        )
+
+    def __repr__(self) -> str:
+        names = ", ".join(type(term).__name__ for term in self.constraints)
+        summands = " + ".join(type(term).__name__ for term in self.objective.terms)
+        return f"Problem({self.variable!r}, {summands}, [{names}]) on {len(self.nodes)} nodes"
+
+    @property
+    def nodes(self) -> Nodes:
+        """The node names: the data's columns, or 0 to p - 1."""
+        return self._model.space.nodes
+
+    @property
+    def loss(self) -> Loss:
+        """The term that holds the data."""
+        return self._model.loss
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the problem is a single convex step."""
+        model, pieces = self._model, self._model.space.edges.n_pieces
+        chooses = any(not isinstance(t, Components) or t.k > pieces for t in model.discrete)
+        return not (model.moving or chooses or isinstance(model.space, FactorSpace))
+
+    @property
+    def step(self) -> Step:
+        """A convex problem as the plain data that the back ends see, for a solver of your own."""
+        if not self.is_convex:
+            raise UnsupportedError("The problem is not convex: take convex_step(at).step.")
+        return self._model.fixed_step
+
+    def explain(self, backend: str = "fast", *, method: str = "auto") -> str:
+        """Describe the formulation, each convex step, and which solver takes it and why."""
+        return explain(self.variable, self._model, _step_solver(backend, method))
+
+    def convex_step(self, at: Any, block: str | None = None) -> "Problem":
+        """Freeze the non-convex parts at a result or a matrix, to get an ordinary convex problem.
+
+        Discrete constraints and learned sides become a `Support`, concave penalties and `KyFan`
+        a weighted `L1`, `StudentT` a `Gaussian` of weighted samples, and `Spectral` a `Nearest`.
+
+        Parameters
+        ----------
+        at
+            Where to freeze.
+        block
+            For a `FactorPrecision`: ``"low_rank"``, ``"eigenvalues"`` or ``"diagonal"``, which
+            are the GFA paper's steps (5), (7) and (9).
+        """
+        model = self._model_at(at)
+        x = as_point(at, model.space, "at").x
+        variable, loss, terms = freeze(self.variable, model, x, block)
+        objective = Objective((loss, *(term for term in terms if isinstance(term, Penalty))))
+        return Problem(variable, objective, [t for t in terms if isinstance(t, Constraint)])
+
+    def _model_at(self, at: Any) -> Model:
+        """The model with a number for nu, which a result supplies if it was left to estimate."""
+        if not _estimates_nu(self._model):
+            return self._model
+        if getattr(at, "nu", None) is None:
+            raise InputError('With nu="auto", give a Result, which holds the estimate of nu.')
+        return replace(self._model, loss=self.loss.evolve(nu=at.nu))
+
+    def solve(
+        self,
+        backend: Literal["fast", "reference"] = "fast",
+        *,
+        method: Literal["auto", "bcd"] = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        start: Any = None,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> Result:
+        """Solve the problem.
+
+        Parameters
+        ----------
+        backend
+            ``"reference"`` has CVXPY solve every convex step. Neither stands in for the other.
+        method
+            ``"bcd"`` runs the sources' own block coordinate descent, with Dykstra's algorithm
+            for the projections and nothing added. ``"auto"`` is the fastest.
+        tol
+            The bound on the scale-free optimality residual.
+        max_iter, time_limit
+            Limits on the outermost loop's iterations, and on seconds. A solve that stops early
+            returns a valid matrix, and raises one `ConvergenceWarning`.
+        start
+            An earlier result over the same nodes, or a matrix.
+        progress
+            Whether to show a bar. ``"auto"`` does in a terminal or notebook, after two seconds.
+        """
+        inputs.check_number(tol, "tol", strict=True)
+        inputs.check_choice(progress, "progress", ("auto", True, False))
+        if max_iter is not None:
+            inputs.check_count(max_iter, "max_iter")
+        if time_limit is not None:
+            inputs.check_number(time_limit, "time_limit")
+        result = self._solve(
+            _step_solver(backend, method), tol, max_iter, time_limit, start, progress
+        )
+        if not result.status.solved:
+            warnings.warn(
+                f"The solve stopped early ({result.status}) at residual {result.residual:.1e}, "
+                f"with tol = {tol:g}. {result.status.advice}",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return result
+
+    def _solve(
+        self,
+        solver: StepSolver,
+        tol: float,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        start: Any = None,
+        progress: bool | str = False,
+    ) -> Result:
+        model = self._model
+        solver.backend.check(replace(model.fixed_step, log_det=model.loss.is_likelihood))
+        point = None if start is None else as_point(start, model.space, "start")
+        deadline = np.inf if time_limit is None else time.monotonic() + time_limit
+        monitor = Monitor(tol, max_iter, deadline, progress_bar(progress, desc="structgraph"))
+        with ExitStack() as stack:
+            if monitor.bar is not None:
+                stack.callback(monitor.bar.close)
+            if len(self.nodes) < PARALLEL_NODES or model.space.edges.heads is not None:
+                stack.enter_context(single_threaded())
+            loop = solve_with_nu if _estimates_nu(model) else solve_model
+            try:
+                fit = loop(model, point, Search(solver, monitor, solver.plain))
+            except UnboundedError as error:
+                raise InputError(f"{error}{self._spectrum_note()}") from None
+            return self._result(fit, np.array(monitor.history).reshape(-1, 2))
+
+    def _spectrum_note(self) -> str:
+        if not isinstance(self.loss, Gaussian) or self._model.space.edges.heads is not None:
+            return ""
+        return f" The smallest eigenvalue of S is {np.linalg.eigvalsh(self.loss.S)[0]:.3g}."
+
+    def _result(self, fit: Fit, record: Array) -> Result:
+        model, solution = fit
+        status, objective = solution.status, model.objective(solution.x)
+        if status is Status.OPTIMAL and not self.is_convex:
+            status = Status.CONVERGED
+        history = record[np.isfinite(record[:, 0]), 0]
+        if len(history) and not (model.moving or model.discrete):
+            history += objective - history[-1]  # solvers drop constants
+        return Result(
+            status=status,
+            objective=objective,
+            residual=solution.residual,
+            n_iter=len(record),
+            history=read_only(np.append(history[:-1], objective)),
+            residual_history=read_only(record[:, 1].copy()),
+            nu=model.loss.nu if isinstance(model.loss, StudentT) else None,
+            _variable=self.variable,
+            _space=model.space,
+            _solution=solution,
+            _violations=violations(model, solution.x),
+            _block=type(model.loss.step) if isinstance(model.loss, BlockLoss) else None,
+        )
+
+
+def _estimates_nu(model: Model) -> bool:
+    return isinstance(model.loss, StudentT) and model.loss.nu == "auto"
+
+
+def _step_solver(backend: str, method: str) -> StepSolver:
+    inputs.check_choice(backend, "backend", BACKENDS)
+    inputs.check_choice(method, "method", METHODS)
+    return StepSolver(backend, method)

@@ -1,0 +1,273 @@
+"""How each kind of matrix is held as a vector x, and what terms can see of it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from structgraph.arrays import Array, Nodes, cholesky, leading_eigenpairs, log_determinant
+from structgraph.determinant import LaplacianFactor
+from structgraph.operators import Edges
+
+VIEWS = ("weights", "degrees", "matrix")
+
+
+@dataclass(frozen=True, eq=False)
+class Space(ABC):
+    """Matrices over `nodes` whose off-diagonal entries lie on `edges`. x starts with those."""
+
+    nodes: Nodes
+    edges: Edges
+
+    @property
+    def size(self) -> int:
+        """The length of x."""
+        return len(self.edges)
+
+    @property
+    def nullity(self) -> int:
+        """The declared number of zero eigenvalues."""
+        return 0
+
+    def weights(self, x: Array) -> Array:
+        """The part of x that lies on the edges."""
+        return x[: len(self.edges)]
+
+    def restrict(self, allowed: Array) -> tuple[Self, Array]:
+        """The space with only the flagged edges, and the index in x of what remains."""
+        edges = np.flatnonzero(allowed)
+        index = np.concatenate([edges, np.arange(len(self.edges), self.size)])
+        return replace(self, edges=self.edges.select(edges)), index
+
+    def within(self, members: Array) -> tuple[Self, Array]:
+        """The space on the flagged nodes, and the index in x of its edges."""
+        edges, index = self.edges.within(members)
+        nodes = tuple(self.nodes[i] for i in np.flatnonzero(members))
+        return replace(self, nodes=nodes, edges=edges), index
+
+    def embed(self, index: Array, part: Array) -> Array:
+        """Undo `restrict` for a vector."""
+        x = np.zeros(self.size)
+        x[index] = part
+        return x
+
+    def transfer(self, source: "Space", x: Array) -> Array:
+        """Move x here from a space of the same kind and nodes, dropping edges that are absent."""
+        if source.edges is self.edges:
+            return x
+        used = np.flatnonzero(source.weights(x))
+        W = source.edges.select(used).adjacency(x[used])
+        weights = W[self.edges.head, self.edges.tail] if len(self.edges) else np.zeros(0)
+        return np.concatenate([weights, x[len(source.edges) :]])
+
+    def shape(self, acts_on: str) -> tuple[int, ...]:
+        """The shape of what a term sees."""
+        p = len(self.nodes)
+        return {"weights": (p * (p - 1) // 2,), "degrees": (p,), "matrix": (p, p)}[acts_on]
+
+    def view(self, acts_on: str, x: Array) -> Array:
+        """What a term sees of x, as a new array."""
+        if acts_on == "matrix":
+            return self.matrix(x)
+        if acts_on == "degrees":
+            return self.edges.degrees(self.weights(x))
+        triangle = np.zeros(self.shape(acts_on))
+        triangle[self.edges.triangle_index()] = self.weights(x)
+        return triangle
+
+    def operator(self, acts_on: str) -> sparse.csr_array:
+        """The sparse matrix of `view`, flattened."""
+        edges, p = self.edges, len(self.nodes)
+        every = np.arange(len(edges))
+        if acts_on == "weights":
+            rows, columns, values = edges.triangle_index(), every, np.ones(len(edges))
+        elif acts_on == "degrees":
+            ends = edges.incidence().tocoo()
+            rows, columns, values = ends.row, ends.col, ends.data
+        else:
+            nodes, sources, sign = self._diagonal_sources()
+            pairs = [edges.head * p + edges.tail, edges.tail * p + edges.head]
+            rows = np.concatenate([*pairs, nodes * (p + 1)])
+            columns = np.concatenate([every, every, sources])
+            values = np.concatenate([np.full(2 * len(edges), sign), np.ones(len(nodes))])
+        shape = (int(np.prod(self.shape(acts_on))), self.size)
+        return sparse.csr_array((values, (rows, columns)), shape=shape)
+
+    def movement(self, before: Array, after: Array) -> float:
+        """The largest change of an entry, relative to the diagonal entries in its row and column."""
+        size = np.maximum(self.diagonal(before), self.diagonal(after))
+        size = np.sqrt(np.maximum(size, 1e-9 * size.max()) + 1e-300)
+        scale = np.concatenate([size[self.edges.head] * size[self.edges.tail], size**2])
+        change = np.abs(after - before)[: len(scale)]
+        return float((change / scale[: len(change)]).max(initial=0))
+
+    def definite(self, x: Array, unit: Array | float) -> Array:
+        """Move an unfinished iterate just far enough for `log_gdet` to be finite, if at all."""
+        inward, size = self._inward() * unit, 1e-9
+        while not np.isfinite(self.log_gdet(x)) and size < 1e30:
+            x, size = x + size * inward, 10 * size
+        return x
+
+    @abstractmethod
+    def _inward(self) -> Array:
+        """A direction that makes any matrix of the space definite."""
+
+    @abstractmethod
+    def _diagonal_sources(self) -> tuple[Array, Array, float]:
+        """Which entry of x adds to which diagonal entry, and the sign of the off-diagonal."""
+
+    @abstractmethod
+    def diagonal(self, x: Array) -> Array:
+        """The diagonal of the matrix."""
+
+    @abstractmethod
+    def matrix(self, x: Array) -> Array:
+        """The dense matrix."""
+
+    @abstractmethod
+    def vector(self, matrix: Array) -> Array:
+        """Undo `matrix`."""
+
+    @abstractmethod
+    def log_gdet(self, x: Array) -> float:
+        """The logarithm of the product of all but the `nullity` smallest eigenvalues."""
+
+    @abstractmethod
+    def trace(self, S: Array, x: Array) -> float:
+        """Return tr(S A) for the matrix A that the likelihood sees."""
+
+    @abstractmethod
+    def energies(self, X: Array, x: Array) -> Array:
+        """Return ``v' A v`` for each row v of X, with A as in `trace`."""
+
+
+class LaplacianSpace(Space):
+    """x holds the non-negative edge weights of a Laplacian."""
+
+    @property
+    def nullity(self) -> int:
+        return self.edges.n_pieces
+
+    def _inward(self) -> Array:
+        return np.ones(self.size)
+
+    def _diagonal_sources(self) -> tuple[Array, Array, float]:
+        ends = np.concatenate([self.edges.head, self.edges.tail])
+        return ends, np.tile(np.arange(self.size), 2), -1.0
+
+    def diagonal(self, x: Array) -> Array:
+        return self.edges.degrees(x)
+
+    def matrix(self, x: Array) -> Array:
+        return self.edges.laplacian(x)
+
+    def vector(self, matrix: Array) -> Array:
+        return 0.0 - self.edges.entries(matrix)
+
+    def log_gdet(self, x: Array, anchor: Array | None = None) -> float:
+        used = np.flatnonzero(x)
+        return LaplacianFactor(self.edges.select(used), x[used], self.edges.pieces, anchor).log_gdet
+
+    def trace(self, S: Array, x: Array) -> float:
+        used = np.flatnonzero(x)
+        return float(self.edges.select(used).distances(S) @ x[used])
+
+    def energies(self, X: Array, x: Array) -> Array:
+        return np.maximum(self.edges.energies(x, X), 0.0)
+
+
+class PrecisionSpace(Space):
+    """x holds a symmetric matrix's signed entries on the edges, then its diagonal."""
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + len(self.nodes)
+
+    def _inward(self) -> Array:
+        return np.asarray(np.arange(self.size) >= len(self.edges), dtype=float)
+
+    def _diagonal_sources(self) -> tuple[Array, Array, float]:
+        nodes = np.arange(len(self.nodes))
+        return nodes, nodes + len(self.edges), 1.0
+
+    def diagonal(self, x: Array) -> Array:
+        return x[len(self.edges) : len(self.edges) + len(self.nodes)]
+
+    def matrix(self, x: Array) -> Array:
+        return self.edges.symmetric(self.weights(x), self.diagonal(x))
+
+    def precision(self, x: Array) -> Array:
+        """The matrix that the likelihood sees."""
+        return self.matrix(x)
+
+    def vector(self, matrix: Array) -> Array:
+        return np.concatenate([self.edges.entries(matrix), matrix.diagonal()])
+
+    def log_gdet(self, x: Array) -> float:
+        factor = cholesky(self.matrix(x))
+        return -np.inf if factor is None else log_determinant(factor)
+
+    def trace(self, S: Array, x: Array) -> float:
+        return float(np.vdot(S, self.precision(x)))
+
+    def energies(self, X: Array, x: Array) -> Array:
+        return np.asarray(np.maximum(np.einsum("ti,ti->t", X @ self.precision(x), X), 0.0))
+
+
+def coupled_eigenvalues(b: Array, tau: float) -> Array:
+    """Lemma 1 of the GFA paper: minimise ``tau/2 (lambda - b)^2 - log(1 + lambda)``."""
+    return np.asarray(np.maximum((b - 1 + np.sqrt((b + 1) ** 2 + 4 / tau)) / 2, 0.0))
+
+
+@dataclass(frozen=True, eq=False)
+class FactorSpace(PrecisionSpace):
+    """x holds GFA's M as a `PrecisionSpace` does, then ``alpha = sqrt(psi)``.
+
+    Penalties and constraints see M; the likelihood sees ``Diag(alpha) (M + I) Diag(alpha)``.
+    """
+
+    rank: int
+    tau: float
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 2 * len(self.nodes)
+
+    @property
+    def low_rank_space(self) -> PrecisionSpace:
+        """The space of M alone."""
+        return PrecisionSpace(self.nodes, self.edges)
+
+    def scales(self, x: Array) -> Array:
+        """The vector alpha."""
+        return x[-len(self.nodes) :]
+
+    def low_rank(self, x: Array) -> Array:
+        """The part of x that holds M."""
+        return x[: -len(self.nodes)]
+
+    def pack(self, M: Array, alpha: Array) -> Array:
+        """Build x."""
+        return np.concatenate([self.vector(M), alpha])
+
+    def precision(self, x: Array) -> Array:
+        theta = self.edges.symmetric(self.weights(x), self.diagonal(x) + 1)
+        theta *= np.outer(self.scales(x), self.scales(x))
+        return theta
+
+    def movement(self, before: Array, after: Array) -> float:
+        change = np.abs(after - before)
+        p = len(self.nodes)
+        of_matrix = change[:-p].max() / (1 + self.diagonal(after).max())
+        return float(max(of_matrix, (change[-p:] / self.scales(after)).max()))
+
+    def log_gdet(self, x: Array) -> float:
+        """What stands for log det in problem (4), with U and lambda at their best for M."""
+        M = self.matrix(x)
+        top = leading_eigenpairs(M, self.rank)[0]
+        coupled = coupled_eigenvalues(top, self.tau)
+        distance = np.vdot(M, M) - top @ top + ((top - coupled) ** 2).sum()
+        logs = 2 * np.log(self.scales(x)).sum() + np.log1p(coupled).sum()
+        return float(logs - self.tau / 2 * distance)

@@ -1,0 +1,1 @@
+"""What can be declared: maths and data, with no algorithms."""

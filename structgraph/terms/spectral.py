@@ -1,0 +1,117 @@
+"""Penalties on a Laplacian's eigenvalues."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from structgraph import inputs
+from structgraph.arrays import Array, Nodes, leading_eigenpairs, pair_distances, symmetrise
+from structgraph.errors import InputError
+from structgraph.spaces import Space
+from structgraph.step import GraphStep, Step
+from structgraph.terms.base import Penalty, Term
+from structgraph.terms.penalties import L1, prox_of_minus_log
+
+
+def check_component_count(term: Any, nodes: Nodes) -> None:
+    """Refuse more components than nodes."""
+    if term.k > len(nodes):
+        raise InputError(
+            f"{type(term).__name__} asks for k = {term.k} components, "
+            f"but there are only {len(nodes)} nodes."
+        )
+
+
+@dataclass(frozen=True)
+class KyFan(Penalty):
+    """`gamma` times the sum of the `k` smallest eigenvalues.
+
+    This is the soft form of `Components`. Under a likelihood the graph stays connected, and
+    gains `k` communities.
+    """
+
+    k: int
+    gamma: float = 1.0
+    acts_on = "matrix"
+
+    def __post_init__(self) -> None:
+        inputs.check_count(self.k, "KyFan's k")
+        inputs.check_number(self.gamma, "KyFan's gamma")
+
+    def bind(self, nodes: Nodes) -> Self:
+        check_component_count(self, nodes)
+        return self
+
+    def formula(self) -> str:
+        return f"{self.gamma:g} (sum of the {self.k} smallest eigenvalues of A)"
+
+    def value(self, L: Array) -> float:
+        return -self.gamma * float(leading_eigenpairs(-L, self.k)[0].sum())
+
+    def surrogate(self, at: Array) -> list[Term]:
+        """Ky Fan's bound ``gamma tr(F' L F)``, which is linear in the weights."""
+        F = leading_eigenpairs(-at, self.k)[1]
+        return [L1(self.gamma / 2 * np.maximum(pair_distances(symmetrise(F @ F.T)), 0.0))]
+
+
+@dataclass(frozen=True)
+class Spectral(Penalty):
+    """``beta/2 |L - U Lambda U'|_F^2`` at its best U and Lambda (Kumar et al.).
+
+    Lambda has `k` zeros, and its other entries lie in ``[low, high]``. Under a likelihood,
+    ``-sum log lambda_i`` replaces ``-log gdet L``. The larger `beta` is, the nearer L comes to
+    having `k` components.
+    """
+
+    k: int
+    beta: float = 10.0
+    low: float = 0.0
+    high: float = np.inf
+    acts_on = "matrix"
+
+    def __post_init__(self) -> None:
+        inputs.check_count(self.k, "Spectral's k")
+        inputs.check_number(self.beta, "Spectral's beta", strict=True)
+        inputs.check_number(self.low, "Spectral's low")
+        if self.high != np.inf:
+            inputs.check_number(self.high, "Spectral's high", self.low, strict=self.low == 0)
+
+    @property
+    def is_convex(self) -> bool:
+        return False
+
+    def bind(self, nodes: Nodes) -> Self:
+        check_component_count(self, nodes)
+        return self
+
+    def formula(self) -> str:
+        return (
+            f"{self.beta:g}/2 |A - U Lambda U'|_F^2, Lambda with {self.k} zeros "
+            f"and the rest in [{self.low:g}, {self.high:g}]"
+        )
+
+    def _spectrum(self, eigenvalues: Array, likelihood: bool) -> Array:
+        rest = eigenvalues[self.k :]
+        if likelihood:
+            rest = prox_of_minus_log(rest, 1 / self.beta)
+        return np.concatenate([np.zeros(self.k), np.clip(rest, self.low, self.high)])
+
+    def target(self, L: Array, likelihood: bool) -> Array:
+        """The best ``U Lambda U'`` for L."""
+        # The shift keeps the constant vector first when other eigenvalues are zero too.
+        shift = (1 + L.trace()) / len(L)
+        eigenvalues, U = np.linalg.eigh(L - shift / len(L))
+        return symmetrise((U * self._spectrum(eigenvalues, likelihood)) @ U.T)
+
+    def fold(self, step: GraphStep, at: Array | None) -> Step:
+        if at is None:  # start from the connected fit, which a finite `high` must keep bounded
+            return replace(step, ridge=step.ridge + 1e-6 * self.beta * (self.high < np.inf))
+        target = self.target(step.space.matrix(at), step.log_det)
+        return replace(step.pulled_to(target, self.beta / 2), log_det=False)
+
+    def evaluate(self, space: Space, x: Array, likelihood: bool = False) -> float:
+        eigenvalues = np.linalg.eigvalsh(space.matrix(x))
+        spectrum = self._spectrum(eigenvalues, likelihood)
+        barrier = np.log(spectrum[self.k :]).sum() if likelihood else 0.0
+        return float(self.beta / 2 * ((eigenvalues - spectrum) ** 2).sum() - barrier)
