@@ -3,7 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from structgraph.errors import ConvergenceWarning, InfeasibleError, InputError, UnsupportedError
+from structgraph.errors import (
+    ConvergenceWarning,
+    GridEdgeWarning,
+    InfeasibleError,
+    InputError,
+    UnsupportedError,
+)
 from structgraph.monitor import Status
 from structgraph.problem import Problem
 from structgraph.projections import (
@@ -29,3 +35,95 @@ from structgraph.terms.losses import Gaussian, Nearest, Smoothness, StudentT
 from structgraph.terms.penalties import L1, LogDegree, SquaredFrobenius
 from structgraph.terms.spectral import KyFan, Spectral
 from structgraph.variables import Bipartite, FactorPrecision, Laplacian, Precision
+from structgraph.verification import Report, VerificationError, verify, verify_term
+
+if TYPE_CHECKING:
+    from structgraph import datasets, metrics, plot, strategies  # noqa: F401
+    from structgraph.estimators import (
+        GFA,
+        AttractiveGraph,
+        BipartiteGraph,
+        GraphicalLasso,
+        KComponentGraph,
+        LaplacianGraph,
+    )
+    from structgraph.selection import Backtest, Path, backtest, edge_stability, path, rolling
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GFA",
+    "L1",
+    "MCP",
+    "SCAD",
+    "Attractive",
+    "AttractiveGraph",
+    "Backtest",
+    "Bipartite",
+    "BipartiteGraph",
+    "Components",
+    "Constraint",
+    "ConvergenceWarning",
+    "Degree",
+    "DegreeRange",
+    "FactorPrecision",
+    "Gaussian",
+    "GraphicalLasso",
+    "GridEdgeWarning",
+    "InfeasibleError",
+    "InputError",
+    "KComponentGraph",
+    "KyFan",
+    "Laplacian",
+    "LaplacianGraph",
+    "LogDegree",
+    "LogPenalty",
+    "MaxNeighbors",
+    "Nearest",
+    "OffDiagonalBudget",
+    "Path",
+    "Penalty",
+    "Precision",
+    "Problem",
+    "Report",
+    "Result",
+    "Smoothness",
+    "Spectral",
+    "SpikeSlab",
+    "SquaredFrobenius",
+    "Status",
+    "StudentT",
+    "Support",
+    "Tree",
+    "UnsupportedError",
+    "VerificationError",
+    "backtest",
+    "dykstra",
+    "edge_stability",
+    "lattice",
+    "path",
+    "project_l1_ball",
+    "project_off_diagonal_l1",
+    "project_psd",
+    "project_simplex",
+    "rolling",
+    "verify",
+    "verify_term",
+]
+
+_SUBMODULES = ("datasets", "estimators", "metrics", "plot", "selection", "strategies")
+
+
+def __getattr__(name: str) -> Any:
+    """Load scikit-learn, matplotlib and hypothesis only when they are used."""
+    if name in _SUBMODULES:
+        return import_module(f"structgraph.{name}")
+    if name in __all__:
+        estimators = import_module("structgraph.estimators")
+        home = estimators if name in estimators.__all__ else import_module("structgraph.selection")
+        return getattr(home, name)
+    raise AttributeError(f"module 'structgraph' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBMODULES])

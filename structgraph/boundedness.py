@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from structgraph.arrays import cholesky, correlation
+from structgraph.arrays import Array, cholesky, correlation
 from structgraph.errors import UnboundedError
 from structgraph.step import GraphStep, PrecisionStep, Step
 
@@ -23,14 +23,13 @@ def _refuse_pair(step: Step, edge: int, way_out: str) -> None:
     )
 
 
-def _check_graph(step: GraphStep) -> None:
-    if step.cost.min(initial=1) > 0:
-        return
-    edges, free = step.space.edges, np.isinf(step.high)
+def runaway_edges(step: GraphStep) -> Array:
+    """Flag the edges whose weight gains by growing for ever, if there is no budget."""
     rewarded = step.cost <= 0 if step.log_det or step.log_degree else step.cost < 0
-    runaway = rewarded & free[edges.head] & free[edges.tail]
-    if runaway.any():
-        _refuse_pair(step, int(runaway.argmax()), "bound the weights with Degree or L1")
+    if step.ridge or step.closeness or not rewarded.any():
+        return np.zeros_like(rewarded)
+    edges, free = step.space.edges, np.isinf(step.high)
+    return np.asarray(rewarded & free[edges.head] & free[edges.tail])
 
 
 def _check_precision(step: PrecisionStep) -> None:
@@ -53,7 +52,7 @@ def check_bounded(step: Step) -> None:
     """Raise `UnboundedError` if the objective plainly falls without limit."""
     if step.general or step.ridge or step.closeness or step.budget < np.inf:
         return
-    if isinstance(step, GraphStep):
-        _check_graph(step)
+    if isinstance(step, GraphStep) and (runaway := runaway_edges(step)).any():
+        _refuse_pair(step, int(runaway.argmax()), "bound the weights with Degree or L1")
     elif isinstance(step, PrecisionStep) and step.log_det:
         _check_precision(step)

@@ -1,4 +1,4 @@
-"""The errors and the warning that structgraph raises."""
+"""The errors and the warnings that structgraph raises."""
 
 
 class InputError(ValueError):
@@ -19,3 +19,7 @@ class UnsupportedError(Exception):
 
 class ConvergenceWarning(UserWarning):
     """A solve stopped before it met its tolerance. The matrix is valid, but not optimal."""
+
+
+class GridEdgeWarning(UserWarning):
+    """A parameter that was chosen from the data lies on the edge of the range searched."""

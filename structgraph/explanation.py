@@ -105,6 +105,7 @@ def explain(variable: Variable, model: Model, solver: StepSolver) -> str:
     if constant_l1 and isinstance(model.space, LaplacianSpace):
         lines.append(
             "Note: on a Laplacian, L1 adds a multiple of the identity to S. That makes the graph "
-            "denser, and does nothing under fixed degrees. For sparsity use LogPenalty, MCP or SCAD."
+            "denser, and does nothing under fixed degrees. "
+            "For sparsity use LogPenalty, MCP or SCAD."
         )
     return re.sub(r"\bA(?=\b|_|0)", variable.symbol, "\n".join(lines))

@@ -65,8 +65,9 @@ def check_degrees(step: GraphStep) -> None:
     if not (step.needs_edges.any() or step.budget < np.inf):
         return
     alone = np.bincount(edges.pieces)[edges.pieces] == 1
-    if (alone & step.needs_edges).any():
-        isolated = flagged(nodes, alone & step.needs_edges)
+    alone &= step.needs_edges if step.log_det else (low > 0) | (step.log_degree > 0)
+    if alone.any():
+        isolated = flagged(nodes, alone)
         raise InfeasibleError(f"Nodes {isolated} need a positive degree, but may have no edge.")
     least = low.sum() * (1 if edges.heads is None else 2)
     if least > step.budget * (1 + 1e-12) or (

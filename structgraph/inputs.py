@@ -25,7 +25,7 @@ def listing(names: Iterable[Hashable]) -> str:
     return ", ".join(shown[:8]) + (f" and {len(shown) - 8} more" if len(shown) > 8 else "")
 
 
-def flagged(nodes: Nodes, flags: Array) -> str:
+def flagged(nodes: Nodes, flags: Any) -> str:
     """Quote the names of the flagged nodes."""
     return listing(nodes[i] for i in np.flatnonzero(flags))
 
@@ -103,7 +103,7 @@ def as_table(data: Any, what: str) -> tuple[Array, Nodes]:
         check_size(data.shape[1], width=data.shape[0])
         data = data.toarray()
     if np.ma.isMaskedArray(data):
-        data = data.astype(float).filled(np.nan)
+        data = np.ma.filled(data.astype(float), np.nan)
     values = _floats(data, what)
     if values.ndim != 2:
         raise InputError(f"{what} must be two-dimensional, but its shape is {values.shape}.")
@@ -172,8 +172,8 @@ def as_symmetric(data: Any, what: str) -> tuple[Array, Nodes]:
 
         check_size(len(data))
         return as_symmetric(nx.to_numpy_array(data), what)[0], tuple(data)
-    if len(shape := getattr(data, "shape", ())) == 2 and shape[0] == shape[1]:
-        check_size(shape[0])
+    if len(set(shape := getattr(data, "shape", ()))) == 1:
+        check_size(max(shape))
     values, nodes = as_table(data, what)
     if values.shape[0] != values.shape[1] or len(values) < 2:
         raise InputError(
@@ -249,3 +249,18 @@ def node_subset(data: Any, nodes: Nodes, what: str) -> Array:
         )
     chosen = set(_unique(items, f"{what}, read as names since it is not boolean,"))
     return read_only(np.array([node in chosen for node in nodes]))
+
+
+def aligned_groups(data: Any, nodes: Nodes, what: str) -> tuple[Array, list[Hashable]]:
+    """Number each node's group, and list the groups. Labelled data may cover more nodes."""
+    import pandas as pd
+
+    if is_labelled(data):
+        lookup = dict(data.items())
+        if missing := [node for node in nodes if node not in lookup]:
+            raise InputError(f"{what} lacks the nodes {listing(missing)}.")
+        data = [lookup[node] for node in nodes]
+    if len(data) != len(nodes):
+        raise InputError(f"{what} has {len(data)} entries, but there are {len(nodes)} nodes.")
+    codes, groups = pd.factorize(pd.Series(list(data), dtype=object), use_na_sentinel=False)
+    return codes, list(groups)

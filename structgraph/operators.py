@@ -121,12 +121,12 @@ class Edges:
         """Read a matrix at the edges. A number stands for a constant matrix."""
         if np.ndim(values) == 0:
             return np.full(len(self), values, dtype=float)
-        return np.asarray(values)[self.head, self.tail]  # type: ignore[no-any-return]
+        return np.asarray(values)[self.head, self.tail]
 
     def degrees(self, weights: Array) -> Array:
         """Sum the weights at each node."""
         total = np.bincount(self.head, weights, self.n_nodes).astype(float, copy=False)
-        return total + np.bincount(self.tail, weights, self.n_nodes)
+        return np.asarray(total + np.bincount(self.tail, weights, self.n_nodes))
 
     def end_sums(self, values: Array) -> Array:
         """The adjoint of `degrees`: add the values at each edge's two ends."""
@@ -152,7 +152,7 @@ class Edges:
 
     def distances(self, matrix: Array) -> Array:
         """The adjoint of `laplacian`: ``S_ii + S_jj - 2 S_ij`` at each edge."""
-        return self.end_sums(matrix.diagonal()) - 2 * self.entries(matrix)
+        return np.asarray(self.end_sums(matrix.diagonal()) - 2 * self.entries(matrix))
 
     def costs(self, variances: Array, covariances: Array) -> Array:
         """As `distances`, but exactly zero where two columns differ only by rounding."""

@@ -1,7 +1,6 @@
 """A declared problem: it checks the combination, and hands it to the loops and a back end."""
 
 import time
-import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,7 @@ import numpy as np
 from structgraph import inputs, rules
 from structgraph.arrays import Array, Nodes, read_only
 from structgraph.backends import BACKENDS, METHODS, StepSolver
-from structgraph.errors import ConvergenceWarning, InputError, UnboundedError, UnsupportedError
+from structgraph.errors import InputError, UnboundedError, UnsupportedError
 from structgraph.explanation import explain
 from structgraph.freezing import freeze
 from structgraph.model import Model
@@ -21,11 +20,18 @@ from structgraph.outer.search import Search
 from structgraph.outer.structure import Fit, solve_model
 from structgraph.outer.tails import solve_with_nu
 from structgraph.points import as_point
-from structgraph.result import Result, violations
+from structgraph.result import Result, violations, warn_if_early
 from structgraph.spaces import FactorSpace
 from structgraph.step import Step
-from structgraph.terms.base import Constraint, Loss, Objective, Penalty, Summand, Term
-from structgraph.terms.base import check_protocol
+from structgraph.terms.base import (
+    Constraint,
+    Loss,
+    Objective,
+    Penalty,
+    Summand,
+    Term,
+    check_protocol,
+)
 from structgraph.terms.constraints import DegreeBounds, Support
 from structgraph.terms.discrete import Components, TwoSides
 from structgraph.terms.losses import BlockLoss, Gaussian, StudentT
@@ -160,9 +166,7 @@ class Problem:
         """
         model = self._model_at(at)
         x = as_point(at, model.space, "at").x
-        variable, loss, terms = freeze(self.variable, model, x, block)
-        objective = Objective((loss, *(term for term in terms if isinstance(term, Penalty))))
-        return Problem(variable, objective, [t for t in terms if isinstance(t, Constraint)])
+        return declare(*freeze(self.variable, model, x, block))
 
     def _model_at(self, at: Any) -> Model:
         """The model with a number for nu, which a result supplies if it was left to estimate."""
@@ -202,34 +206,28 @@ class Problem:
         progress
             Whether to show a bar. ``"auto"`` does in a terminal or notebook, after two seconds.
         """
+        result = self.solve_quietly(backend, method, tol, max_iter, time_limit, start, progress)
+        warn_if_early([result], tol)
+        return result
+
+    def solve_quietly(
+        self,
+        backend: str = "fast",
+        method: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        start: Any = None,
+        progress: bool | str = False,
+    ) -> Result:
+        """As `solve`, but an early stop shows only in the status."""
         inputs.check_number(tol, "tol", strict=True)
         inputs.check_choice(progress, "progress", ("auto", True, False))
         if max_iter is not None:
             inputs.check_count(max_iter, "max_iter")
         if time_limit is not None:
             inputs.check_number(time_limit, "time_limit")
-        result = self._solve(
-            _step_solver(backend, method), tol, max_iter, time_limit, start, progress
-        )
-        if not result.status.solved:
-            warnings.warn(
-                f"The solve stopped early ({result.status}) at residual {result.residual:.1e}, "
-                f"with tol = {tol:g}. {result.status.advice}",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return result
-
-    def _solve(
-        self,
-        solver: StepSolver,
-        tol: float,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        start: Any = None,
-        progress: bool | str = False,
-    ) -> Result:
-        model = self._model
+        model, solver = self._model, _step_solver(backend, method)
         solver.backend.check(replace(model.fixed_step, log_det=model.loss.is_likelihood))
         point = None if start is None else as_point(start, model.space, "start")
         deadline = np.inf if time_limit is None else time.monotonic() + time_limit
@@ -273,6 +271,13 @@ class Problem:
             _violations=violations(model, solution.x),
             _block=type(model.loss.step) if isinstance(model.loss, BlockLoss) else None,
         )
+
+
+def declare(variable: Variable, loss: Loss, terms: Iterable[Term]) -> Problem:
+    """Build a problem from penalties and constraints in one list."""
+    terms = list(terms)
+    objective = Objective((loss, *(term for term in terms if isinstance(term, Penalty))))
+    return Problem(variable, objective, [t for t in terms if not isinstance(t, Penalty)])  # type: ignore[misc]
 
 
 def _estimates_nu(model: Model) -> bool:

@@ -55,7 +55,7 @@ def project_simplex(vector: ArrayLike, total: float = 1.0) -> Array:
     """
     check_number(total, "total")
     values = np.asarray(vector, dtype=float)
-    return np.maximum(values - water_level(values, total), 0.0)
+    return np.asarray(np.maximum(values - water_level(values, total), 0.0))
 
 
 def project_l1_ball(vector: ArrayLike, radius: float) -> Array:
@@ -78,7 +78,7 @@ def project_off_diagonal_l1(matrix: ArrayLike, radius: float) -> Array:
     """
     values = np.asarray(matrix, dtype=float)
     diagonal = np.diag(values.diagonal())
-    return project_l1_ball(values - diagonal, radius) + diagonal
+    return np.asarray(project_l1_ball(values - diagonal, radius) + diagonal)
 
 
 def dykstra_rounds(

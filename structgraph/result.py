@@ -1,21 +1,29 @@
 """What a solve returns."""
 
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from structgraph.arrays import Array, Nodes, leading_eigenpairs, read_only
+from structgraph.errors import ConvergenceWarning
 from structgraph.inputs import check_number
 from structgraph.model import Model
 from structgraph.monitor import Status
 from structgraph.operators import Edges
-from structgraph.spaces import FactorSpace, LaplacianSpace, PrecisionSpace, Space
-from structgraph.spaces import coupled_eigenvalues
+from structgraph.spaces import (
+    FactorSpace,
+    LaplacianSpace,
+    PrecisionSpace,
+    Space,
+    coupled_eigenvalues,
+)
 from structgraph.step import DiagonalStep, EigenvalueStep, Solution
 from structgraph.terms.base import Constraint
 from structgraph.terms.discrete import two_colouring, used_edges
@@ -229,4 +237,26 @@ class Result:
         body = "".join(f"<tr><th>{escape(k)}</th><td>{escape(v)}</td></tr>" for k, v in rows)
         caption = escape(f"{self._variable!r}, with its heaviest edges")
         # The classes keep MathJax from reading dollar signs in node names as maths.
-        return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{caption}</caption>{body}</table>'
+        table = '<table class="tex2jax_ignore mathjax_ignore">'
+        return f"{table}<caption>{caption}</caption>{body}</table>"
+
+
+class Ending(NamedTuple):
+    """How a solve ended, for when its result is too large to keep."""
+
+    status: Status
+    residual: float
+
+
+def warn_if_early(results: Iterable[Result | Ending], tol: float) -> None:
+    """Raise one warning, at the caller's caller, if any of these solves stopped early."""
+    results = list(results)
+    if early := [result for result in results if not result.status.solved]:
+        worst = max(early, key=lambda result: result.residual)
+        who = "The solve" if len(results) == 1 else f"{len(early)} of {len(results)} solves"
+        warnings.warn(
+            f"{who} stopped early ({worst.status}) at residual {worst.residual:.1e}, "
+            f"with tol = {tol:g}. {worst.status.advice}",
+            ConvergenceWarning,
+            stacklevel=3,
+        )

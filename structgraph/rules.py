@@ -82,8 +82,8 @@ def _check_tree(model: Model, step: GraphStep, k: int) -> None:
         )
 
 
-def _check_zero_rows(model: Model, k: int) -> None:
-    """Zero rows reward an ever larger matrix, unless something holds its scale."""
+def _check_tails(model: Model, k: int) -> None:
+    """Zero rows and LogDegree reward an ever larger matrix, unless something holds its scale."""
     loss, step = model.loss, model.fixed_step
     if not isinstance(loss, StudentT) or loss.nu == "auto":
         return
@@ -91,16 +91,23 @@ def _check_zero_rows(model: Model, k: int) -> None:
         return
     if isinstance(step, GraphStep):
         held = np.isfinite(step.high).any() or step.cost.any() or model.spectral is not None
-        zero = (loss.X == loss.X[:, :1]).all(axis=1)
+        zero = (loss.X[:, :1] == loss.X).all(axis=1)
     else:  # nothing built in holds a precision's diagonal
         held, zero = False, ~loss.X.any(axis=1)
-    most = (loss.nu + k) / (loss.nu + len(loss.nodes))
-    if not held and zero.mean() >= most and zero.any():
+    reward = getattr(step, "log_degree", 0.0) * len(loss.nodes)
+    most = (loss.nu + k - reward) / (loss.nu + len(loss.nodes))
+    if held or zero.mean() < most:
+        return
+    if most <= 0:
         raise UnboundedError(
-            f"The problem has no solution: {zero.sum()} of the {len(zero)} rows are zero (or, for "
-            f"a Laplacian, equal in every column), and StudentT bears less than {most:.1%} when "
-            "the scale is free. Drop those rows, or fix the degrees."
+            "The problem has no solution: LogDegree gains more from a larger scale than StudentT "
+            f"loses, unless alpha is below (nu + k) / p = {(loss.nu + k) / len(loss.nodes):.3g}."
         )
+    raise UnboundedError(
+        f"The problem has no solution: {zero.sum()} of the {len(zero)} rows are zero (or, for a "
+        f"Laplacian, equal in every column), and StudentT bears less than {most:.1%} when the "
+        "scale is free. Drop those rows, or fix the degrees."
+    )
 
 
 def check_solvable(model: Model) -> None:
@@ -114,10 +121,11 @@ def check_solvable(model: Model) -> None:
     is_tree = any(isinstance(term, Tree) for term in model.terms)
     if isinstance(model.loss, Nearest):
         model.loss.check_laplacian(model.space)
-    _check_zero_rows(model, k)
+    _check_tails(model, k)
     if not isinstance(step, GraphStep):
         return
-    if any(isinstance(term, Support) and not term.allow_isolated for term in model.terms):
+    masks = [term for term in model.terms if isinstance(term, Support)]
+    if masks and not any(term.allow_isolated for term in masks):
         alone = np.bincount(edges.pieces)[edges.pieces] == 1
         if alone.any():
             raise InfeasibleError(
@@ -129,13 +137,16 @@ def check_solvable(model: Model) -> None:
     check_degrees(replace(step, log_det=model.loss.is_likelihood and not counts))
     if counts:
         _check_components(model, step, k)
-    if model.loss.is_likelihood and cap == 1 and edges.n_nodes > 2 * k:
+    ends = edges.n_nodes / 2 if edges.heads is None else (~edges.heads).sum()
+    if model.loss.is_likelihood and cap * ends < edges.n_nodes - k:
         raise InfeasibleError(
-            f"With one neighbour each, {edges.n_nodes} nodes cannot form only {k} component(s)."
+            f"With at most {cap} neighbour(s) each, there are too few edges to join "
+            f"{edges.n_nodes} nodes into {k} component(s)."
         )
-    if isinstance(model.loss, Smoothness) and not step.needs_edges.any():
-        if all(type(term).fold is not Term.fold for term in model.terms) and model.spectral is None:
-            raise UnsupportedError(
-                "Smoothness has no meaning with these terms alone: the empty graph minimises it. "
-                "Add Degree, a DegreeRange with a positive low, or LogDegree."
-            )
+    lifted = step.needs_edges.any() or (model.spectral is not None and model.spectral.low > 0)
+    built_in = all(type(term).__module__.startswith("structgraph.") for term in model.terms)
+    if isinstance(model.loss, Smoothness) and built_in and not lifted:
+        raise UnsupportedError(
+            "Smoothness has no meaning with these terms alone: the empty graph minimises it. "
+            "Add Degree, a DegreeRange with a positive low, or LogDegree."
+        )

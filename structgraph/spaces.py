@@ -96,7 +96,7 @@ class Space(ABC):
         return sparse.csr_array((values, (rows, columns)), shape=shape)
 
     def movement(self, before: Array, after: Array) -> float:
-        """The largest change of an entry, relative to the diagonal entries in its row and column."""
+        """The largest change of an entry, relative to the diagonal in its row and column."""
         size = np.maximum(self.diagonal(before), self.diagonal(after))
         size = np.sqrt(np.maximum(size, 1e-9 * size.max()) + 1e-300)
         scale = np.concatenate([size[self.edges.head] * size[self.edges.tail], size**2])

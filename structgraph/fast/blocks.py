@@ -174,7 +174,7 @@ class Splitting:
                     f"finite values of shape {shape}, but it returned shape {z.shape}"
                     f"{'' if np.isfinite(z).all() else ' with NaN or infinity'}."
                 )
-            return z.ravel() / typical
+            return np.asarray(z.ravel() / typical)
 
         edges = space.edges
         where = {"weights": edges.triangle_index(), "matrix": edges.head * shape[0] + edges.tail}

@@ -2,7 +2,7 @@
 
 from types import ModuleType
 
-from structgraph.fast import factor, lasso, nearest, newton, splitting, vectors
+from structgraph.fast import budget, factor, lasso, nearest, newton, splitting, vectors
 from structgraph.fast.blocks import AffineForms, check_methods
 from structgraph.monitor import Monitor
 from structgraph.step import Solution, Step
@@ -12,7 +12,7 @@ class FastBackend:
     """The fast solvers, for one solve. If `plain`, projections go by Dykstra's algorithm."""
 
     def __init__(self, plain: bool) -> None:
-        self.solvers = (nearest,) * plain + (vectors, factor, newton, lasso, splitting)
+        self.solvers = (nearest,) * plain + (vectors, factor, newton, budget, lasso, splitting)
         self.plain, self.forms = plain, AffineForms()
 
     def _choose(self, step: Step) -> ModuleType:

@@ -28,8 +28,9 @@ FIRST_SIGMA, LAST_SIGMA = 1.0, 10.0  # a stiffer tie costs L-BFGS more than it s
 LAG = 3.0  # how far the gradient may trail the distance between M and V
 MIN_STEPS = 5  # per round of multipliers
 MAX_MOMENTUM = 0.95
+PATIENCE = 100  # rounds without progress before the tie is made stiffer still
 UNREACHABLE = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
-RUNAWAY = 1e6
+RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrinks
 
 
 def accepts(step: Step) -> bool:
@@ -84,7 +85,8 @@ class _Lagrangian:
     def residuals(self, gradient: Array) -> tuple[float, float]:
         """The relative distance from M to V, and the relative gradient."""
         p = len(self.C)
-        primal = self.distance**0.5 / (1 + float(self.mu @ self.mu) ** 0.5)
+        # One runaway eigenvalue must not excuse errors in the rest of M.
+        primal = self.distance**0.5 / (1 + min(float(self.mu @ self.mu), 100.0 * p) ** 0.5)
         in_B = (float(gradient[p:] @ gradient[p:]) / max(self.mu.sum(), 1.0)) ** 0.5
         return primal, max(in_B, float(np.abs(gradient[:p]).max())) / 2
 
@@ -138,6 +140,7 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
     descent = QuasiNewton(f, np.append(np.log(space.scales(start.x) * scale), B))
     constant = 2 * float(np.log(scale).sum())
     previous, last_primal, age, steps, rounds = Y, 1.0, 0, 0, 0
+    lag, best, idle = LAG, np.inf, 0
     while True:
         primal, dual = f.residuals(descent.gradient)
         residual = max(primal, dual)
@@ -150,15 +153,18 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
                 continue
         if status := monitor.verdict(residual, MAX_ITER):
             break
-        enough = min(LAG * primal * f.sigma**0.5, 0.03)
+        enough = min(lag * primal * f.sigma**0.5, 0.03)
         if dual > monitor.tol and (dual > enough or steps < MIN_STEPS):
             descent.advance()
             steps += 1
-            if f.mu[-1] > RUNAWAY or f.alpha.max() > RUNAWAY:
+            if (f.alpha**2 * (1 + f.M.diagonal())).max() > RUNAWAY:
                 raise UnboundedError(NO_PRECISION)
         else:
             Y = f.multipliers()
             change = Y - previous
+            best, idle = (residual, 0) if residual < 0.9 * best else (best, idle + 1)
+            if idle > PATIENCE:  # the tie is too soft for the objective's concave part
+                f.sigma, lag, best, idle, age = 2 * f.sigma, lag / 2, np.inf, 0, -1
             stiffen = f.sigma < LAST_SIGMA and primal > 0.25 * last_primal
             restart = stiffen or primal < 0.5 * last_primal or np.vdot(Y - f.Y, change) < 0
             age = 0 if restart else age + 1

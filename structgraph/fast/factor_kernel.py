@@ -1,7 +1,5 @@
 """The passes over p x p entries that the factored GFA solver needs."""
 
-import numpy as np
-
 from structgraph.arrays import Array
 from structgraph.fast.jit import kernel
 

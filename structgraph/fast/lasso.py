@@ -113,9 +113,9 @@ class _Block:
         if proposal is not image:
             trial = np.clip(proposal.reshape(W.shape), self.lower, self.upper)
             factor, plain = cholesky(trial.copy()), cholesky(W.copy())
-            if factor is not None and plain is not None:
-                if log_determinant(factor) >= log_determinant(plain) - 1e-13 * len(W):
-                    self.W = trial
+            floor = np.inf if plain is None else log_determinant(plain) - 1e-13 * len(W)
+            if factor is not None and log_determinant(factor) >= floor:
+                self.W = trial
         return self.residual if change <= 3 * monitor.tol else change
 
 

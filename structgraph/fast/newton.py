@@ -117,8 +117,10 @@ class _Model:
         objective, size = self.objective, self.size
         if self.barrier is None:
             size = size + np.abs(prices) + objective.cost_floor
-        parts = (objective.cost, self.resistances, objective.stiffness, self.slope + prices, size)
-        return _scan(*unsigned(objective.edges), x, *parts, float(self.barrier is None))
+        return _scan(
+            *unsigned(objective.edges), x, objective.cost, self.resistances, objective.stiffness,
+            self.slope + prices, size, float(self.barrier is None),
+        )  # fmt: skip
 
     def gradient(self, index: Array, edges: Edges, w: Array, prices: Array) -> Array:
         on_edges = self.objective.cost[index] - self.resistances[index]
@@ -214,6 +216,10 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
         # Search on the Lagrangian, so that the small errors left in the degrees cost nothing.
         direction, cost = descent.point - w, objective.cost[index]
         slope = float(gradient @ direction)
+        if (prices != held).any():
+            change = inner.degrees(direction)
+            stays = (prices - held) * ~fixed * (np.abs(change) <= 1e-6 * point.degrees)
+            held, slope = held + stays, slope + float(stays @ change)
         for t in (*0.5 ** np.arange(30), 0.0):
             x[index] = descent.point if t == 1 else w + t * direction
             trial = objective.at(inner, cost, x[index])

@@ -12,6 +12,7 @@ import numpy as np
 
 from structgraph.arrays import Array
 from structgraph.fast.metric import NODE_TOLERANCE, Metric, Projected, precondition
+from structgraph.operators import Edges
 
 USUAL_FACES = 4
 MAX_FACES = 20
@@ -66,6 +67,16 @@ def _along_face(
     return step, change, size
 
 
+def _repair_cost(metric: Metric, x: Array, move: Array, prices: Array) -> float:
+    """What it costs to mend the small errors in degrees that stay at one end of their range.
+
+    Near the solution that would swamp the true descent. Fixed degrees are priced in the gradient.
+    """
+    edges = Edges(len(prices), metric.head.view(np.intp), metric.tail.view(np.intp))
+    change = edges.degrees(move)
+    return float(prices @ np.where(np.abs(change) <= 1e-6 * edges.degrees(x), change, 0.0))
+
+
 def minimise_quadratic(
     hessian: Callable[[Array], Array],
     metric: Metric,
@@ -77,6 +88,9 @@ def minimise_quadratic(
     """Minimise ``gradient'd + d'Hd/2`` over feasible ``start + d``, inexactly."""
     best, best_slope = probe, slope = start, gradient
     t, goal, left = effort.stride, -1.0, 0.0
+    ranged = bool(
+        (np.isfinite(metric.low) | np.isfinite(metric.high))[metric.low < metric.high].any()
+    )
     for face in range(MAX_FACES):
         found = metric.project(probe, t * slope, t * prices, effort.accuracy)
         if not found.error <= 1e3 * effort.accuracy:
@@ -86,6 +100,8 @@ def minimise_quadratic(
         product = hessian(move)
         slope = best_slope + product
         linear, curvature = float(best_slope @ move), float(move @ product)
+        if ranged:
+            linear += _repair_cost(metric, x, move, prices)
         improved = linear + curvature / 2 <= 0
         if improved:
             best, best_slope = x, slope

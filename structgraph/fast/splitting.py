@@ -24,6 +24,7 @@ REASON = "No specialised solver takes this mix of terms."
 MAX_ITER = 20_000
 MEMORY = 12
 WEIGHT_RANGE = 1e5  # either way from 1
+WEIGHT_SPREAD = 15.0  # an idle or a fixed block would otherwise run off alone
 MARGIN = 0.2  # residuals bound the error in the matrix only up to the conditioning
 DENSE_ROWS = 3000
 RUNAWAY = 1e12
@@ -92,13 +93,15 @@ class _Stack:
 
 
 def _adapted(stack: _Stack, now: _Memory, before: _Memory) -> Array:
-    """Move each weight towards ``|change in multiplier| / |change in z|``."""
-    floor = 1e-300
-    ratio = (stack.norms(now.multipliers - before.multipliers) + floor) / (
-        stack.norms(now.z - before.z) + floor / stack.weights
-    ).clip(floor)
-    factor = np.sqrt(np.clip(ratio / stack.weights, 1e-2, 1e2))
-    return np.asarray(np.clip(stack.weights * factor, 1 / WEIGHT_RANGE, WEIGHT_RANGE))
+    """Move each weight towards ``|change in multiplier| / |change in z|``, near a common level."""
+    weights = stack.weights
+    dual = stack.norms(now.multipliers - before.multipliers) + 1e-100
+    primal = stack.norms(now.z - before.z) + 1e-100
+    balance = np.sqrt((dual**2 / weights).sum() / (primal**2 * weights).sum())
+    common = np.exp(np.log(weights).mean()) * balance
+    wanted = np.clip(dual / primal, common / WEIGHT_SPREAD, common * WEIGHT_SPREAD)
+    factor = np.clip(wanted / weights, 1e-2, 1e2) ** 0.7
+    return np.asarray(np.clip(weights * factor, 1 / WEIGHT_RANGE, WEIGHT_RANGE))
 
 
 def _point(splitting: Splitting, stack: _Stack, z: Array, x: Array) -> Array:

@@ -6,35 +6,50 @@ components and no more.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import qr
 
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.determinant import reduce_laplacian
 from structgraph.errors import InfeasibleError
 from structgraph.operators import Edges
 from structgraph.outer.forest import greedy_partition
-from structgraph.outer.moves import Partition, improve
+from structgraph.outer.moves import improve
+from structgraph.outer.partition import Partition
 from structgraph.outer.search import ROUGH, Choice, Search, is_feasible, preference
 from structgraph.step import GraphStep, Solution
 
 MAX_ROUNDS = 40
 FIRST_PENALTY = 0.05  # of a typical edge's cost, on an edge between two clusters
+COLLAPSE = 0.2  # eigenvalue k + 1 falls this far when the loop is stuck between two splits
 
 
-def spectral_embedding(edges: Edges, x: Array, k: int) -> tuple[Array, Array]:
-    """F, with a row per node, and the anchor that goes with it.
+class _Embedding(NamedTuple):
+    """F, with a row per node; the anchor that goes with it; and eigenvalue k + 1."""
 
-    A bipartite graph's F is orthonormal on the smaller side, and harmonic on the other.
-    """
+    F: Array
+    anchor: Array
+    next_eigenvalue: float
+
+    def rounded(self) -> Array:
+        """Label each node by the nearest of k rows of F that pivoted QR finds most independent."""
+        pivots = qr(self.F.T, mode="r", pivoting=True)[1][: self.F.shape[1]]
+        left, _, right = np.linalg.svd(self.F[pivots].T)
+        return np.asarray((self.F @ left @ right).argmax(axis=1))
+
+
+def _embed(edges: Edges, x: Array, k: int) -> _Embedding:
+    """A bipartite graph's F is orthonormal on the smaller side, and harmonic on the other."""
     reduced, shares = reduce_laplacian(edges, x, edges.degrees(x))
-    vectors = leading_eigenpairs(-reduced, k)[1]
+    negated, vectors = leading_eigenpairs(-reduced, min(k + 1, len(reduced)))
+    F = vectors = vectors[:, :k]
+    if edges.heads is not None:
+        F = np.empty((edges.n_nodes, k))
+        F[edges.heads], F[~edges.heads] = shares @ vectors, vectors
     anchor = vectors * np.sqrt(np.median(reduced.diagonal()) or 1.0)
-    if edges.heads is None:
-        return vectors, anchor
-    F = np.empty((edges.n_nodes, k))
-    F[edges.heads], F[~edges.heads] = shares @ vectors, vectors
-    return F, anchor
+    return _Embedding(F, anchor, -negated[k] if len(negated) > k else np.inf)
 
 
 def _cost_scale(step: GraphStep, x: Array) -> float:
@@ -46,19 +61,23 @@ def _cost_scale(step: GraphStep, x: Array) -> float:
 
 
 def _ky_fan(step: GraphStep, k: int, current: Solution, search: Search) -> tuple[Array, Solution]:
-    """Return the labels of the last graph, which has k components unless the loop gave up."""
+    """Return the last graph and its components; or, if it will not split, its rounded F."""
     edges = step.space.edges
     labels = edges.select(current.x > 0).pieces
-    gamma, growth = 0.0, 2.0
-    for _ in range(MAX_ROUNDS):
-        if labels.max() + 1 >= k or search.exhausted:
+    gamma, growth, floor = 0.0, 2.0, 0.0
+    for round_ in range(MAX_ROUNDS + 1):
+        if labels.max() + 1 >= k:
             break
-        F, anchor = spectral_embedding(edges, current.x, k)
-        gamma = gamma or FIRST_PENALTY * _cost_scale(step, current.x) * len(anchor) / k
+        embedding = F, anchor, next_eigenvalue = _embed(edges, current.x, k)
+        if round_ == MAX_ROUNDS or search.exhausted or next_eigenvalue < floor:
+            return embedding.rounded(), current
+        if not gamma:
+            gamma = FIRST_PENALTY * _cost_scale(step, current.x) * len(anchor) / k
+            floor = COLLAPSE * next_eigenvalue if step.log_det else 0.0
         cost = step.cost + gamma * edges.sample_costs(F.T)
         penalised = replace(step, cost=cost, anchor=anchor if step.log_det else None)
         found = search.solve(penalised, current, ROUGH)
-        search.monitor.record(penalised.value(found.x), found.residual)
+        search.monitor.record(np.nan, found.residual)
         found_labels = edges.select(found.x > 0).pieces
         if found_labels.max() + 1 > k and growth > 1.01:  # too far: come up more slowly
             gamma, growth = gamma / 2, growth**0.5
@@ -68,9 +87,43 @@ def _ky_fan(step: GraphStep, k: int, current: Solution, search: Search) -> tuple
 
 
 def _holds(step: GraphStep, labels: Array, k: int) -> bool:
-    count = labels.max() + 1
-    enough = count == k if step.log_det else count >= k
-    return bool(enough and is_feasible(step.restrict(step.space.edges.joins(labels))[0]))
+    """Whether the labels give k components on which the step is feasible."""
+    part = step.restrict(step.space.edges.joins(labels))[0]
+    count, pieces = len(np.unique(labels)), part.space.edges.n_pieces
+    if (step.needs_edges & (np.bincount(labels)[labels] == 1)).any():
+        return False
+    return (count == pieces == k if step.log_det else count >= k) and is_feasible(part)
+
+
+def _first_labels(
+    step: GraphStep, k: int, start: Solution | None, search: Search
+) -> list[tuple[Array, Solution | None]]:
+    """One or two partitions, each with a graph to solve it from."""
+    edges = step.space.edges
+    if start is not None:
+        labels = edges.select(start.x > 0).pieces
+        if labels.max() + 1 == k and _holds(step, labels, k):
+            return [(labels, start)]
+    compares = step.log_det and not search.plain
+    # With one node of the smaller side in each component, only an assignment is left.
+    assignment = compares and edges.heads is not None and (~edges.heads).sum() == k
+    connected = None
+    if not assignment:
+        connected = search.solve(step, start, ROUGH)
+        found: list[tuple[Array, Solution | None]] = [_ky_fan(step, k, connected, search)]
+        if compares and not search.exhausted:
+            rounded = _embed(edges, connected.x, k).rounded()
+            if not np.array_equal(edges.joins(rounded), edges.joins(found[0][0])):
+                found.append((rounded, connected))
+        if found := [pair for pair in found if _holds(step, pair[0], k)]:
+            return found
+    labels = greedy_partition(edges, preference(step, connected), k, step.needs_edges)
+    if not _holds(step, labels, k):
+        raise InfeasibleError(
+            f"Found no split into {k} components that meets the other constraints. "
+            "Lower k, allow more edges, or loosen the degrees."
+        )
+    return [(labels, connected)]
 
 
 def choose_components(step: GraphStep, k: int, start: Solution | None, search: Search) -> Choice:
@@ -82,22 +135,10 @@ def choose_components(step: GraphStep, k: int, start: Solution | None, search: S
         # Eliminating a side would keep its nodes from being components of their own.
         edges = replace(edges, heads=None)
         step = replace(step, space=replace(step.space, edges=edges))
-    labels = None if start is None else edges.select(start.x > 0).pieces
-    if labels is None or labels.max() + 1 != k or not _holds(step, labels, k):
-        # With one node of the smaller side in each component, only an assignment is left.
-        assignment = edges.heads is not None and (~edges.heads).sum() == k and step.log_det
-        connected = None
-        if search.plain or not assignment:
-            connected = search.solve(step, start, ROUGH)
-            labels, start = _ky_fan(step, k, connected, search)
-        if labels is None or not _holds(step, labels, k):
-            labels = greedy_partition(edges, preference(step, connected), k, step.needs_edges)
-            start = connected
-            if not _holds(step, labels, k):
-                raise InfeasibleError(
-                    f"Found no split into {k} components that meets the other constraints. "
-                    "Lower k, allow more edges, or loosen the degrees."
-                )
+    firsts = _first_labels(step, k, start, search)
+    labels, start = firsts[0]
     if step.log_det and not search.plain and not search.exhausted:
-        labels, start = improve(Partition.solved(step, labels, start, search), search)
+        solved = (Partition.solved(step, labels, start, search) for labels, start in firsts)
+        best = improve(min(solved, key=lambda partition: partition.value), search)
+        labels, start = best.labels, Solution(best.x, prices=best.prices)
     return Choice(edges.joins(labels), start)

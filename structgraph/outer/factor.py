@@ -17,13 +17,19 @@ MEMORY = 10
 START_RIDGE = 0.05  # keeps the first M finite for a singular S
 
 
+def leading_loadings(C: Array, rank: int) -> Array:
+    """B such that ``B B' + I`` is the largest part of the regularised inverse of a correlation."""
+    negated, vectors = leading_eigenpairs(-C, rank)
+    sizes = np.maximum(1 / (np.maximum(-negated, 0) + START_RIDGE) - 1, 0.1)
+    return np.asarray(vectors * np.sqrt(sizes))
+
+
 def first_factors(step: PrecisionStep) -> Solution:
-    """The largest part of the regularised inverse correlation, scaled into the budget."""
+    """The start of every method: the leading loadings, scaled into the budget."""
     space = step.space
     assert isinstance(space, FactorSpace) and step.covariance is not None
     C, scale = correlation(step.covariance)
-    negated, vectors = leading_eigenpairs(-C, space.rank)
-    B = vectors * np.sqrt(np.maximum(1 / (np.maximum(-negated, 0) + START_RIDGE) - 1, 0.1))
+    B = leading_loadings(C, space.rank)
     x = space.pack(B @ B.T, 1 / scale)
     share = min(1.0, max(step.budget, 1e-2) / (2 * np.abs(space.weights(x)).sum() + 1e-300))
     space.low_rank(x)[:] *= share

@@ -1,64 +1,18 @@
-"""Improve a partition by moving nodes, and by merging two components while splitting a third."""
+"""Improve a partition by moving nodes, and by merging two components while splitting one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.outer.attachment import Attachments, attachments
-from structgraph.outer.search import CLOSE, Search, is_feasible, take
-from structgraph.step import GraphStep, Solution
+from structgraph.outer.partition import Partition
+from structgraph.outer.search import CLOSE, Search
 
-SINGLE_TRIES = 4  # moves that may fail in a row before the estimates are given up on
-EXHAUSTIVE_NODES = 10  # in components this small the estimates are poor, and solves are cheap
-
-
-@dataclass(frozen=True, eq=False)
-class Partition:
-    """Labels, with the step solved on their components."""
-
-    step: GraphStep
-    labels: Array
-    x: Array
-    prices: Array
-    value: float
-
-    @classmethod
-    def solved(
-        cls, step: GraphStep, labels: Array, start: Solution | None, search: Search
-    ) -> "Partition":
-        """Solve the step on given labels."""
-        part, index = step.restrict(step.space.edges.joins(labels))
-        found = search.solve(part, take(start, index), CLOSE)
-        prices = np.zeros(len(labels)) if found.prices is None else found.prices
-        return cls(step, labels, step.space.embed(index, found.x), prices, part.value(found.x))
-
-    def relabelled(self, labels: Array, search: Search) -> "Partition | None":
-        """Solve on other labels, if they are feasible. Only components that change are solved."""
-        step, moved = self.step, labels != self.labels
-        members = np.isin(self.labels, np.r_[self.labels[moved], labels[moved]])
-        if step.general or step.budget < np.inf:  # these tie the components together
-            members[:] = True
-        local, index = step.within(members)
-        after, inner = local.restrict(local.space.edges.joins(labels[members]))
-        if after.space.edges.n_pieces != len(np.unique(labels[members])) or not is_feasible(after):
-            return None
-        before, outer = local.restrict(local.space.edges.joins(self.labels[members]))
-        start = Solution(self.x[index[inner]], prices=self.prices[members])
-        found = search.solve(after, start, CLOSE)
-        if not found.status.solved:
-            return None
-        x, prices = self.x.copy(), self.prices.copy()
-        x[index] = local.space.embed(inner, found.x)
-        prices[members] = 0.0 if found.prices is None else found.prices
-        change = after.value(found.x) - before.value(self.x[index[outer]])
-        return replace(self, labels=labels, x=x, prices=prices, value=self.value + change)
-
-    def is_beaten_by(self, other: "Partition | None") -> bool:
-        """Whether the other is better by more than a rough solve's error."""
-        return other is not None and other.value < self.value - 1e-6 * len(self.labels)
+TRIES = 4  # moves of one kind that may fail before that kind is given up on
+NEAR_MISS = 0.02  # a surrogate favours the partition that it was frozen at by about this much
+EXHAUSTIVE_NODES = 10  # in graphs this small the estimates are poor, and solves are cheap
 
 
 def _with(labels: Array, nodes: Array | list[int], targets: Array | int) -> Array:
@@ -67,41 +21,51 @@ def _with(labels: Array, nodes: Array | list[int], targets: Array | int) -> Arra
     return changed
 
 
-def _node_moves(labels: Array, estimate: Attachments) -> Iterator[Array]:
+def _node_moves(labels: Array, estimate: Attachments, bar: float) -> Iterator[Array]:
     """All the moves that promise a gain at once, then fewer, then the best one at a time."""
-    order = np.argsort(-estimate.gain)[: np.count_nonzero(estimate.gain > 0)]
-    count = len(order)
+    order = np.argsort(-estimate.gain)[: np.count_nonzero(estimate.gain > bar)]
+    count = np.count_nonzero(estimate.gain > 0)
     while count > 1:
         yield _with(labels, estimate.movers[order[:count]], estimate.destination[order[:count]])
         count //= 3
-    for move in order[:SINGLE_TRIES]:
+    for move in order[:TRIES]:
         yield _with(labels, estimate.movers[move], estimate.destination[move])
 
 
 def _every_small_move(labels: Array) -> Iterator[Array]:
-    for node in range(len(labels)):
-        for label in set(labels) - {labels[node]}:
-            yield _with(labels, [node], label)
+    """Move any node, or exchange any two, or move any two together."""
+    others = [[label for label in range(labels.max() + 1) if label != own] for own in labels]
+    for node, targets in enumerate(others):
+        yield from (_with(labels, [node], label) for label in targets)
     for i, j in combinations(range(len(labels)), 2):
         if labels[i] != labels[j]:
             yield _with(labels, [i, j], labels[[j, i]])
+        else:
+            yield from (_with(labels, [i, j], label) for label in others[i])
 
 
-def _halves(current: Partition, label: int, estimate: Attachments) -> Iterator[Array]:
-    """Nodes that could leave a component as one: along its Fiedler vector, or its worst node."""
-    step, members = current.step, current.labels == label
-    nodes = np.flatnonzero(members)
-    inside = members[estimate.movers] & ~step.needs_edges[estimate.movers]
-    if inside.any() and len(nodes) > 1:
-        yield estimate.movers[inside][[estimate.own[inside].argmax()]]
+def _fiedler_half(current: Partition, label: int) -> list[Array]:
+    """The sparsest cut of a component along its Fiedler vector, with two nodes on each side."""
+    nodes = np.flatnonzero(members := current.labels == label)
     if len(nodes) < 4:
-        return
-    edges, index = step.space.edges.within(members)
+        return []
+    edges, index = current.step.space.edges.within(members)
     L = edges.laplacian(current.x[index])
     order = np.argsort(leading_eigenpairs(-L, 2)[1][:, 1])
     cuts = np.cumsum(np.cumsum(L[np.ix_(order, order)], axis=0), axis=1).diagonal()
     sizes = np.arange(2, len(nodes) - 1)
-    yield nodes[order[: sizes[(cuts[sizes - 1] / (sizes * (len(nodes) - sizes))).argmin()]]]
+    size = sizes[(cuts[sizes - 1] / (sizes * (len(nodes) - sizes))).argmin()]
+    return [nodes[order[:size] if 2 * size <= len(nodes) else order[size:]]]
+
+
+def _halves(current: Partition, label: int, estimate: Attachments) -> list[Array]:
+    """Nodes that could leave a component as one: across a cut, or its worst node if it may."""
+    members = current.labels == label
+    free = members[estimate.movers] & ~current.step.needs_edges[estimate.movers]
+    halves = _fiedler_half(current, label)
+    if free.any() and members.sum() > 1:
+        halves.append(estimate.movers[free][[estimate.own[free].argmax()]])
+    return halves
 
 
 def _merges(labels: Array, estimate: Attachments) -> list[tuple[int, int]]:
@@ -114,59 +78,63 @@ def _merges(labels: Array, estimate: Attachments) -> list[tuple[int, int]]:
     return sorted((min(pair), max(pair)) for pair in pairs if len(pair) == 2)
 
 
-def _merge_and_split(
-    current: Partition, estimate: Attachments, search: Search, known: dict[bytes, float]
-) -> Iterator[Array]:
-    """Price splits and merges apart, and offer the pairs that gain together.
+class _Regrouping:
+    """Prices splits and merges apart, and remembers them while their components last."""
 
-    `known` keeps the prices of those whose components have not changed since.
-    """
-    labels, k = current.labels, current.labels.max() + 1
+    def __init__(self, search: Search) -> None:
+        self.search, self.known = search, dict[bytes, float]()
 
-    def change(members: Array, leaving: Array, proposal: Array) -> float:
-        key = members.tobytes() + leaving.tobytes()
-        if key not in known and not search.exhausted:
-            trial = current.relabelled(proposal, search)
-            known[key] = np.inf if trial is None else trial.value - current.value
-        return known.get(key, np.inf)
+    def proposals(self, current: Partition, estimate: Attachments) -> Iterator[Array]:
+        """New cuts through two merged components; then merges and splits that gain together."""
+        labels, k = current.labels, current.labels.max() + 1
+        losses = []
+        for a, b in _merges(labels, estimate):
+            merged = np.where(labels == b, a, labels)
+            loss, trial = self._price(current, merged == a, labels == b, merged)
+            losses.append((loss, merged, b))
+            for half in _fiedler_half(trial, a) if trial else []:
+                if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):
+                    yield _with(merged, half, b)
+        offers = []
+        for label in range(k):
+            for half in _halves(current, label, estimate):
+                gain = self._price(current, labels == label, half, _with(labels, half, k))[0]
+                offers += [(loss + gain, merged, half, free) for loss, merged, free in losses]
+        offers.sort(key=lambda offer: offer[0])
+        for total, merged, half, free in offers[:TRIES]:
+            if total < 0:
+                yield _with(merged, half, free)
 
-    splits = [
-        (change(labels == label, half, _with(labels, half, k)), label, half)
-        for label in range(k)
-        for half in _halves(current, label, estimate)
-    ]
-    if not any(np.isfinite(split[0]) for split in splits):
-        return
-    offers = []
-    for a, b in _merges(labels, estimate):
-        merged = np.where(labels == b, a, labels)
-        loss = change(merged == a, labels == b, merged)
-        offers += [(loss + gain, _with(merged, half, b)) for gain, _, half in splits]
-    offers.sort(key=lambda offer: offer[0])
-    yield from (proposal for total, proposal in offers[:SINGLE_TRIES] if total < 0)
+    def _price(
+        self, current: Partition, members: Array, leaving: Array, labels: Array
+    ) -> tuple[float, Partition | None]:
+        key, trial = members.tobytes() + leaving.tobytes(), None
+        if key not in self.known and not self.search.exhausted:
+            trial = current.relabelled(labels, self.search)
+            self.known[key] = np.inf if trial is None else trial.value - current.value
+        return self.known.get(key, np.inf), trial
 
 
-def improve(current: Partition, search: Search) -> tuple[Array, Solution]:
+def improve(current: Partition, search: Search) -> Partition:
     """Accept moves that lower the objective, until none of those tried does."""
-    k, known = current.labels.max() + 1, dict[bytes, float]()
-    edges = current.step.space.edges
+    k, edges, regrouping = current.labels.max() + 1, current.step.space.edges, _Regrouping(search)
 
     def proposals(estimate: Attachments) -> Iterator[Array]:
-        yield from _node_moves(current.labels, estimate)
+        yield from _node_moves(current.labels, estimate, -NEAR_MISS if search.objective else 0.0)
         if edges.heads is None or (~edges.heads).sum() > k:
-            yield from _merge_and_split(current, estimate, search, known)
+            yield from regrouping.proposals(current, estimate)
         if edges.n_nodes <= EXHAUSTIVE_NODES:
             yield from _every_small_move(current.labels)
 
     while estimate := attachments(current.step, current.labels, current.x, current.prices):
         for labels in proposals(estimate):
-            if search.exhausted or len(np.unique(labels)) < k:
-                continue
-            if current.is_beaten_by(trial := current.relabelled(labels, search)):
-                assert trial is not None
+            if search.exhausted:
+                return current
+            trial = current.relabelled(labels, search) if len(np.unique(labels)) == k else None
+            if trial is not None and trial.beats(current):
                 current = trial
                 search.monitor.record(current.value, CLOSE)
                 break
         else:
             break
-    return current.labels, Solution(current.x, prices=current.prices)
+    return current

@@ -22,7 +22,7 @@ LEAD = 0.02  # each step is solved this much better than the loop's own residual
 RUNAWAY = 1e13  # growth of the matrix that only an unbounded problem shows
 
 
-def _has_value(term: Term) -> bool:
+def has_value(term: Term) -> bool:
     """A surrogate alone gives the objective only up to a constant that moves."""
     return hasattr(term, "value") or type(term).fold is not Term.fold
 
@@ -38,7 +38,7 @@ def reweight(
         return solve(model.step(None), start, monitor)
     space = model.space
     current = start or solve(model.step(None), None, monitor.inner(max(LOOSE, monitor.tol)))
-    guarded = not plain and all(map(_has_value, model.moving))
+    guarded = not plain and all(map(has_value, model.moving))
     anderson, limit = Anderson(MEMORY), RUNAWAY * (np.abs(current.x).max(initial=0) or np.inf)
     at, value, residual, failures = current.x, np.inf, np.inf, 0
     while True:

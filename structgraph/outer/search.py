@@ -1,5 +1,6 @@
 """What the loops that choose a support share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from structgraph.step import GraphStep, PrecisionStep, Solution, SolveStep, Step
 
 ROUGH = 3e-2  # enough to steer a search
 CLOSE = 3e-3  # enough to compare objectives, whose error is about its square
+TRIAL_ITERATIONS = 2000
 
 
 class Choice(NamedTuple):
@@ -24,15 +26,29 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """A back end and the limits. If `plain`, the sources' method runs with nothing added."""
+    """A back end and the limits. If `plain`, the sources' method runs with nothing added.
+
+    Where the step is only a surrogate, `objective` gives the true one from the allowed edges and
+    the weights on them.
+    """
 
     solve_step: SolveStep
     monitor: Monitor
     plain: bool
+    objective: Callable[[Array, Array], float] | None = None
 
     def solve(self, step: Step, start: Solution | None, tol: float) -> Solution:
         """Solve a step that only steers the search."""
         return self.solve_step(step, start, self.monitor.inner(max(tol, self.monitor.tol)))
+
+    def try_solve(self, step: Step, start: Solution) -> Solution | None:
+        """Solve a trial closely enough to compare it; None if it is infeasible or too hard."""
+        try:
+            monitor = self.monitor.inner(max(CLOSE, self.monitor.tol), TRIAL_ITERATIONS)
+            found = self.solve_step(step, start, monitor)
+        except InfeasibleError:
+            return None
+        return found if found.status.solved else None
 
     @property
     def exhausted(self) -> bool:
@@ -58,6 +74,7 @@ def is_feasible(step: Step) -> bool:
 def preference(step: Step, solution: Solution | None) -> Array:
     """The edges from best to worst: by their weight in a solution, then by what they gain alone."""
     space, edges = step.space, step.space.edges
+    size: Array | float
     if isinstance(step, GraphStep):
         loss, size = step.linear_cost(), 1.0
     else:

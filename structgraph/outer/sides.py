@@ -70,7 +70,7 @@ def choose_sides(step: GraphStep, start: Solution | None, search: Search) -> Cho
         failures += 1
         if trial[0] < value - 1e-6 * max(abs(value), edges.n_nodes * step.log_det):
             value, sides, best = trial
-            search.monitor.record(value, CLOSE)
+            search.monitor.record(np.nan, CLOSE)
             failures = 0
             neighbours = edges.degrees(relaxed.x * at_node) > 0
             tried &= ~neighbours | (np.arange(edges.n_nodes) == node)

@@ -45,6 +45,11 @@ def choose_neighbours(step: Step, cap: int, start: Solution | None, search: Sear
     forests = [] if is_graph and step.log_det else [Forest(edges, order)]
     if is_graph:
         forests += _backbones(step, order, cap)
+    if isinstance(step, GraphStep) and not step.log_det:
+        forests.append(covering := Forest(edges, order))
+        covering.join(
+            1, cap, lonely=step.needs_edges & (True if edges.heads is None else edges.heads)
+        )
     for forest in forests:
         if forest.neighbours.max() == 2:
             forest.fill(2)  # closes each path to a cycle, which can hold equal degrees

@@ -9,7 +9,7 @@ from structgraph.arrays import Array
 from structgraph.model import Model
 from structgraph.monitor import Status
 from structgraph.outer.components import choose_components
-from structgraph.outer.reweight import reweight
+from structgraph.outer.reweight import has_value, reweight
 from structgraph.outer.search import ROUGH, Choice, Search, take
 from structgraph.outer.sides import choose_sides
 from structgraph.outer.sparsity import choose_neighbours, choose_tree
@@ -68,6 +68,8 @@ def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
     if not model.discrete:
         return Fit(model, reweight(model, search.solve_step, start, monitor, search.plain))
     step, start = _first_step(model, search) if start is None else (model.step(start.x), start)
+    if model.moving and all(map(has_value, model.moving)):
+        search = replace(search, objective=lambda edges, x: model.restrict(edges)[0].objective(x))
     best: Fit | None = None
     value = np.inf
     chosen: Array | None = None

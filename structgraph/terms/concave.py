@@ -180,4 +180,4 @@ class SpikeSlab(Concave):
 
     def slope(self, size: Array, alpha: Any) -> Array:
         included = self.inclusion(size)
-        return (included / self.slab + (1 - included) / self.v0) / self.n
+        return np.asarray((included / self.slab + (1 - included) / self.v0) / self.n)

@@ -43,7 +43,7 @@ class Gaussian(Loss):
         if self._covariance is not None:
             return self._covariance
         assert self.X is not None
-        return self.X.T @ self.X / len(self.X)
+        return np.asarray(self.X.T @ self.X / len(self.X))
 
     def formula(self) -> str:
         return "tr(S A)"

@@ -99,7 +99,7 @@ class SquaredFrobenius(Penalty):
 def prox_of_minus_log(v: Array, weight: float) -> Array:
     """Minimise ``-weight log u + (u - v)^2 / 2``, without cancellation for negative v."""
     larger = (np.abs(v) + np.sqrt(v**2 + 4 * weight)) / 2
-    return np.where(v >= 0, larger, weight / np.maximum(larger, 1e-300))
+    return np.asarray(np.where(v >= 0, larger, weight / np.maximum(larger, 1e-300)))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,178 @@
+"""Estimators of a precision matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from structgraph.arrays import Array, cholesky, correlation, inverse
+from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.data import Data
+from structgraph.outer.factor import leading_loadings
+from structgraph.problem import Problem, declare
+from structgraph.result import Result
+from structgraph.terms.base import Term
+from structgraph.terms.constraints import Attractive, OffDiagonalBudget
+from structgraph.terms.penalties import L1
+from structgraph.variables import FactorPrecision, Precision
+
+MOST_FACTORS = 12  # that "auto" considers
+
+
+class PrecisionEstimator(GraphEstimator):
+    """These add `precision_` and `covariance_`, in the caller's units."""
+
+    def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
+        S, p = data.covariance, len(data.nodes)
+        empty = np.abs(S - np.diag(S.diagonal())).max() or S.max()  # no edge is left from here
+        enough_samples = data.n_samples is None or data.n_samples > p
+        return np.geomspace(empty, empty * (0.01 if enough_samples else 0.1), count)
+
+    def _expose(self, result: Result) -> None:
+        units = np.outer(self.scale_, self.scale_)
+        factor = cholesky(result.precision.copy())
+        assert factor is not None
+        self.precision_, self.covariance_ = result.precision / units, inverse(factor) * units
+
+    def _log_jacobian(self) -> float:
+        return -float(np.log(self.scale_).sum())
+
+
+class GraphicalLasso(PrecisionEstimator):
+    """A sparse precision, by maximum likelihood with an `L1` penalty off the diagonal.
+
+    Parameters
+    ----------
+    alpha
+        The penalty on the standardised data: a number, a matrix, or ``"auto"``.
+
+    See `GraphEstimator` for the other parameters and the attributes.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        nu: float | str | None = None,
+        constraints: Any = (),
+        covariance: str | None = None,
+        n_samples: int | None = None,
+        standardize: bool = True,
+        assume_centered: bool = False,
+        missing: str = "raise",
+        mean_degree: float | None = None,
+        criterion: str = "ebic",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        backend: str = "fast",
+        method: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def _problem(self, data: Data, **values: Any) -> Problem:
+        return declare(Precision(), data.loss(self.nu), [L1(values["alpha"]), *self._extra_terms])
+
+
+class AttractiveGraph(PrecisionEstimator):
+    """A precision with no negative partial correlation (MTP2). It needs no tuning, even if n < p.
+
+    Parameters
+    ----------
+    alpha
+        An optional `L1` penalty, as for `GraphicalLasso`.
+
+    See `GraphEstimator` for the other parameters and the attributes.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 0.0,
+        *,
+        nu: float | str | None = None,
+        constraints: Any = (),
+        covariance: str | None = None,
+        n_samples: int | None = None,
+        standardize: bool = True,
+        assume_centered: bool = False,
+        missing: str = "raise",
+        mean_degree: float | None = None,
+        criterion: str = "ebic",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        backend: str = "fast",
+        method: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def _problem(self, data: Data, **values: Any) -> Problem:
+        terms: list[Term] = [L1(values["alpha"]), Attractive(), *self._extra_terms]
+        return declare(Precision(), data.loss(self.nu), terms)
+
+
+class GFA(PrecisionEstimator):
+    """A sparse precision that is diagonal plus low rank (Zhou, Ying, Pu, Zhao and Wang).
+
+    Parameters
+    ----------
+    rank
+        The number of factors, or ``"auto"``.
+    rho
+        The `OffDiagonalBudget`, or ``"auto"``. None is the paper's ``2 p``.
+    tau
+        As for `FactorPrecision`.
+
+    See `GraphEstimator` for the other parameters and the attributes.
+    """
+
+    sparsity_parameter = "rho"
+    tunable = ("rank", "rho")
+
+    def __init__(
+        self,
+        rank: int | str = "auto",
+        rho: float | str | None = None,
+        tau: float = 10.0,
+        *,
+        nu: float | str | None = None,
+        constraints: Any = (),
+        covariance: str | None = None,
+        n_samples: int | None = None,
+        standardize: bool = True,
+        assume_centered: bool = False,
+        missing: str = "raise",
+        mean_degree: float | None = None,
+        criterion: str = "ebic",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        backend: str = "fast",
+        method: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self._store(locals())
+
+    def _values(self, data: Data) -> dict[str, Any]:
+        return {"rank": self.rank, "rho": 2.0 * len(data.nodes) if self.rho is None else self.rho}
+
+    def _provisional(self, name: str, data: Data) -> float:
+        return 2.0 * len(data.nodes)
+
+    def _problem(self, data: Data, **values: Any) -> Problem:
+        terms = [OffDiagonalBudget(values["rho"]), *self._extra_terms]
+        return declare(FactorPrecision(values["rank"], self.tau), data.loss(self.nu), terms)
+
+    def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
+        if name == "rank":
+            return np.arange(1, min(max(len(data.nodes) // 2, 1), MOST_FACTORS) + 1)
+        B = leading_loadings(correlation(data.covariance)[0], values["rank"])
+        loose = 2 * (np.abs(B @ B.T).sum() - (B**2).sum()) or 1.0  # past what a free fit spends
+        return np.geomspace(loose, loose / 50, count)

@@ -1,0 +1,112 @@
+"""Turn "auto" and a target mean degree into numbers."""
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import eigvalsh
+
+from structgraph import inputs
+from structgraph.arrays import Array
+from structgraph.errors import GridEdgeWarning, InputError
+from structgraph.estimators.data import Data
+from structgraph.estimators.paths import COUNTS, Path, Sweep, count_edges, tabulate
+from structgraph.result import Result
+
+if TYPE_CHECKING:
+    from structgraph.estimators.base import GraphEstimator
+
+GRID_SIZE = 20
+SEARCH_TOL = 1e-4  # the criteria are no more exact than this
+BISECTIONS = 14
+DEGREE_SLACK = 0.02  # relative
+
+
+def _by_eigengap(sweep: Sweep, data: Data, grid: Array) -> Path:
+    """Likelihoods with different k are not comparable, but the connected fit shows its clusters."""
+    connected = sweep.fit(data, 1, None)
+    if hasattr(connected, "left"):
+        grid = grid[: min(connected.left.sum(), (~connected.left).sum())]
+    gaps = np.diff(eigvalsh(connected.laplacian, subset_by_index=(0, len(grid))))
+    table = pd.DataFrame({"eigengap": gaps}, index=pd.Index(grid, name=sweep.name))
+    return Path(sweep.name, table, (), int(grid[gaps.argmax()]), gaps.argmax() == len(grid) - 1)
+
+
+def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> Path:
+    estimator = sweep.estimator
+    inputs.check_choice(estimator.criterion, "criterion", ("ebic", "cv"))
+    if estimator.criterion == "ebic" and data.n_samples is None:
+        raise InputError(
+            f'{sweep.name}="auto" needs n_samples with a precomputed covariance. '
+            f"Give n_samples, or a number for {sweep.name}."
+        )
+    results = sweep.along(data, grid, estimator.n_jobs)
+    table = tabulate(sweep.name, grid, results, data)
+    if estimator.criterion == "cv":
+        table["cv_loss"] = sweep.cv_loss(data, rows, grid)
+    best = int(table["cv_loss" if estimator.criterion == "cv" else "ebic"].argmin())
+    # Nothing lies beyond rank 1 or an empty graph.
+    final = (sweep.name in COUNTS and best == 0) or table["n_edges"].iloc[best] == 0
+    on_edge = best in (0, len(grid) - 1) and not final
+    return Path(sweep.name, table, tuple(results), grid[best].item(), on_edge)
+
+
+def _by_mean_degree(sweep: Sweep, data: Data, grid: Array) -> Path:
+    """Bisect on a log scale. Each fit is cold, so that the final one repeats the chosen one."""
+    target, p = sweep.estimator.mean_degree, len(data.nodes)
+    inputs.check_number(target, "mean_degree", strict=True)
+    low, high = np.log([grid.min() / 10, grid.max() * (10 if sweep.name == "rho" else 2)])
+    fits: dict[float, Result] = {}
+    misses: dict[float, float] = {}
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        value = float(np.exp(middle))
+        fits[value] = sweep.fit(data, value, None)
+        misses[value] = 2 * count_edges(fits[value]) / p - target
+        if abs(misses[value]) <= max(DEGREE_SLACK * target, 1 / p):
+            break
+        too_dense = misses[value] > 0
+        low, high = (middle, high) if too_dense == (sweep.name == "alpha") else (low, middle)
+    tried, chosen = sorted(fits), min(misses, key=lambda value: abs(misses[value]))
+    results = [fits[value] for value in tried]
+    one_sided = len({miss > 0 for miss in misses.values()}) == 1 and len(fits) == BISECTIONS
+    table = tabulate(sweep.name, np.array(tried), results, data)
+    return Path(sweep.name, table, tuple(results), chosen, one_sided)
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def resolve(
+    estimator: "GraphEstimator", data: Data, rows: Array | None, progress: Any, skip: str = ""
+) -> tuple[dict[str, Any], dict[str, Path]]:
+    """Choose each parameter that is left open, but `skip`, in turn. Return the paths too."""
+    values = estimator._values(data)
+    targeted = estimator.sparsity_parameter if estimator.mean_degree is not None else None
+    pending = [name for name in values if _is_auto(values[name]) or name == targeted]
+    values |= {name: estimator._provisional(name, data) for name in pending}
+    paths = {}
+    for name in pending:
+        if name == skip:
+            continue
+        tol = estimator.tol if name == targeted else max(estimator.tol, SEARCH_TOL)
+        sweep = Sweep(estimator, name, values, tol, progress)
+        grid = estimator._grid(name, data, GRID_SIZE, values)
+        if name == targeted:
+            path = _by_mean_degree(sweep, data, grid)
+        elif name == "n_components":
+            path = _by_eigengap(sweep, data, grid)
+        else:
+            path = _by_criterion(sweep, data, rows, grid)
+        paths[name], values[name] = path, path.chosen
+        # No count lies beyond half the nodes.
+        if path.on_edge and not (name in COUNTS and 2 * values[name] + 1 >= len(data.nodes)):
+            warnings.warn(
+                f"The chosen {name} = {path.chosen:.4g} lies on the edge of the range that was "
+                f"searched, so a better value may lie beyond it. See selection_[{name!r}].",
+                GridEdgeWarning,
+                stacklevel=4,
+            )
+    return values, paths

@@ -1,0 +1,63 @@
+"""A partition of the nodes, with the step solved on its components."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from structgraph.arrays import Array
+from structgraph.outer.search import CLOSE, Search, is_feasible, take
+from structgraph.step import GraphStep, Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """`value` is the search's own objective if it has one, and otherwise the step's."""
+
+    step: GraphStep
+    labels: Array
+    x: Array
+    prices: Array
+    value: float
+
+    @classmethod
+    def solved(
+        cls, step: GraphStep, labels: Array, start: Solution | None, search: Search
+    ) -> "Partition":
+        """Solve the step on given labels."""
+        allowed = step.space.edges.joins(labels)
+        part, index = step.restrict(allowed)
+        found = search.solve(part, take(start, index), CLOSE)
+        prices = np.zeros(len(labels)) if found.prices is None else found.prices
+        value = search.objective(allowed, found.x) if search.objective else part.value(found.x)
+        return cls(step, labels, step.space.embed(index, found.x), prices, value)
+
+    def relabelled(self, labels: Array, search: Search) -> "Partition | None":
+        """Solve on other labels, if they are feasible. Only components that change are solved."""
+        step, moved = self.step, labels != self.labels
+        if not moved.any():
+            return None
+        members = np.isin(self.labels, np.r_[self.labels[moved], labels[moved]])
+        if step.general or step.budget < np.inf:  # these tie the components together
+            members[:] = True
+        local, index = step.within(members)
+        after, inner = local.restrict(local.space.edges.joins(labels[members]))
+        if after.space.edges.n_pieces != len(np.unique(labels[members])) or not is_feasible(after):
+            return None
+        start = Solution(self.x[index[inner]], prices=self.prices[members])
+        found = search.try_solve(after, start)
+        if found is None:
+            return None
+        x, prices = self.x.copy(), self.prices.copy()
+        x[index] = local.space.embed(inner, found.x)
+        prices[members] = 0.0 if found.prices is None else found.prices
+        if search.objective:
+            allowed = step.space.edges.joins(labels)
+            value = search.objective(allowed, x[allowed])
+        else:
+            before, outer = local.restrict(local.space.edges.joins(self.labels[members]))
+            value = self.value + after.value(found.x) - before.value(self.x[index[outer]])
+        return replace(self, labels=labels, x=x, prices=prices, value=value)
+
+    def beats(self, other: "Partition") -> bool:
+        """Whether this is better by more than a rough solve's error."""
+        return self.value < other.value - 1e-6 * len(self.labels)

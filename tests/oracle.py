@@ -1,0 +1,146 @@
+"""Objectives and optimality checks written from the formulas, apart from the library's code."""
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.sparse.csgraph import connected_components
+
+import structgraph as sg
+from structgraph.step import GraphStep
+
+
+def standardise(X):
+    return (X - X.mean(axis=0)) / X.std(axis=0, ddof=0)
+
+
+def clustered_samples(p, n=None, groups=2, seed=0):
+    rng, n = np.random.default_rng(seed), n or 6 * p
+    factors = rng.normal(size=(n, groups))[:, np.arange(p) * groups // p]
+    return standardise(factors + rng.normal(size=(n, p)) + 0.5 * rng.normal(size=(n, 1)))
+
+
+def covariance(X):
+    return np.asarray(X.T @ X / len(X))
+
+
+def off_diagonal(A):
+    return A[~np.eye(len(A), dtype=bool)]
+
+
+def n_components(A):
+    return connected_components(A != 0)[0]
+
+
+def log_gdet(A, nullity):
+    return np.log(np.linalg.eigvalsh(A)[nullity:]).sum()
+
+
+def assert_laplacian(L):
+    assert np.array_equal(L, L.T)
+    assert off_diagonal(L).max() <= 0
+    assert np.abs(L.sum(axis=1)).max() <= 1e-12 * L.max()
+
+
+def assert_valid(fit, definite=True):
+    """What any result promises, however it ended."""
+    assert np.isfinite(fit.matrix).all()
+    assert np.isfinite(fit.objective)
+    assert np.array_equal(fit.matrix, fit.matrix.T)
+    if hasattr(fit, "laplacian"):
+        assert_laplacian(fit.laplacian)
+    elif definite:
+        np.linalg.cholesky(fit.precision)
+
+
+def exact_inverse(A):
+    """Gauss-Jordan in extended precision, for condition numbers that float64 cannot bear."""
+    work = np.hstack([A, np.eye(len(A))]).astype(np.longdouble)
+    for i in range(len(A)):
+        work[i] /= work[i, i]
+        work -= np.outer(work[:, i] * (np.arange(len(A)) != i), work[i])
+    return work[:, len(A) :]
+
+
+def graph_descent(step: GraphStep, L):
+    """The most that the linearised objective falls within one natural step, relative to its size.
+
+    A linear program finds it, so no multiplier of the solver's is trusted.
+    """
+    i, j = step.space.edges.head, step.space.edges.tail
+    p, w, degrees = len(L), -L[i, j], L.diagonal()
+    if not len(w):
+        return 0.0
+    terms = [step.cost, 2 * step.ridge * w]
+    reach = np.full(len(w), degrees.max() or 1.0)
+    if step.log_det:
+        exact = L.astype(np.longdouble) * (1 - np.eye(p))
+        exact -= np.diag(exact.sum(axis=1))
+        labels = connected_components(L != 0)[1]
+        for root in np.unique(labels, return_index=True)[1]:
+            exact[root, root] += degrees[root] or 1.0
+        sigma = exact_inverse(exact)
+        resistance = (sigma[i, i] + sigma[j, j] - 2 * sigma[i, j]).astype(float)
+        terms.append(-resistance)
+        reach = 1 / resistance
+    if step.closeness:
+        for A in (L, -step.target):
+            terms.append(2 * step.closeness * (A[i, i] + A[j, j] - 2 * A[i, j]))
+    if step.log_degree:
+        terms.append(-step.log_degree * (1 / degrees[i] + 1 / degrees[j]))
+        reach = np.minimum(reach, np.minimum(degrees[i], degrees[j]))
+    size = p if step.log_det else max(sum(np.abs(terms)) @ reach / p, 1e-300)
+    D = np.zeros((p, len(w)))
+    D[i, np.arange(len(w))] = D[j, np.arange(len(w))] = reach
+    rows = np.vstack([D, -D[step.low > 0], 2 * reach])
+    room = np.r_[step.high - degrees, (degrees - step.low)[step.low > 0], step.budget - 2 * w.sum()]
+    norms = np.abs(rows).max(axis=1)
+    kept = np.isfinite(room) & (norms > 0)
+    found = linprog(
+        sum(terms) * reach / size,
+        A_ub=rows[kept] / norms[kept, None],
+        b_ub=np.maximum(room[kept], 0) / norms[kept],
+        bounds=np.c_[np.maximum(-w / reach, -1), np.ones(len(w))],
+    )
+    assert found.status == 0
+    return -found.fun
+
+
+def precision_gap(step, theta):
+    """A duality gap per node, for the likelihood with any built-in convex terms."""
+    edges, S, p = step.space.edges, step.covariance, len(theta)
+    i, j = edges.head, edges.tail
+    w, sigma = theta[i, j], exact_inverse(theta)
+    wanted = (sigma - S)[i, j] - step.ridge * w  # the subgradient that would make theta stationary
+    price = 0.0
+    if step.budget < np.inf:
+        pressing = -wanted if step.attractive else np.abs(wanted)
+        price = max((pressing - step.l1).max(initial=0), 0.0)
+    bound = step.l1 + price
+    allowed = np.clip(wanted, -bound, np.inf if step.attractive else bound)
+    W = sigma.copy()
+    W[i, j] = W[j, i] = S[i, j] + allowed + step.ridge * w
+    np.fill_diagonal(W, S.diagonal())
+    ratios = np.linalg.eigvals((W @ theta).astype(float)).real
+    if ratios.min() <= 0:
+        return np.inf
+    slack = 2 * (step.l1 @ np.abs(w) - allowed @ w) + (price * step.budget if price else 0.0)
+    return float(((ratios - 1 - np.log(ratios)).sum() + slack) / p)
+
+
+def assert_stationary(problem, fit):
+    """Feasibility and optimality of a result that claims them, by whichever check applies."""
+    size = np.abs(getattr(fit, "low_rank", fit.matrix)).max()
+    assert max(fit.violations.values(), default=0) <= 1e-5 * size
+    if hasattr(fit, "loadings"):
+        M, alpha = fit.low_rank, np.sqrt(fit.diagonal)
+        gamma = problem.convex_step(fit, "diagonal").step.gamma
+        assert np.abs(alpha * (gamma @ alpha) - 1).max() < 1e-3
+        moved = problem.convex_step(fit, "low_rank").solve_quietly("reference", time_limit=1)
+        assert not moved.status.solved or np.abs(moved.low_rank - M).max() < 1e-3 * (1 + size)
+        return
+    convex = problem.convex_step(fit)
+    if isinstance(convex.step, GraphStep):
+        assert graph_descent(convex.step, fit.laplacian) < 1e-3
+    elif convex.step.log_det:
+        assert precision_gap(convex.step, fit.precision) < 1e-4
+    else:
+        assert sg.verify(lambda _: fit, convex, time_limit=1).verdict != "disagree"

@@ -1,0 +1,56 @@
+"""Hostile but legal data ends in a right answer, an honest early status, or one of our errors.
+
+For a long run with fresh examples: ``pytest tests/test_hostile.py --hypothesis-profile long``.
+"""
+
+import pytest
+from hypothesis import event, given, settings
+from hypothesis import strategies as st
+
+import structgraph as sg
+from examples.combinations import catalogue, declare, term_sets
+from structgraph.strategies import hostile_samples
+from tests import oracle
+
+VARIABLES, _, TERMS = catalogue(oracle.clustered_samples(6))
+NOT_FOR_PRECISIONS = {"LogDegree", "KyFan", "Spectral", "Degree", "DegreeRange", "Components"}
+
+
+def check_ending(X, variable, loss, names, backend):
+    variables, losses, terms = catalogue(X)
+    try:
+        problem = declare(variables[variable], losses[loss](), [terms[name] for name in names])
+        fit = problem.solve_quietly(backend, time_limit=0.5)
+    except (sg.InputError, sg.InfeasibleError, sg.UnsupportedError) as error:
+        event(type(error).__name__)
+        return
+    event(str(fit.status))
+    oracle.assert_valid(fit, definite=loss != "Nearest")
+    if fit.status.solved:
+        oracle.assert_stationary(problem, fit)
+
+
+def names_for(variable):
+    refused = NOT_FOR_PRECISIONS if "Precision" in variable else set()
+    return st.sampled_from([names for names in term_sets(TERMS) if not refused & set(names)])
+
+
+@pytest.mark.parametrize(
+    ("variable", "losses"),
+    [(variable, [loss]) for variable in VARIABLES for loss in ("Gaussian", "StudentT")]
+    + [(variable, ["Nearest", "Smoothness"]) for variable in list(VARIABLES)[:3]]
+    + [("Precision", ["Nearest"])],
+    ids=str,
+)
+@given(X=hostile_samples(2, 9), data=st.data())
+def test_fast_back_end(variable, losses, X, data):
+    check_ending(
+        X, variable, data.draw(st.sampled_from(losses)), data.draw(names_for(variable)), "fast"
+    )
+
+
+@pytest.mark.parametrize("variable", ["Laplacian", "Bipartite(left)", "Precision"])
+@settings(max_examples=settings().max_examples // 3)
+@given(X=hostile_samples(2, 6), data=st.data())
+def test_reference_back_end(variable, X, data):
+    check_ending(X, variable, "Gaussian", data.draw(names_for(variable)), "reference")
