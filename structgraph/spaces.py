@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import solve_triangular
 
 from structgraph.arrays import Array, Nodes, cholesky, leading_eigenpairs, log_determinant
 from structgraph.determinant import LaplacianFactor
@@ -96,12 +97,12 @@ class Space(ABC):
         return sparse.csr_array((values, (rows, columns)), shape=shape)
 
     def movement(self, before: Array, after: Array) -> float:
-        """The largest change of an entry, relative to the diagonal in its row and column."""
+        """The largest change of an entry, relative to the smaller diagonal entry beside it."""
         size = np.maximum(self.diagonal(before), self.diagonal(after))
-        size = np.sqrt(np.maximum(size, 1e-9 * size.max()) + 1e-300)
-        scale = np.concatenate([size[self.edges.head] * size[self.edges.tail], size**2])
-        change = np.abs(after - before)[: len(scale)]
-        return float((change / scale[: len(change)]).max(initial=0))
+        size = np.maximum(size, 1e-3 * np.median(size) + 1e-12 * size.max()) + 1e-300
+        moved = np.flatnonzero(self.weights(after) != self.weights(before))
+        beside = np.minimum(size[self.edges.head[moved]], size[self.edges.tail[moved]])
+        return float((np.abs(after[moved] - before[moved]) / beside).max(initial=0))
 
     def definite(self, x: Array, unit: Array | float) -> Array:
         """Move an unfinished iterate just far enough for `log_gdet` to be finite, if at all."""
@@ -208,6 +209,19 @@ class PrecisionSpace(Space):
     def log_gdet(self, x: Array) -> float:
         factor = cholesky(self.matrix(x))
         return -np.inf if factor is None else log_determinant(factor)
+
+    def movement(self, before: Array, after: Array) -> float:
+        """The largest change of an entry, relative to the largest entry."""
+        return float(np.abs(after - before).max() / (np.abs(after).max() or 1.0))
+
+    def likelihood_movement(self, before: Array, after: Array) -> float:
+        """The change as a likelihood feels it, in which small eigenvalues count in full."""
+        new = self.precision(after)
+        change, factor = new - self.precision(before), cholesky(new)
+        if factor is None:
+            return np.inf
+        half = solve_triangular(factor, change, lower=True, check_finite=False)
+        return float(np.abs(solve_triangular(factor, half.T, lower=True, check_finite=False)).max())
 
     def trace(self, S: Array, x: Array) -> float:
         return float(np.vdot(S, self.precision(x)))

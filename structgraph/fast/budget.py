@@ -26,7 +26,7 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
     scale = max(scale, 0.0 if step.log_det else float(np.abs(step.linear_cost()).max()))
     if (runaway := runaway_edges(replace(step, budget=np.inf))).any():
         floor = 1e-9 * scale - float(step.cost[runaway].min())
-    price, over, under, last_side = floor, None, None, 0
+    price, over, under, last_side, earlier_side = floor, None, None, 0, 0
     while True:
         priced = replace(step, cost=step.cost + price, budget=np.inf)
         start = newton.solve(priced, start, monitor.inner(0.1 * monitor.tol))
@@ -41,12 +41,14 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
             price = price + max(scale, 3 * abs(price - floor))
         else:
             (low, above), (high, below) = over, under
-            share = (above.x.sum() - total) / (above.x.sum() - below.x.sum())
-            x = above.x + share * (below.x - above.x)
-            residual = max(min(share, 1 - share) * (high - low) / scale, start.residual)
-            # False position, with a halving whenever one end moves twice running.
-            price = low + (high - low) * (0.5 if side == last_side else share)
-        last_side = side
+            more, less = float(above.x.sum()), float(below.x.sum())
+            x = below.x + (total - less) / (more - less) * (above.x - below.x)
+            miss = min(more - total, total - less) / (total or 1.0)
+            residual = max(min(miss, (high - low) / scale), 0.1 * start.residual)
+            # False position on 1 / sum, which a log-det makes nearly linear in the price.
+            share = (more - total) / (more - less) * (less / total if step.log_det else 1.0)
+            price = low + (high - low) * (0.5 if side == last_side == earlier_side else share)
+        earlier_side, last_side = last_side, side
         monitor.record(np.nan, residual)
         status = monitor.verdict(10 * residual if start.status.solved else np.inf, MAX_ITER)
         if status or not start.status.solved:

@@ -28,7 +28,13 @@ FIRST_SIGMA, LAST_SIGMA = 1.0, 10.0  # a stiffer tie costs L-BFGS more than it s
 LAG = 3.0  # how far the gradient may trail the distance between M and V
 MIN_STEPS = 5  # per round of multipliers
 MAX_MOMENTUM = 0.95
-PATIENCE = 100  # rounds without progress before the tie is made stiffer still
+PATIENCE = 30
+FINISH=.5
+MIN_LAG=.1
+DAMP=.9
+SOFT=2
+MAX_SIGMA=1e3
+FULL=1e-6
 UNREACHABLE = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
 RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrinks
 
@@ -92,7 +98,7 @@ class _Lagrangian:
 
     def multipliers(self) -> Array:
         """The multipliers that make the last point stationary in V."""
-        Y: Array = self.G - self.C * np.outer(self.alpha, self.alpha)
+        Y = symmetrise(self.G - self.C * np.outer(self.alpha, self.alpha))
         np.fill_diagonal(Y, 0.0)
         return Y
 
@@ -103,8 +109,10 @@ class _Lagrangian:
         np.fill_diagonal(V, self.M.diagonal())
         return V
 
-    def wider(self, slack: float) -> Array | None:
+    def wider(self, slack: float, only_if_full: bool) -> Array | None:
         """B with new columns where M would gain from a higher rank; None if it would not."""
+        if only_if_full and self.mu[0] < FULL:
+            return None
         live = self.mu > 1e-12
         columns, mu = (self.B @ self.turn)[:, live], self.mu[live]
         # The gradient in M, lifted on M's range, where it is zero at a stationary point.
@@ -130,47 +138,72 @@ def _first_memory(space: FactorSpace, start: Solution) -> _Memory:
     return _Memory(np.c_[B, 0.03 * spare / np.sqrt(p)], np.zeros((p, p)), FIRST_SIGMA)
 
 
+class _Ascent:
+    """Moves the multipliers, and says how closely to minimise between two moves.
+
+    Momentum on inexact minimisers can settle into a cycle. Rounds without progress therefore
+    tighten the minimisation and damp the momentum; if that fails too, they stiffen the tie.
+    """
+
+    def __init__(self, f: _Lagrangian) -> None:
+        self.f, self.previous = f, f.Y
+        self.lag, self.momentum = LAG, MAX_MOMENTUM
+        self.last, self.best = 1.0, np.inf
+        self.age = self.idle = self.setbacks = 0
+
+    def enough(self, primal: float, tol: float) -> float:
+        """The gradient at which to move again."""
+        return tol if primal <= FINISH * tol else min(self.lag * primal * self.f.sigma**0.5, 0.03)
+
+    def move(self, primal: float) -> bool:
+        """Take one step. Return whether progress has just been found wanting."""
+        f, Y = self.f, self.f.multipliers()
+        change = Y - self.previous
+        self.best, self.idle = (primal, 0) if primal < 0.8 * self.best else (self.best, self.idle + 1)
+        stuck = self.idle > PATIENCE
+        if stuck:
+            self.best, self.idle, self.setbacks = np.inf, 0, self.setbacks + 1
+            self.lag, self.momentum = max(self.lag / 2, MIN_LAG), DAMP * self.momentum
+        stiffen = f.sigma < LAST_SIGMA and primal > 0.25 * self.last
+        restart = stuck or stiffen or primal < 0.5 * self.last or np.vdot(Y - f.Y, change) < 0
+        self.age = 0 if restart else self.age + 1
+        f.Y = Y + min(self.age / (self.age + 3), self.momentum) * change if self.age else Y
+        if stiffen:
+            f.sigma = min(3 * f.sigma, LAST_SIGMA)
+        elif stuck and self.setbacks > SOFT:
+            f.sigma = min(2 * f.sigma, MAX_SIGMA)
+        self.previous, self.last = Y, primal
+        return stuck
+
+
 def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solution:
-    """Go from a start to a stationary point. An iteration is one L-BFGS step."""
+    """Go from a start to a stationary point. An iteration is one step of L-BFGS or of the ascent."""
     space = step.space
     assert start is not None and isinstance(space, FactorSpace) and step.covariance is not None
     C, scale = correlation(step.covariance)
     B, Y, sigma = _first_memory(space, start)
     f = _Lagrangian(step, C, Y, sigma)
     descent = QuasiNewton(f, np.append(np.log(space.scales(start.x) * scale), B))
-    constant = 2 * float(np.log(scale).sum())
-    previous, last_primal, age, steps, rounds = Y, 1.0, 0, 0, 0
-    lag, best, idle = LAG, np.inf, 0
+    ascent, constant = _Ascent(f), 2 * float(np.log(scale).sum())
+    steps, stuck = 0, False
     while True:
         primal, dual = f.residuals(descent.gradient)
         residual = max(primal, dual)
-        crowded = steps == 0 and rounds % 25 == 24 and f.mu[0] > 1e-3
-        if (residual <= monitor.tol or crowded) and not monitor.limit(MAX_ITER):
-            wider = f.wider(30 * f.sigma * max(monitor.tol, residual) * (1 + f.mu[-1]))
+        if (residual <= monitor.tol or stuck) and not monitor.limit(MAX_ITER):
+            stuck, wider = False, f.wider(30 * f.sigma * monitor.tol * (1 + f.mu[-1]), stuck)
             if wider is not None:
-                descent, rounds = QuasiNewton(f, np.append(descent.x[: len(C)], wider)), 0
+                descent = QuasiNewton(f, np.append(descent.x[: len(C)], wider))
                 monitor.record(descent.value + constant, residual)
                 continue
         if status := monitor.verdict(residual, MAX_ITER):
             break
-        enough = min(lag * primal * f.sigma**0.5, 0.03)
-        if dual > monitor.tol and (dual > enough or steps < MIN_STEPS):
+        if dual > monitor.tol and (dual > ascent.enough(primal, monitor.tol) or steps < MIN_STEPS):
             descent.advance()
             steps += 1
-            if (f.alpha**2 * (1 + f.M.diagonal())).max() > RUNAWAY:
+            if steps % 10 == 0 and (f.alpha**2 * (1 + f.M.diagonal())).max() > RUNAWAY:
                 raise UnboundedError(NO_PRECISION)
         else:
-            Y = f.multipliers()
-            change = Y - previous
-            best, idle = (residual, 0) if residual < 0.9 * best else (best, idle + 1)
-            if idle > PATIENCE:  # the tie is too soft for the objective's concave part
-                f.sigma, lag, best, idle, age = 2 * f.sigma, lag / 2, np.inf, 0, -1
-            stiffen = f.sigma < LAST_SIGMA and primal > 0.25 * last_primal
-            restart = stiffen or primal < 0.5 * last_primal or np.vdot(Y - f.Y, change) < 0
-            age = 0 if restart else age + 1
-            f.Y = Y + min(age / (age + 3), MAX_MOMENTUM) * change if age else Y
-            f.sigma = min(3 * f.sigma, LAST_SIGMA) if stiffen else f.sigma
-            previous, last_primal, steps, rounds = Y, primal, 0, rounds + 1
+            steps, stuck = 0, ascent.move(primal)
             descent.refresh()
         monitor.record(descent.value + constant, residual)
 

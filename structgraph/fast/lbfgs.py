@@ -61,16 +61,23 @@ class QuasiNewton:
         step = _direction(self.steps, self.changes, self.count, self.gradient)
         if (longest := np.abs(step).max()) > 1:
             step /= longest
+        shortened = False
         for _ in range(30):
             slope, x = float(step @ self.gradient), self.x + step
             value, gradient = self.function(x)
             rise = value - self.value
-            if rise <= 1e-4 * slope + 1e-13 * abs(self.value):
+            if not rise <= 1e-4 * slope + 1e-14 * abs(self.value):
+                step *= min(max(slope / (2 * (slope - rise)), 0.1), 0.5) if rise < np.inf else 0.1
+                shortened = True
+            elif shortened or step @ gradient >= 0.9 * slope or np.abs(step).max() > 0.25:
                 break
-            step *= min(max(slope / (2 * (slope - rise)), 0.1), 0.5) if rise < np.inf else 0.1
+            else:  # still as steep: Wolfe's condition keeps the curvature pairs useful
+                step *= 4
         change = gradient - self.gradient
         if (curvature := float(step @ change)) > 1e-10 * float(change @ change):
             slot, self.count = self.count % MEMORY, self.count + 1
             np.multiply(step, curvature**-0.5, out=self.steps[slot])
             np.multiply(change, curvature**-0.5, out=self.changes[slot])
+        else:
+            self.count = 0
         self.x, self.value, self.gradient = x, value, gradient

@@ -11,7 +11,7 @@ from structgraph.acceleration import Anderson
 from structgraph.errors import UnboundedError
 from structgraph.model import Model
 from structgraph.monitor import Monitor, Status
-from structgraph.spaces import LaplacianSpace
+from structgraph.spaces import LaplacianSpace, PrecisionSpace
 from structgraph.step import Solution, SolveStep
 from structgraph.terms.base import Term
 
@@ -38,6 +38,9 @@ def reweight(
         return solve(model.step(None), start, monitor)
     space = model.space
     current = start or solve(model.step(None), None, monitor.inner(max(LOOSE, monitor.tol)))
+    movement = space.movement
+    if isinstance(space, PrecisionSpace) and model.has_log_det:
+        movement = space.likelihood_movement
     guarded = not plain and all(map(has_value, model.moving))
     anderson, limit = Anderson(MEMORY), RUNAWAY * (np.abs(current.x).max(initial=0) or np.inf)
     at, value, residual, failures = current.x, np.inf, np.inf, 0
@@ -57,7 +60,7 @@ def reweight(
                 " Bound it with a constraint or an L1 penalty, or raise StudentT's nu."
             )
         moved = not np.array_equal(found.x, current.x)
-        residual = max(found.residual, space.movement(at, found.x))
+        residual = max(found.residual, movement(at, found.x))
         current, value = found, found_value
         monitor.record(value, residual)
         failures = 0 if found.status.solved else failures + 1

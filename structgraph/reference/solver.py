@@ -83,7 +83,7 @@ def _tidy(step: Step, stated: Program, v: Array) -> Array:
         step.space.weights(v)[:] = np.minimum(step.space.weights(v), 0.0)
     x = v * stated.unit
     weights = step.space.weights(x)
-    weights[np.abs(step.space.weights(v)) < ZERO * min(1.0, np.abs(v).max())] = 0.0
+    weights[np.abs(step.space.weights(v)) < ZERO] = 0.0
     if (spent := 2 * np.abs(weights).sum()) > step.budget:
         weights *= step.budget / spent
     return step.space.definite(x, stated.unit) if step.log_det else x
