@@ -105,9 +105,9 @@ def count_edges(result: Result) -> int:
 def _free_parameters(result: Result) -> int:
     if not isinstance(result._space, FactorSpace):
         return count_edges(result)
-    # A factor's edges come from its loadings. Counting its own adds one so that ties favour fewer.
+    # A factor's edges all come from its loadings.
     active = np.abs(result.loadings) > 0.05 * np.abs(result.loadings).max()
-    return int(active.sum()) + result._space.rank
+    return int(active.sum())
 
 
 def tabulate(name: str, grid: Array, results: list[Result], data: Data) -> pd.DataFrame:

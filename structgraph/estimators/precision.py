@@ -127,6 +127,9 @@ class GFA(PrecisionEstimator):
         The `OffDiagonalBudget`, or ``"auto"``. None is the paper's ``2 p``.
     tau
         As for `FactorPrecision`.
+    criterion
+        Cross-validation by default: the extended BIC has to guess how many loadings are free,
+        and tends to choose too few factors.
 
     See `GraphEstimator` for the other parameters and the attributes.
     """
@@ -148,7 +151,7 @@ class GFA(PrecisionEstimator):
         assume_centered: bool = False,
         missing: str = "raise",
         mean_degree: float | None = None,
-        criterion: str = "ebic",
+        criterion: str = "cv",
         cv: Any = 5,
         n_jobs: int | None = None,
         backend: str = "fast",

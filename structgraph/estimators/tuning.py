@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from structgraph.estimators.base import GraphEstimator
 
 GRID_SIZE = 20
-SEARCH_TOL = 1e-4  # the criteria are no more exact than this
+SEARCH_TOL = 1e-3  # the criteria are no more exact than this
+TIE = 1e-3  # in log-likelihood per sample; among ties the simplest model wins
 BISECTIONS = 14
 DEGREE_SLACK = 0.02  # relative
 
@@ -45,7 +46,10 @@ def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> 
     table = tabulate(sweep.name, grid, results, data)
     if estimator.criterion == "cv":
         table["cv_loss"] = sweep.cv_loss(data, rows, grid)
-    best = int(table["cv_loss" if estimator.criterion == "cv" else "ebic"].argmin())
+    losses = table["cv_loss"] if "cv_loss" in table else table["ebic"] / (2 * (data.n_samples or 1))
+    best = int(losses.argmin())
+    if sweep.name in COUNTS:
+        best = int((losses <= losses.min() + TIE).argmax())
     # Nothing lies beyond rank 1 or an empty graph.
     final = (sweep.name in COUNTS and best == 0) or table["n_edges"].iloc[best] == 0
     on_edge = best in (0, len(grid) - 1) and not final

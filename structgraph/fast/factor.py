@@ -24,17 +24,15 @@ DESCRIPTION = "L-BFGS on M = B B', with an accelerated augmented Lagrangian for 
 REASON = "Every term on M is built in."
 MAX_ITER = 300_000
 SPARE_COLUMNS = 4  # M's rank is seldom more than this above the declared one
-FIRST_SIGMA, LAST_SIGMA = 1.0, 10.0  # a stiffer tie costs L-BFGS more than it saves in rounds
-LAG = 3.0  # how far the gradient may trail the distance between M and V
+FIRST_SIGMA, USUAL_SIGMA = 1.0, 10.0  # a stiffer tie costs L-BFGS more than it saves in rounds
+MAX_SIGMA = 80.0
+LAG, MIN_LAG = 3.0, 0.3  # how far the gradient may trail the distance between M and V
 MIN_STEPS = 5  # per round of multipliers
 MAX_MOMENTUM = 0.95
-PATIENCE = 30
-FINISH=.5
-MIN_LAG=.1
-DAMP=.9
-SOFT=2
-MAX_SIGMA=1e3
-FULL=1e-6
+PATIENCE = 30  # rounds without progress before something is changed
+SWING, NEARLY = 2.0, 10.0
+FIRST_PULL, LAST_PULL, CENTRE_RATE = 0.05, 2.0, 0.3
+IN_USE = 1e-6  # the squared length from which a column counts
 UNREACHABLE = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
 RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrinks
 
@@ -63,6 +61,7 @@ class _Lagrangian:
             self.reach = np.full((p, p), UNREACHABLE)
             self.reach[edges.head, edges.tail] = self.reach[edges.tail, edges.head] = step.l1
         self.up = UNREACHABLE if step.attractive else 0.0
+        self.pull, self.centre = 0.0, np.zeros(0)
         self.ridge, self.level = step.ridge / 2, 0.0
         self.M, self.G = np.empty((2, p, p))
         self.energy, self.work = np.empty(p), np.empty(p * (p - 1) // 2)
@@ -86,7 +85,17 @@ class _Lagrangian:
         self.turn, self.excess = Q, excess
         value = self.energy.sum() - 2 * x[:p].sum() - np.log1p(coupled).sum() + self.envelope
         in_B = self.G @ B + B @ ((Q * (tau * excess)) @ Q.T)
-        return float(value + tau / 2 * (excess @ excess)), 2 * np.append(self.energy - 1, in_B)
+        value, self.gradient = (
+            value + tau / 2 * (excess @ excess),
+            2 * np.append(self.energy - 1, in_B),
+        )
+        self.x = x
+        if not self.pull:
+            return float(value), self.gradient
+        if len(self.centre) != len(x):
+            self.centre = x
+        away = x - self.centre
+        return float(value + self.pull / 2 * (away @ away)), self.gradient + self.pull * away
 
     def residuals(self, gradient: Array) -> tuple[float, float]:
         """The relative distance from M to V, and the relative gradient."""
@@ -111,7 +120,7 @@ class _Lagrangian:
 
     def wider(self, slack: float, only_if_full: bool) -> Array | None:
         """B with new columns where M would gain from a higher rank; None if it would not."""
-        if only_if_full and self.mu[0] < FULL:
+        if only_if_full and self.mu[0] < IN_USE:
             return None
         live = self.mu > 1e-12
         columns, mu = (self.B @ self.turn)[:, live], self.mu[live]
@@ -141,37 +150,49 @@ def _first_memory(space: FactorSpace, start: Solution) -> _Memory:
 class _Ascent:
     """Moves the multipliers, and says how closely to minimise between two moves.
 
-    Momentum on inexact minimisers can settle into a cycle. Rounds without progress therefore
-    tighten the minimisation and damp the momentum; if that fails too, they stiffen the tie.
+    If the distance from M to V only creeps down, the tie is made stiffer. If it swings, the
+    iterates are cycling between local minima, and a pull towards their running mean ends that.
     """
 
-    def __init__(self, f: _Lagrangian) -> None:
-        self.f, self.previous = f, f.Y
-        self.lag, self.momentum = LAG, MAX_MOMENTUM
-        self.last, self.best = 1.0, np.inf
-        self.age = self.idle = self.setbacks = 0
+    def __init__(self, f: _Lagrangian, tol: float) -> None:
+        self.f, self.tol, self.previous = f, tol, f.Y
+        self.lag, self.last, self.age = LAG, 1.0, 0
+        self.best, self.idle = np.inf, list[float]()
 
-    def enough(self, primal: float, tol: float) -> float:
+    def enough(self, primal: float) -> float:
         """The gradient at which to move again."""
-        return tol if primal <= FINISH * tol else min(self.lag * primal * self.f.sigma**0.5, 0.03)
+        if 2 * primal <= self.tol:
+            return self.tol
+        return float(min(self.lag * primal * self.f.sigma**0.5, 0.03))
+
+    def _is_stuck(self, primal: float) -> bool:
+        self.idle.append(primal)
+        if primal < 0.8 * self.best:
+            self.best, self.idle = primal, []
+        if len(self.idle) <= PATIENCE:
+            return False
+        f = self.f
+        if max(self.idle) < NEARLY * self.tol:  # by now the pull only slows the finish
+            f.pull, self.lag = f.pull / 4, max(self.lag / 2, MIN_LAG)
+        elif max(self.idle) > SWING * min(self.idle):
+            f.pull, f.centre = min(max(2 * f.pull, FIRST_PULL), LAST_PULL), f.x
+            self.lag = max(self.lag / 2, MIN_LAG)
+        else:
+            f.sigma = min(2 * f.sigma, MAX_SIGMA)
+        self.best, self.idle = np.inf, []
+        return True
 
     def move(self, primal: float) -> bool:
         """Take one step. Return whether progress has just been found wanting."""
         f, Y = self.f, self.f.multipliers()
-        change = Y - self.previous
-        self.best, self.idle = (primal, 0) if primal < 0.8 * self.best else (self.best, self.idle + 1)
-        stuck = self.idle > PATIENCE
-        if stuck:
-            self.best, self.idle, self.setbacks = np.inf, 0, self.setbacks + 1
-            self.lag, self.momentum = max(self.lag / 2, MIN_LAG), DAMP * self.momentum
-        stiffen = f.sigma < LAST_SIGMA and primal > 0.25 * self.last
+        change, stuck = Y - self.previous, self._is_stuck(primal)
+        if f.pull:
+            f.centre = f.centre + CENTRE_RATE * (f.x - f.centre)
+        stiffen = f.sigma < USUAL_SIGMA and primal > 0.25 * self.last
         restart = stuck or stiffen or primal < 0.5 * self.last or np.vdot(Y - f.Y, change) < 0
         self.age = 0 if restart else self.age + 1
-        f.Y = Y + min(self.age / (self.age + 3), self.momentum) * change if self.age else Y
-        if stiffen:
-            f.sigma = min(3 * f.sigma, LAST_SIGMA)
-        elif stuck and self.setbacks > SOFT:
-            f.sigma = min(2 * f.sigma, MAX_SIGMA)
+        f.Y = Y + min(self.age / (self.age + 3), MAX_MOMENTUM) * change if self.age else Y
+        f.sigma = min(3 * f.sigma, USUAL_SIGMA) if stiffen else f.sigma
         self.previous, self.last = Y, primal
         return stuck
 
@@ -184,11 +205,11 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
     B, Y, sigma = _first_memory(space, start)
     f = _Lagrangian(step, C, Y, sigma)
     descent = QuasiNewton(f, np.append(np.log(space.scales(start.x) * scale), B))
-    ascent, constant = _Ascent(f), 2 * float(np.log(scale).sum())
+    ascent, constant = _Ascent(f, monitor.tol), 2 * float(np.log(scale).sum())
     steps, stuck = 0, False
     while True:
         primal, dual = f.residuals(descent.gradient)
-        residual = max(primal, dual)
+        residual = max(primal, f.residuals(f.gradient)[1] if f.pull else dual)
         if (residual <= monitor.tol or stuck) and not monitor.limit(MAX_ITER):
             stuck, wider = False, f.wider(30 * f.sigma * monitor.tol * (1 + f.mu[-1]), stuck)
             if wider is not None:
@@ -197,7 +218,7 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
                 continue
         if status := monitor.verdict(residual, MAX_ITER):
             break
-        if dual > monitor.tol and (dual > ascent.enough(primal, monitor.tol) or steps < MIN_STEPS):
+        if dual > monitor.tol and (dual > ascent.enough(primal) or steps < MIN_STEPS):
             descent.advance()
             steps += 1
             if steps % 10 == 0 and (f.alpha**2 * (1 + f.M.diagonal())).max() > RUNAWAY:

@@ -10,7 +10,7 @@ import numpy as np
 from structgraph.arrays import Array
 from structgraph.fast.jit import kernel
 
-MEMORY = 12
+MEMORY = 20
 
 
 @kernel

@@ -1,0 +1,120 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import RobustScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import structgraph as sg
+from structgraph import datasets
+from tests import oracle
+
+KINDS = [
+    sg.LaplacianGraph,
+    sg.KComponentGraph,
+    sg.BipartiteGraph,
+    sg.GraphicalLasso,
+    sg.AttractiveGraph,
+    sg.GFA,
+]
+RETURNS, SECTORS = datasets.sector_returns(12, 3, 400)
+at_grid_edge = pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
+
+
+@at_grid_edge
+@parametrize_with_checks([kind() for kind in KINDS])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@at_grid_edge
+@pytest.mark.parametrize("kind", KINDS)
+def test_defaults_on_raw_returns_pickle_and_take_a_covariance(kind):
+    fitted = kind().fit(RETURNS)
+    assert fitted.result_.nodes == tuple(fitted.feature_names_in_) == tuple(RETURNS)
+    assert pickle.loads(pickle.dumps(fitted)).score(RETURNS) == fitted.score(RETURNS.iloc[:, ::-1])
+    chosen = {name: path.chosen for name, path in fitted.selection_.items()}
+    given = kind(covariance="precomputed", **chosen).fit(RETURNS.cov(ddof=0))
+    np.testing.assert_allclose(given.adjacency_.toarray(), fitted.adjacency_.toarray(), atol=1e-4)
+    assert given.score(RETURNS.cov(ddof=0)) == pytest.approx(fitted.score(RETURNS), abs=1e-4)
+
+
+@pytest.mark.parametrize("nu", [None, 4])
+@pytest.mark.parametrize("estimator", [sg.GraphicalLasso(0.1), sg.GFA(2)])
+def test_a_precisions_score_is_its_density(estimator, nu):
+    fitted, held_out = clone(estimator).set_params(nu=nu).fit(RETURNS[:300]), RETURNS[300:]
+    law = stats.multivariate_t(fitted.location_, fitted.covariance_, df=nu or np.inf)
+    assert fitted.score(held_out) == pytest.approx(law.logpdf(held_out).mean())
+
+
+@pytest.mark.parametrize("nu", [None, 4])
+def test_a_laplacians_score_is_its_density_on_its_range(nu):
+    fitted = sg.KComponentGraph(3, nu=nu).fit(RETURNS[:300])
+    values, vectors = np.linalg.eigh(fitted.laplacian_)
+    Z = ((RETURNS[300:] - fitted.location_) / fitted.scale_).to_numpy() @ vectors[:, 3:]
+    law = stats.multivariate_t(shape=np.diag(1 / values[3:]), df=nu or np.inf)
+    assert fitted.score(RETURNS[300:]) == pytest.approx(law.logpdf(Z).mean())
+
+
+def test_in_a_pipeline_and_a_grid_search():
+    pipeline = make_pipeline(RobustScaler(), sg.GraphicalLasso())
+    search = GridSearchCV(pipeline, {"graphicallasso__alpha": [1e-6, 0.05, 0.9]}).fit(RETURNS[:60])
+    assert search.best_params_ == {"graphicallasso__alpha": 0.05}
+
+
+def test_auto_finds_the_planted_k():
+    found = [
+        sg.KComponentGraph().fit(datasets.sector_returns(40, 4, 250, seed=s)[0]) for s in range(10)
+    ]
+    assert sum(fit.n_components_ == 4 for fit in found) >= 9
+
+
+def test_auto_finds_the_planted_rank():
+    samples = [datasets.factor_graph(18, 3, seed=s).sample(300, seed=s) for s in range(10)]
+    assert sum(sg.GFA("auto").fit(X).rank_ == 3 for X in samples) >= 9
+
+
+@pytest.mark.parametrize("criterion", ["ebic", "cv"])
+@pytest.mark.parametrize(
+    ("estimator", "truth"),
+    [
+        (
+            sg.GraphicalLasso("auto"),
+            datasets.Planted(np.eye(20) - 0.3 * sg.lattice(20), np.zeros(20), 0),
+        ),
+        (sg.LaplacianGraph("auto", standardize=False), datasets.grid_graph(4, 5)),
+        (sg.GFA(3, "auto"), datasets.factor_graph(18, 3)),
+    ],
+    ids=["lasso", "laplacian", "gfa"],
+)
+def test_auto_beats_both_ends_of_its_range(estimator, truth, criterion):
+    X, fresh = truth.sample(200), truth.sample(5000, seed=1)
+    fitted = clone(estimator).set_params(criterion=criterion).fit(X)
+    ((name, path),) = fitted.selection_.items()
+    for end in path.table.index[[0, -1]]:
+        assert fitted.score(fresh) > clone(estimator).set_params(**{name: end}).fit(X).score(fresh)
+
+
+def test_a_choice_on_the_edge_of_the_grid_is_reported():
+    X = datasets.factor_graph(8, 1, loadings=(2, 3)).sample(20_000)
+    with pytest.warns(sg.GridEdgeWarning, match="alpha"):
+        assert sg.GraphicalLasso().fit(X).selection_["alpha"].on_edge
+
+
+@pytest.mark.parametrize(
+    "estimator", [sg.GraphicalLasso(), sg.LaplacianGraph(), sg.AttractiveGraph(), sg.GFA(3)]
+)
+def test_a_target_mean_degree(estimator):
+    fitted = estimator.set_params(mean_degree=4).fit(oracle.clustered_samples(30, groups=3))
+    assert fitted.adjacency_.nnz / 30 == pytest.approx(4, abs=0.5)
+
+
+def test_auto_on_a_covariance_needs_the_number_of_samples():
+    with pytest.raises(sg.InputError, match="n_samples"):
+        sg.GraphicalLasso(covariance="precomputed").fit(RETURNS.corr())
+    given = sg.GraphicalLasso(covariance="precomputed", n_samples=400).fit(RETURNS.corr())
+    assert given.alpha_ == pytest.approx(sg.GraphicalLasso().fit(RETURNS).alpha_)
