@@ -6,7 +6,7 @@ from scipy import sparse
 from structgraph.arrays import Array
 from structgraph.errors import InfeasibleError
 from structgraph.inputs import flagged
-from structgraph.step import GraphStep
+from structgraph.step import GraphStep, Step
 
 SCALING_ROUNDS = 100
 
@@ -94,3 +94,13 @@ def check_degrees(step: GraphStep) -> None:
                 f"These degrees can be met only by cutting {flagged(nodes, cut_off)} off from the "
                 "rest, which the likelihood forbids. Allow more edges, or loosen the degrees."
             )
+
+
+def is_feasible(step: Step) -> bool:
+    """Whether the step's degrees can be met on its edges."""
+    try:
+        if isinstance(step, GraphStep):
+            check_degrees(step)
+    except InfeasibleError:
+        return False
+    return True

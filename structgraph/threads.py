@@ -12,12 +12,21 @@ PARALLEL_NODES = 1500  # below this, factorisations are too short to share
 
 
 @cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> tuple[Any, Any, Any]:
+    """The BLAS libraries with one pool for the whole process; the others; and none."""
+    blas = ThreadpoolController().select(user_api="blas")
+    pooled = {"internal_api": "openblas", "threading_layer": "pthreads"}
+    shared = [info["filepath"] for info in blas.info() if pooled.items() <= info.items()]
+    others = [info["filepath"] for info in blas.info() if info["filepath"] not in shared]
+    return blas.select(filepath=shared), blas.select(filepath=others), blas.select(filepath=[])
 
 
-class _SharedLimit:
-    """BLAS has one setting per process, so the last solve to leave restores it."""
+class _SingleThreaded:
+    """The first solve to enter limits a process-wide pool, and the last to leave restores it.
+
+    threadpoolctl lets only one thread change such a pool, until that thread leaves a ``with``
+    block. Each change is therefore made within an empty one.
+    """
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -26,17 +35,19 @@ class _SharedLimit:
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
-        with self.lock:
+        shared, others, none = _libraries()
+        with self.lock, none.limit():
             if self.holders == 0:
-                self.limiter = _blas().limit(limits=1)
+                self.limiter = shared.limit(limits=1)
             self.holders += 1
         try:
-            yield
+            with others.limit(limits=1):
+                yield
         finally:
-            with self.lock:
+            with self.lock, none.limit():
                 self.holders -= 1
                 if self.holders == 0:
                     self.limiter.restore_original_limits()
 
 
-single_threaded = _SharedLimit()
+single_threaded = _SingleThreaded()

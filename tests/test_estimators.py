@@ -95,8 +95,12 @@ def test_auto_beats_both_ends_of_its_range(estimator, truth, criterion):
     X, fresh = truth.sample(200), truth.sample(5000, seed=1)
     fitted = clone(estimator).set_params(criterion=criterion).fit(X)
     ((name, path),) = fitted.selection_.items()
+
+    def merit(fit):  # cross-validation aims at prediction, and the extended BIC at the edges
+        return fit.score(fresh) if criterion == "cv" else sg.metrics.edge_f1(truth, fit.result_)
+
     for end in path.table.index[[0, -1]]:
-        assert fitted.score(fresh) > clone(estimator).set_params(**{name: end}).fit(X).score(fresh)
+        assert merit(fitted) > merit(clone(estimator).set_params(**{name: end}).fit(X))
 
 
 def test_a_choice_on_the_edge_of_the_grid_is_reported():

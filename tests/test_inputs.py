@@ -497,7 +497,7 @@ def test_early_stops(build, loss, limit, status, backend):
 @pytest.mark.parametrize(("limit", "status"), LIMITS)
 def test_early_stops_through_estimators(estimator, limit, status):
     with pytest.warns(sg.ConvergenceWarning) as caught:
-        estimator.set_params(**limit).fit(X)
+        estimator.set_params(**limit).fit(oracle.clustered_samples(8, groups=3))
     assert (len(caught), estimator.result_.status) == (1, status)
     if hasattr(estimator, "precision_"):
         np.testing.assert_allclose(

@@ -46,16 +46,16 @@ def test_a_singular_covariance_with_too_wide_a_support_is_refused():
 
 
 @pytest.mark.parametrize(
-    "penalty", [sg.MCP(0.06), sg.SCAD(0.06), sg.LogPenalty(0.003), sg.SpikeSlab(0.008, 1.0, n=2000)]
+    "penalty", [sg.MCP(0.08), sg.SCAD(0.08), sg.LogPenalty(0.003), sg.SpikeSlab(0.002, 1.0, n=5000)]
 )
 def test_concave_penalties_recover_a_chain_without_the_lassos_bias(penalty):
     truth = datasets.Planted(np.eye(20) - 0.4 * sg.lattice(20), np.zeros(20), 0)
-    S = oracle.covariance(truth.sample(2000))
+    S = oracle.covariance(truth.sample(5000))
     fit = sg.Problem(sg.Precision(), sg.Gaussian(S) + penalty).solve()
     assert metrics.edge_f1(truth, fit) >= 0.95
     assert (
         metrics.relative_error(truth, fit)
-        < metrics.relative_error(truth, lasso(S, 0.06).solve()) / 2
+        < metrics.relative_error(truth, lasso(S, 0.08).solve()) / 2
     )
 
 

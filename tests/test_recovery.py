@@ -195,3 +195,9 @@ def test_metrics():
     assert metrics.relative_error(pairs, 1.5 * pairs) == pytest.approx(0.5)
     assert metrics.edge_f1(pairs, np.ones((4, 4))) == pytest.approx(0.5)
     assert metrics.edge_f1(pairs, pairs + 0.01, threshold=0.1) == 1
+
+
+@pytest.mark.parametrize("loss", [sg.Nearest, lambda L: sg.Gaussian(np.linalg.pinv(L))])
+def test_exact_data_gives_the_exact_support(loss):
+    truth = datasets.modular_graph(30, 3)
+    assert metrics.edge_f1(truth, sg.Problem(sg.Laplacian(), loss(truth.matrix)).solve()) == 1

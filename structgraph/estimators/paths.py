@@ -13,7 +13,6 @@ from structgraph.errors import InputError
 from structgraph.estimators.data import Data, log_likelihood
 from structgraph.parallel import CHAIN, run_chains
 from structgraph.result import Result
-from structgraph.spaces import FactorSpace
 
 if TYPE_CHECKING:
     from structgraph.estimators.base import GraphEstimator
@@ -102,8 +101,8 @@ def count_edges(result: Result) -> int:
     return int(np.count_nonzero(result._space.weights(result._solution.x)))
 
 
-def _free_parameters(result: Result) -> int:
-    if not isinstance(result._space, FactorSpace):
+def _free_parameters(result: Result, name: str) -> int:
+    if name != "rank":
         return count_edges(result)
     # A factor's edges all come from its loadings.
     active = np.abs(result.loadings) > 0.05 * np.abs(result.loadings).max()
@@ -119,6 +118,6 @@ def tabulate(name: str, grid: Array, results: list[Result], data: Data) -> pd.Da
     fit = np.array([log_likelihood(result, Z, S) for result in results])
     columns = {"n_edges": edges, "mean_degree": 2 * edges / p, "log_likelihood": fit}
     if n is not None:
-        free = np.array([_free_parameters(result) for result in results])
+        free = np.array([_free_parameters(result, name) for result in results])
         columns["ebic"] = -2 * n * fit + free * (np.log(n) + 4 * EBIC_GAMMA * np.log(p))
     return pd.DataFrame(columns, index=pd.Index(grid, name=name))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 GRID_SIZE = 20
 SEARCH_TOL = 1e-3  # the criteria are no more exact than this
 TIE = 1e-3  # in log-likelihood per sample; among ties the simplest model wins
+FRUITLESS_COUNTS = 2
 BISECTIONS = 14
 DEGREE_SLACK = 0.02  # relative
 
@@ -42,14 +43,18 @@ def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> 
             f'{sweep.name}="auto" needs n_samples with a precomputed covariance. '
             f"Give n_samples, or a number for {sweep.name}."
         )
-    results = sweep.along(data, grid, estimator.n_jobs)
-    table = tabulate(sweep.name, grid, results, data)
-    if estimator.criterion == "cv":
-        table["cv_loss"] = sweep.cv_loss(data, rows, grid)
-    losses = table["cv_loss"] if "cv_loss" in table else table["ebic"] / (2 * (data.n_samples or 1))
-    best = int(losses.argmin())
-    if sweep.name in COUNTS:
-        best = int((losses <= losses.min() + TIE).argmax())
+    # Spare factors are slow to fit, so counts are tried in turn until they stop helping.
+    counts, results, parts = sweep.name in COUNTS, list[Result](), []
+    for values in np.array_split(grid, len(grid) if counts else 1):
+        results += (fits := sweep.along(data, values, estimator.n_jobs))
+        parts.append(part := tabulate(sweep.name, values, fits, data))
+        if estimator.criterion == "cv":
+            part["cv_loss"] = sweep.cv_loss(data, rows, values)
+        table = pd.concat(parts)
+        losses = table.get("cv_loss", table.get("ebic", 0) / (2 * (data.n_samples or 1)))
+        best = int((losses <= losses.min() + TIE * counts).argmax())
+        if len(table) - best > FRUITLESS_COUNTS:
+            break
     # Nothing lies beyond rank 1 or an empty graph.
     final = (sweep.name in COUNTS and best == 0) or table["n_edges"].iloc[best] == 0
     on_edge = best in (0, len(grid) - 1) and not final

@@ -28,7 +28,7 @@ FIRST_SIGMA, USUAL_SIGMA = 1.0, 10.0  # a stiffer tie costs L-BFGS more than it 
 MAX_SIGMA = 80.0
 LAG, MIN_LAG = 3.0, 0.3  # how far the gradient may trail the distance between M and V
 MIN_STEPS = 5  # per round of multipliers
-MAX_MOMENTUM = 0.95
+MAX_MOMENTUM, MIN_MOMENTUM, DAMPING = 0.95, 0.6, 0.9  # momentum amplifies inexactness late on
 PATIENCE = 30  # rounds without progress before something is changed
 SWING, NEARLY = 2.0, 10.0
 FIRST_PULL, LAST_PULL, CENTRE_RATE = 0.05, 2.0, 0.3
@@ -156,7 +156,7 @@ class _Ascent:
 
     def __init__(self, f: _Lagrangian, tol: float) -> None:
         self.f, self.tol, self.previous = f, tol, f.Y
-        self.lag, self.last, self.age = LAG, 1.0, 0
+        self.lag, self.momentum, self.last, self.age = LAG, MAX_MOMENTUM, 1.0, 0
         self.best, self.idle = np.inf, list[float]()
 
     def enough(self, primal: float) -> float:
@@ -171,9 +171,11 @@ class _Ascent:
             self.best, self.idle = primal, []
         if len(self.idle) <= PATIENCE:
             return False
-        f = self.f
+        f, self.momentum = self.f, max(DAMPING * self.momentum, MIN_MOMENTUM)
         if max(self.idle) < NEARLY * self.tol:  # by now the pull only slows the finish
             f.pull, self.lag = f.pull / 4, max(self.lag / 2, MIN_LAG)
+            if min(self.idle) > self.tol:
+                f.sigma = min(2 * f.sigma, MAX_SIGMA)
         elif max(self.idle) > SWING * min(self.idle):
             f.pull, f.centre = min(max(2 * f.pull, FIRST_PULL), LAST_PULL), f.x
             self.lag = max(self.lag / 2, MIN_LAG)
@@ -191,7 +193,7 @@ class _Ascent:
         stiffen = f.sigma < USUAL_SIGMA and primal > 0.25 * self.last
         restart = stuck or stiffen or primal < 0.5 * self.last or np.vdot(Y - f.Y, change) < 0
         self.age = 0 if restart else self.age + 1
-        f.Y = Y + min(self.age / (self.age + 3), MAX_MOMENTUM) * change if self.age else Y
+        f.Y = Y + min(self.age / (self.age + 3), self.momentum) * change if self.age else Y
         f.sigma = min(3 * f.sigma, USUAL_SIGMA) if stiffen else f.sigma
         self.previous, self.last = Y, primal
         return stuck

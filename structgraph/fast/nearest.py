@@ -10,7 +10,7 @@ from structgraph.step import GraphStep, PrecisionStep, Solution, Step
 DESCRIPTION = "Dykstra's alternating projections"
 REASON = 'method="bcd" asks for it, and the step is a projection.'
 MAX_ITER = 200_000
-MARGIN = 0.03  # the corrections settle slowly, so their change understates the error
+MARGIN = 0.005  # the corrections settle slowly, so their change understates the error
 
 
 def accepts(step: Step) -> bool:

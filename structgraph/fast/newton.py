@@ -1,6 +1,7 @@
 """Newton's method for a Laplacian's step, on a working set of edges."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from structgraph.fast.jit import kernel
 from structgraph.fast.metric import Metric
 from structgraph.fast.quadratic import Effort, minimise_quadratic
 from structgraph.fast.start import best_per_node, bound_violation, solver_bounds, starts
+from structgraph.feasibility import is_feasible
 from structgraph.monitor import Monitor, Status
 from structgraph.operators import Edges
 from structgraph.step import GraphStep, Solution, Step
@@ -22,6 +24,8 @@ MAX_ITER = 500
 LOOSEST = 0.1  # reduction asked of Newton's subproblem, far from the solution
 BARRIER_STRIDE = 0.1  # the metric can underrate the log-det's curvature tenfold
 PATIENCE = 8  # steps without progress before giving up
+DUST = 30.0  # times tol: a relative weight that the tolerance cannot tell from zero
+DUSTY_SHARE = 0.01  # more such weights than chance explains
 MIN_ADMITTED = 4  # new edges per node and step
 
 
@@ -163,6 +167,25 @@ def _first_point(objective: _Objective, given: Array | None) -> tuple[Array, _Po
 
 def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Every iterate is feasible."""
+    found = _iterate(step, start, monitor)
+    if not (found.status.solved and monitor.tol <= 1e-4):
+        return found
+    # If the data fits a sparser graph exactly, nothing pushes the other weights all the way to 0.
+    used = np.flatnonzero(found.x)
+    edges, w = step.space.edges.select(used), found.x[used]
+    dust = w < DUST * monitor.tol * np.minimum(*edges.degrees(w)[[edges.head, edges.tail]])
+    if not dust.sum() > DUSTY_SHARE * len(w):
+        return found
+    part, index = step.restrict(step.space.embed(used, ~dust) > 0)
+    if (step.log_det and part.space.nullity > step.space.nullity) or not is_feasible(part):
+        return found
+    swept = _iterate(part, replace(found, x=found.x[index]), monitor.inner(0.01 * monitor.tol, 5))
+    whole = replace(swept, x=step.space.embed(index, swept.x))
+    checked = _iterate(step, whole, monitor.inner(monitor.tol, 1))
+    return checked if checked.status.solved else found
+
+
+def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution:
     objective, edges, p = _Objective(step), step.space.edges, len(step.low)
     x, point = _first_point(objective, None if start is None else start.x)
     if not np.isfinite(point.value):

@@ -14,11 +14,12 @@ from scipy.linalg import qr
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.determinant import reduce_laplacian
 from structgraph.errors import InfeasibleError
+from structgraph.feasibility import is_feasible
 from structgraph.operators import Edges
 from structgraph.outer.forest import greedy_partition
 from structgraph.outer.moves import improve
 from structgraph.outer.partition import Partition
-from structgraph.outer.search import ROUGH, Choice, Search, is_feasible, preference
+from structgraph.outer.search import ROUGH, Choice, Search, preference
 from structgraph.step import GraphStep, Solution
 
 MAX_ROUNDS = 40

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from structgraph.arrays import Array
-from structgraph.outer.search import CLOSE, Search, is_feasible, take
+from structgraph.feasibility import is_feasible
+from structgraph.outer.search import CLOSE, Search, take
 from structgraph.step import GraphStep, Solution
 
 

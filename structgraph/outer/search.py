@@ -8,7 +8,6 @@ import numpy as np
 
 from structgraph.arrays import Array, correlation
 from structgraph.errors import InfeasibleError
-from structgraph.feasibility import check_degrees
 from structgraph.monitor import Monitor
 from structgraph.step import GraphStep, PrecisionStep, Solution, SolveStep, Step
 
@@ -37,15 +36,18 @@ class Search:
     plain: bool
     objective: Callable[[Array, Array], float] | None = None
 
+    def _monitor(self, step: Step, tol: float, max_iter: int | None = None) -> Monitor:
+        """Only a log-det makes a loose residual mean a small error. Other steps are cheap."""
+        return self.monitor.inner(max(tol * step.log_det, self.monitor.tol), max_iter)
+
     def solve(self, step: Step, start: Solution | None, tol: float) -> Solution:
         """Solve a step that only steers the search."""
-        return self.solve_step(step, start, self.monitor.inner(max(tol, self.monitor.tol)))
+        return self.solve_step(step, start, self._monitor(step, tol))
 
     def try_solve(self, step: Step, start: Solution) -> Solution | None:
         """Solve a trial closely enough to compare it; None if it is infeasible or too hard."""
         try:
-            monitor = self.monitor.inner(max(CLOSE, self.monitor.tol), TRIAL_ITERATIONS)
-            found = self.solve_step(step, start, monitor)
+            found = self.solve_step(step, start, self._monitor(step, CLOSE, TRIAL_ITERATIONS))
         except InfeasibleError:
             return None
         return found if found.status.solved else None
@@ -59,16 +61,6 @@ class Search:
 def take(solution: Solution | None, index: Array) -> Solution | None:
     """A solution's entries on a restricted space."""
     return solution and replace(solution, x=solution.x[index], memory=None)
-
-
-def is_feasible(step: Step) -> bool:
-    """Whether the step's degrees can be met on its edges."""
-    try:
-        if isinstance(step, GraphStep):
-            check_degrees(step)
-    except InfeasibleError:
-        return False
-    return True
 
 
 def preference(step: Step, solution: Solution | None) -> Array:

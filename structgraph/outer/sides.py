@@ -6,9 +6,10 @@ import numpy as np
 
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.errors import InfeasibleError
+from structgraph.feasibility import is_feasible
 from structgraph.operators import Edges
 from structgraph.outer.forest import Forest
-from structgraph.outer.search import CLOSE, Choice, Search, is_feasible, preference, take
+from structgraph.outer.search import CLOSE, Choice, Search, preference, take
 from structgraph.step import GraphStep, Solution
 from structgraph.terms.discrete import two_colouring
 

@@ -2,8 +2,9 @@
 
 from structgraph.arrays import Array
 from structgraph.errors import InfeasibleError
+from structgraph.feasibility import is_feasible
 from structgraph.outer.forest import Forest
-from structgraph.outer.search import CLOSE, Choice, Search, is_feasible, preference
+from structgraph.outer.search import CLOSE, Choice, Search, preference
 from structgraph.step import GraphStep, Solution, Step
 
 

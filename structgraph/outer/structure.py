@@ -79,7 +79,8 @@ def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
         if chosen is not None and np.array_equal(allowed, chosen):
             break
         part, index = model.restrict(allowed)
-        found = reweight(part, search.solve_step, start, monitor.inner(monitor.tol), search.plain)
+        inner = monitor.inner(monitor.tol, monitor.max_iter)
+        found = reweight(part, search.solve_step, start, inner, search.plain)
         found_value = part.objective(found.x)
         if best is not None and not found_value < value:
             break
