@@ -45,7 +45,8 @@ class LaplacianFactor:
             # Ground the heaviest node, where rounding would otherwise do most harm.
             diagonal = reduced.diagonal()
             order = np.lexsort((diagonal, pieces[kept]))
-            roots = order[np.diff(pieces[kept][order], append=-1) != 0]
+            ranked = pieces[kept][order]
+            roots = order[np.append(ranked[1:] != ranked[:-1], True)[: len(order)]]
             ties = np.where(diagonal[roots] > 0, diagonal[roots], 1.0)
             reduced[roots, roots] += ties
             offset = np.log(sizes).sum() - np.log(ties).sum()

@@ -18,7 +18,7 @@ COPY_TOLERANCE = 2e-14
 class Edges:
     """Undirected edges ``(head[e], tail[e])``, each listed once.
 
-    In a bipartite list, `heads` flags the larger side and every edge starts there.
+    In a bipartite list, `heads` flags the larger side and every edge starts there, in order.
     """
 
     n_nodes: int

@@ -57,17 +57,21 @@ def solve_nodes(
 
 
 @kernel
-def precondition(head: Array, tail: Array, ease: Array, give: Array, r: Array, tol: float) -> Array:
+def precondition(
+    head: Array, tail: Array, ease: Array, give: Array, r: Array, prices: Array
+) -> Array:
     """Return ``P^-1 r``, holding the degrees whose `give` is zero.
 
-    The part of r that those constraints absorb is removed in place, so that the error of the
-    inexact solve stays small beside the step.
+    The part of r that those constraints absorb moves into `prices`, in place, so that the error
+    of the inexact solve stays small beside the step.
     """
     rhs = np.zeros(len(give))
     for e in range(len(r)):
         rhs[head[e]] += ease[e] * r[e]
         rhs[tail[e]] += ease[e] * r[e]
-    y = solve_nodes(head, tail, ease, give, rhs, tol)
+    y = solve_nodes(head, tail, ease, give, rhs, NODE_TOLERANCE)
+    for i in range(len(y)):
+        prices[i] -= y[i] * (give[i] == 0)
     out = np.zeros(len(r))
     for e in range(len(r)):
         i, j = head[e], tail[e]

@@ -8,6 +8,7 @@ import numpy as np
 
 from structgraph.arrays import Array
 from structgraph.determinant import LaplacianFactor
+from structgraph.fast import hubs
 from structgraph.fast.barrier import DenseBarrier, SchurBarrier, barrier, unsigned
 from structgraph.fast.jit import kernel
 from structgraph.fast.metric import Metric
@@ -21,12 +22,12 @@ from structgraph.step import GraphStep, Solution, Step
 DESCRIPTION = "Newton's method on a working set of edges"
 REASON = "Every term is smooth in the weights, or bounds a degree."
 MAX_ITER = 500
-LOOSEST = 0.1  # reduction asked of Newton's subproblem, far from the solution
+LOOSEST = 0.2  # reduction asked of Newton's subproblem, far from the solution
 BARRIER_STRIDE = 0.1  # the metric can underrate the log-det's curvature tenfold
 PATIENCE = 8  # steps without progress before giving up
 DUST = 30.0  # times tol: a relative weight that the tolerance cannot tell from zero
 DUSTY_SHARE = 0.01  # more such weights than chance explains
-MIN_ADMITTED = 4  # new edges per node and step
+MIN_ADMITTED = 3  # new edges per node and step
 
 
 def accepts(step: Step) -> bool:
@@ -167,6 +168,8 @@ def _first_point(objective: _Objective, given: Array | None) -> tuple[Array, _Po
 
 def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Every iterate is feasible."""
+    if start is None and hubs.accepts(step):
+        start = Solution(hubs.head_start(step, monitor.tol))
     found = _iterate(step, start, monitor)
     if not (found.status.solved and monitor.tol <= 1e-4):
         return found

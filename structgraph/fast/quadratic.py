@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from structgraph.arrays import Array
-from structgraph.fast.metric import NODE_TOLERANCE, Metric, Projected, precondition
+from structgraph.fast.metric import Metric, Projected, precondition
 from structgraph.operators import Edges
 
-USUAL_FACES = 4
+USUAL_FACES = 3
 MAX_FACES = 20
+MIN_STRIDE = 1e-4
 MAX_CG_STEPS = 100
-FACE_REDUCTION = 0.1  # a face may be wrong, so it is not worth solving further than this
+FACE_REDUCTION = 0.15  # a face may be wrong, so it is not worth solving further than this
 
 
 class Effort(NamedTuple):
@@ -39,14 +40,17 @@ class Descent(NamedTuple):
 def _along_face(
     hessian: Callable[[Array], Array], metric: Metric, at: Projected, gradient: Array, goal: float
 ) -> tuple[Array, Array, float]:
-    """Return a step on the face of `at`, the Hessian times it, and the squared residual left."""
+    """Return a step on the face of `at`, the Hessian times it, and the squared residual left.
+
+    The prices of `at` are updated to those at the end of the step.
+    """
     face = np.flatnonzero(at.point)
     head, tail, ease = metric.head[face], metric.tail[face], metric.ease[face]
     residual = gradient[face] + at.prices[head] + at.prices[tail]
     step, change, direction = np.zeros((3, len(gradient)))
     search, previous, size = np.zeros(len(face)), np.inf, 0.0
     for iteration in range(MAX_CG_STEPS):
-        scaled = precondition(head, tail, ease, at.give, residual, NODE_TOLERANCE)
+        scaled = precondition(head, tail, ease, at.give, residual, at.prices)
         size = float(scaled @ residual)
         if iteration == 0:
             goal = max(goal, FACE_REDUCTION**2 * size)
@@ -88,17 +92,18 @@ def minimise_quadratic(
     """Minimise ``gradient'd + d'Hd/2`` over feasible ``start + d``, inexactly."""
     best, best_slope = probe, slope = start, gradient
     t, goal, left = effort.stride, -1.0, 0.0
-    ranged = bool(
-        (np.isfinite(metric.low) | np.isfinite(metric.high))[metric.low < metric.high].any()
-    )
+    bounded = np.isfinite(metric.low) | np.isfinite(metric.high)
+    ranged = bool((bounded & (metric.low < metric.high)).any())
     for face in range(MAX_FACES):
         found = metric.project(probe, t * slope, t * prices, effort.accuracy)
         if not found.error <= 1e3 * effort.accuracy:
             break
-        x, prices = found.point, found.prices / t
+        # Later projections mostly clip, which says nothing about prices: those come from the face.
+        x = found.point
+        prices = found.prices / t if face == 0 or t == 1 else prices * (found.give == 0)
         move = x - best
         product = hessian(move)
-        slope = best_slope + product
+        probe_slope, slope = slope, best_slope + product
         linear, curvature = float(best_slope @ move), float(move @ product)
         if ranged:
             linear += _repair_cost(metric, x, move, prices)
@@ -115,6 +120,9 @@ def minimise_quadratic(
             max(missed, left) <= goal and (improved or curvature <= goal)
         ):
             break
+        # The stride follows the largest curvature met, or the faces would flip back and forth.
+        if t < 1 and (felt := float((x - probe) @ (slope - probe_slope))) > 0:
+            t = min(t, max(missed / felt, MIN_STRIDE))
         step, change, left = _along_face(
             hessian, metric, found._replace(prices=prices), slope, goal
         )

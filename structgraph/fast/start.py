@@ -12,7 +12,9 @@ from structgraph.feasibility import widest_weights
 from structgraph.operators import Edges
 from structgraph.step import GraphStep
 
-NEIGHBOURS = 10  # per node at first; solutions on real data have 10 to 25
+NEIGHBOURS = 12  # per node at first; solutions on real data have 10 to 25
+BIPARTITE_NEIGHBOURS = 2
+GOLDEN = 0.6180339887  # its multiples spread evenly
 BALANCING_ROUNDS = 12
 
 
@@ -85,12 +87,15 @@ def _neighbour_graphs(step: GraphStep, cost: Array) -> Iterator[Array]:
         reduced = cost - edges.end_sums(mean)
     spread = float(np.ptp(reduced))
     # Breaking ties at random keeps equal costs from making a star of the first nodes.
-    noise = 1e-9 * (1.0 + np.arange(len(cost)) * 0.6180339887 % 1)
+    noise = 1e-9 * (1.0 + np.arange(len(cost)) * GOLDEN % 1)
     score = (reduced.max() - reduced) / (spread or 1.0) + noise
-    count = NEIGHBOURS
+    count = NEIGHBOURS if edges.heads is None else BIPARTITE_NEIGHBOURS
+    # A few edges from anywhere tie clusters together, which conditions the first steps.
+    scattered = (np.arange(p * (edges.heads is None)) * GOLDEN % 1 * len(cost)).astype(np.intp)
     while True:
         chosen = np.zeros(len(cost), dtype=bool)
         best_per_node(*unsigned(edges), score, min(count, p), p, chosen)
+        chosen[scattered] = True
         _connect(edges, score, chosen)
         used = np.flatnonzero(chosen)
         inner = edges.select(used)

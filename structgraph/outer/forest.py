@@ -7,7 +7,7 @@ import numpy as np
 from structgraph.arrays import Array
 from structgraph.operators import Edges
 
-CHUNK = 4096  # edges screened at once, before the loop in Python looks at them
+CHUNK = 256  # edges screened at once, before the loop in Python looks at them
 
 
 class Forest:
@@ -20,7 +20,9 @@ class Forest:
         self.neighbours = np.zeros(edges.n_nodes, dtype=np.intp)
         self.chosen = np.zeros(len(edges), dtype=bool)
 
-    def _open_edges(self, cap: float, joining: bool) -> Iterator[tuple[int, int, int]]:
+    def _open_edges(
+        self, cap: float, joining: bool, lonely: Array | None = None
+    ) -> Iterator[tuple[int, int, int]]:
         labels, neighbours = self.labels, self.neighbours
         for first in range(0, len(self.order), CHUNK):
             index = self.order[first : first + CHUNK]
@@ -28,7 +30,10 @@ class Forest:
             keep = (neighbours[head] < cap) & (neighbours[tail] < cap) & ~self.chosen[index]
             if joining:
                 keep &= labels[head] != labels[tail]
-            for e, i, j in np.c_[index, head, tail][keep].tolist():
+            if lonely is not None:
+                waiting = lonely & (neighbours == 0)
+                keep &= waiting[head] | waiting[tail]
+            for e, i, j in zip(*(part[keep].tolist() for part in (index, head, tail)), strict=True):
                 if neighbours[i] < cap and neighbours[j] < cap:
                     yield e, i, j
 
@@ -45,12 +50,14 @@ class Forest:
 
         With `lonely`, take only edges that are the first of a node flagged there.
         """
-        for e, i, j in self._open_edges(cap, joining=True):
-            if self.n_groups <= n_groups:
-                return
+        if self.n_groups <= n_groups:
+            return
+        for e, i, j in self._open_edges(cap, joining=True, lonely=lonely):
             wanted = lonely is None or any(lonely[n] and not self.neighbours[n] for n in (i, j))
             if wanted and self.labels[i] != self.labels[j]:
                 self._add(e, i, j)
+                if self.n_groups <= n_groups:
+                    return
 
     def fill(self, cap: int) -> None:
         """Add every edge that leaves both ends with at most `cap` neighbours."""
