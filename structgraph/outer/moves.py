@@ -8,7 +8,7 @@ import numpy as np
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.outer.attachment import Attachments, attachments
 from structgraph.outer.partition import Partition
-from structgraph.outer.search import CLOSE, Search
+from structgraph.outer.search import Search
 
 TRIES = 4  # moves of one kind that may fail before that kind is given up on
 NEAR_MISS = 0.02  # a surrogate favours the partition that it was frozen at by about this much
@@ -133,7 +133,7 @@ def improve(current: Partition, search: Search) -> Partition:
             trial = current.relabelled(labels, search) if len(np.unique(labels)) == k else None
             if trial is not None and trial.beats(current):
                 current = trial
-                search.monitor.record(current.value, CLOSE)
+                search.monitor.record(current.value, current.residual)
                 break
         else:
             break

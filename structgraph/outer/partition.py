@@ -1,6 +1,6 @@
 """A partition of the nodes, with the step solved on its components."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class Partition:
     x: Array
     prices: Array
     value: float
+    residual: float
 
     @classmethod
     def solved(
@@ -30,7 +31,7 @@ class Partition:
         found = search.solve(part, take(start, index), CLOSE)
         prices = np.zeros(len(labels)) if found.prices is None else found.prices
         value = search.objective(allowed, found.x) if search.objective else part.value(found.x)
-        return cls(step, labels, step.space.embed(index, found.x), prices, value)
+        return cls(step, labels, step.space.embed(index, found.x), prices, value, found.residual)
 
     def relabelled(self, labels: Array, search: Search) -> "Partition | None":
         """Solve on other labels, if they are feasible. Only components that change are solved."""
@@ -57,7 +58,7 @@ class Partition:
         else:
             before, outer = local.restrict(local.space.edges.joins(self.labels[members]))
             value = self.value + after.value(found.x) - before.value(self.x[index[outer]])
-        return replace(self, labels=labels, x=x, prices=prices, value=value)
+        return Partition(step, labels, x, prices, value, found.residual)
 
     def beats(self, other: "Partition") -> bool:
         """Whether this is better by more than a rough solve's error."""

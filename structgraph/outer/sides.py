@@ -71,7 +71,7 @@ def choose_sides(step: GraphStep, start: Solution | None, search: Search) -> Cho
         failures += 1
         if trial[0] < value - 1e-6 * max(abs(value), edges.n_nodes * step.log_det):
             value, sides, best = trial
-            search.monitor.record(np.nan, CLOSE)
+            search.monitor.record(np.nan, best.residual)
             failures = 0
             neighbours = edges.degrees(relaxed.x * at_node) > 0
             tried &= ~neighbours | (np.arange(edges.n_nodes) == node)

@@ -4,38 +4,41 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist
 
 from structgraph.arrays import Array
 
 STRONGEST = 4  # edges per node that shape the layout; weak ones only blur it
+SPARSE_DEGREE = 6
 ROOM = 2.2  # cells per node
 
 
-def _spring(weights: sparse.csr_array, seed: int) -> Array:
-    """A force-directed layout, within the unit disc."""
+def _force_directed(weights: sparse.csr_array, seed: int) -> Array:
+    """A layout within the unit disc."""
+    p = weights.shape[0]
+    if weights.nnz < SPARSE_DEGREE * p and p <= 300:  # hop counts show a sparse graph's shape
+        found = nx.kamada_kawai_layout(nx.from_scipy_sparse_array(weights), weight=None)
+        points = np.array([found[node] for node in range(p)])
+        return np.asarray(points / np.hypot(*points.T).max())
     dense = weights.toarray()
-    bar = np.sort(dense, axis=1)[:, -min(STRONGEST, len(dense)), None]
-    strong = (dense >= bar) | (dense >= bar).T
-    pulls = np.where(strong, dense, 0.05 * dense) / dense[strong & (dense > 0)].mean()
-    graph = nx.from_numpy_array(pulls)
-    start = (
-        nx.kamada_kawai_layout(graph, weight=None)
-        if dense.astype(bool).sum() < 6 * len(dense)
-        else None
-    )
-    found = nx.spring_layout(graph, pos=start, seed=seed, iterations=1 if start else 200)
-    points = np.array([found[node] for node in range(len(dense))])
+    strong = dense >= np.sort(dense, axis=1)[:, -min(STRONGEST, p), None]
+    strong = (strong | strong.T) & (dense > 0)
+    pulls = np.where(strong, dense, 0.05 * dense) / dense[strong].mean()
+    found = nx.spring_layout(nx.from_numpy_array(pulls), seed=seed, iterations=200)
+    points = np.array([found[node] for node in range(p)])
     points -= np.median(points, axis=0)
     radii = np.hypot(*points.T) + 1e-12
     # A few loose nodes would otherwise squeeze all the others into the middle.
-    even = np.sqrt((radii.argsort().argsort() + 0.5) / len(radii))
+    even = np.sqrt((radii.argsort().argsort() + 0.5) / p)
     return np.asarray(points / radii[:, None] * (0.5 * even + 0.5 * radii / radii.max())[:, None])
 
 
-def _snap(points: Array, aspect: float) -> Array:
-    """Give each node its own cell of a brick pattern, moving them as little as possible."""
+def _spread(points: Array, aspect: float) -> Array:
+    """Scale a layout. If nodes then overlap, give each the nearest free cell of a brick pattern."""
     radius = np.sqrt(ROOM * len(points) * aspect / np.pi)
+    closest = pdist(points * radius / [aspect, 1], "chebyshev").min()
+    if closest > 0.7:
+        return np.asarray(points * radius / min(closest, 1.0))
     rows = np.arange(-np.ceil(radius), np.ceil(radius) + 1)
     columns = np.arange(-np.ceil(radius / aspect), np.ceil(radius / aspect) + 1)
     x, y = np.meshgrid(columns, rows)
@@ -50,7 +53,7 @@ def packed_layout(weights: sparse.csr_array, labels: Array, aspect: float, seed:
     for label in np.argsort(-sizes, kind="stable"):
         members = np.flatnonzero(labels == label)
         if len(members) > 1:
-            points = _snap(_spring(weights[members][:, members], seed), aspect)
+            points = _spread(_force_directed(weights[members][:, members], seed), aspect)
             positions[members] = points - points.min(axis=0)
         gap = np.array([aspect, 1.0]) + (1.0 if len(members) > 1 else 0.2)
         boxes.append((members, positions[members].max(axis=0) + gap))

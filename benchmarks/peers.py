@@ -1,0 +1,122 @@
+"""Side by side with other solvers, at equal accuracy."""
+
+import contextlib
+import io
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from harness import clustered, header, real, row, timed
+from sklearn.covariance import graphical_lasso
+from threadpoolctl import threadpool_limits
+
+import structgraph as sg
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from combinations import REFUSALS, catalogue, declare, term_sets
+
+R_SCRIPT = """a <- commandArgs(TRUE); S <- as.matrix(read.table(a[1]))
+t <- system.time(for (i in 1:as.integer(a[4])) f <- glasso::glasso(S, as.numeric(a[2]),
+    thr = as.numeric(a[3]), penalize.diagonal = FALSE))[3]
+write.table(f$wi, a[1], row.names = FALSE, col.names = FALSE); cat(t / as.integer(a[4]))"""
+
+
+def scikit_learn(S, alpha, tol):
+    return timed(lambda: graphical_lasso(S, alpha, tol=tol, enet_tol=tol / 100, max_iter=200)[1])
+
+
+def gglasso(S, alpha, tol):
+    from gglasso.solver.single_admm_solver import block_SGL
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        block_SGL(np.eye(3) + 0.5, 0.1, np.eye(3))  # compiles
+        return timed(lambda: block_SGL(S, alpha, np.eye(len(S)), tol=tol, rtol=tol)["Theta"])
+
+
+def r_glasso(S, alpha, tol):
+    if not shutil.which("Rscript"):
+        raise ImportError
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(path := f"{folder}/S", S)
+        Path(script := f"{folder}/fit.R").write_text(R_SCRIPT)
+        command = ["Rscript", script, path, str(alpha), str(tol), "5" if len(S) < 200 else "1"]
+        return float(subprocess.check_output(command)), np.loadtxt(path)
+
+
+def at_equal_accuracy(peer, S, alpha, best):
+    """Seconds at the loosest tolerance that comes within 1e-6 p of the best objective."""
+    for tol in 10.0 ** -np.arange(2, 9):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                seconds, theta = peer(S, alpha, tol)
+        except ImportError:
+            return "not installed"
+        except FloatingPointError:
+            continue
+        theta = (theta + theta.T) / 2
+        values = np.linalg.eigvalsh(theta)
+        penalty = alpha * (np.abs(theta).sum() - theta.trace())
+        if values[0] > 0 and (S * theta).sum() - np.log(values).sum() + penalty < best + 1e-6 * len(
+            S
+        ):
+            return seconds
+    return "fails"
+
+
+def lasso(args):
+    rng = np.random.default_rng(args.seed)
+    sets = [("generated", clustered(p, 2 * p, rng)) for p in args.sizes if p <= 500]
+    header("data", "p", "alpha", "structgraph, s", "scikit-learn, s", "GGLasso, s", "R glasso, s")
+    for name, X in sets + ([("prices", real(args.prices))] if args.prices else []):
+        S, alpha = X.T @ X / len(X), 0.1
+        problem = lambda: sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(alpha))  # noqa: B023, E731
+        problem().solve()
+        with threadpool_limits(1):
+            seconds, fit = timed(lambda: problem().solve())  # noqa: B023
+            peers = [
+                at_equal_accuracy(f, S, alpha, fit.objective)
+                for f in (scikit_learn, gglasso, r_glasso)
+            ]
+        row(name, len(S), alpha, seconds, *peers)
+
+
+def reference(args):
+    """Each built-in term on each variable and loss. The reference is cut off once it has lost."""
+    header("p", "loss", "required ratio", "combinations", "met", "short")
+    for p, with_log_det, without in (20, 1, 1), (80, 50, 3):
+        variables, losses, terms = catalogue(clustered(p, 4 * p, np.random.default_rng(args.seed)))
+        factors = catalogue(sg.datasets.factor_graph(p, 2, seed=args.seed).sample(4 * p))[1]
+        for loss in losses:
+            ratio, count, short = (
+                with_log_det if loss in ("Gaussian", "StudentT") else without,
+                0,
+                [],
+            )
+            for variable, names in ((v, n) for v in variables for n in term_sets(terms)):
+                if len(names) > 1 + args.pairs:
+                    continue
+                data = (factors if variable == "FactorPrecision" else losses)[loss]()
+                try:
+                    problem = declare(variables[variable], data, [terms[name] for name in names])
+                    problem.solve_quietly(max_iter=2)
+                except (*REFUSALS, sg.InputError):
+                    continue
+                seconds, fit = timed(
+                    lambda: problem.solve_quietly(time_limit=args.time_limit), 3, 0.1
+                )  # noqa: B023
+                start = time.perf_counter()
+                slow = problem.solve_quietly(
+                    "reference", time_limit=min(ratio * seconds, args.time_limit)
+                )
+                found, count = (time.perf_counter() - start) / seconds, count + 1
+                if found < ratio or not fit.status.solved:
+                    bound = "" if slow.status.solved else "at least "
+                    short.append(
+                        f"{' + '.join((variable, *names))}: {bound}{found:.1f} ({seconds:.2g} s)"
+                    )
+            row(p, loss, ratio, count, count - len(short), "; ".join(short))

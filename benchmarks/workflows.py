@@ -1,0 +1,157 @@
+"""Large problems, warm starts, users' constraints, and starting up."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+from features import MaxWeight
+from harness import clustered, header, isolated, real, row, standardise, timed
+from sklearn.base import clone
+
+import structgraph as sg
+
+
+def large(args):
+    def covariance(X):
+        return sg.Gaussian(X.T @ X / len(X))
+
+    def returns(p, rng):
+        return covariance(clustered(p, 2 * p, rng)).S
+
+    def hubs(p, rng):
+        X = clustered(p, 1000, rng, groups=20)
+        funds = [X[:, group::20].mean(axis=1) for group in range(20)]
+        return standardise(np.c_[X, np.transpose(funds)])
+
+    unit = sg.Degree(1.0)
+    cases = [
+        ("Laplacian", 2000, returns, lambda S: sg.Problem(sg.Laplacian(), sg.Gaussian(S))),
+        ("10 components, unit degrees", 2000, returns,
+         lambda S: sg.Problem(sg.Laplacian(), sg.Gaussian(S), [unit, sg.Components(10)])),
+        ("GFA, rank 10", 2000,
+         lambda p, rng: covariance(sg.datasets.factor_graph(p, 10, seed=args.seed).sample(2 * p)).S,
+         lambda S: sg.Problem(sg.FactorPrecision(10), sg.Gaussian(S), [sg.OffDiagonalBudget(2 * len(S))])),
+        ("bipartite, 20 right nodes, n = 1,000", 5000, hubs,
+         lambda X: sg.Problem(sg.Bipartite(range(X.shape[1] - 20)), sg.Gaussian.from_samples(X), [unit])),
+        ("Laplacian", 5000, returns, lambda S: sg.Problem(sg.Laplacian(), sg.Gaussian(S))),
+    ]  # fmt: skip
+    header("problem", "p", "seconds", "residual", "peak MB")
+    for name, p, make, declare in cases:
+        if p > max(args.sizes) * 2.5:
+            continue
+        rng = np.random.default_rng(args.seed)
+        declare(make(40, rng)).solve()
+
+        def work(declare=declare, make=make, p=p, rng=rng):
+            data = make(p, rng)
+            seconds, fit = timed(lambda: declare(data).solve(), 1)
+            return seconds, fit.residual
+
+        figures, peak = isolated(work, 2)
+        row(name, p, *figures, round(peak))
+
+
+def warm(args):
+    X = (
+        real(args.prices)[:, :120]
+        if args.prices
+        else clustered(120, 1000, np.random.default_rng(args.seed))
+    )
+    n = len(X) // 2
+    header(
+        "estimator",
+        "cold fit, s",
+        "20-point path, in cold fits",
+        "in its dearest cold fit",
+        "window moved by 5%, in cold fits",
+    )
+    for estimator in (
+        sg.GraphicalLasso(0.1),
+        sg.LaplacianGraph(),
+        sg.KComponentGraph(3),
+        sg.AttractiveGraph(),
+        sg.GFA(3),
+    ):
+        estimator.fit(X[:n])
+        shares, colds = [], []
+        for first in range(n // 20, n // 2, n // 20):
+            start, rows = estimator.result_, X[first : first + n]
+            colds.append(timed(lambda: clone(estimator).fit(rows), 3)[0])  # noqa: B023
+            shares.append(timed(lambda: estimator.fit(rows, start=start), 3)[0] / colds[-1])  # noqa: B023
+        seconds, path = timed(lambda: sg.path(estimator, X[:n], progress=False), 3)  # noqa: B023
+        alone = [
+            timed(lambda: clone(estimator).set_params(**{path.parameter: value}).fit(X[:n]), 3)[0]  # noqa: B023
+            for value in path.table.index
+        ]
+        row(
+            repr(estimator),
+            float(np.median(colds)),
+            seconds / np.mean(alone),
+            seconds / max(alone),
+            float(np.median(shares)),
+        )
+
+
+def details(args):
+    rng = np.random.default_rng(args.seed)
+    X = real(args.prices) if args.prices else clustered(100, 1000, rng)
+    header("measure", "value")
+    sg.GFA(2).fit(X[:, :10])
+    times = []
+    for _ in range(40):
+        rows = X[
+            (first := rng.integers(len(X) - 60)) : first + 60,
+            rng.choice(X.shape[1], 50, replace=False),
+        ]
+        seconds, fitted = timed(lambda: sg.GFA(5, 100, 1.0).fit(rows), 1)  # noqa: B023
+        times.append(seconds if fitted.result_.status.solved else np.inf)
+    row(
+        "GFA on 60 days of 50 stocks: median and worst of 40, s",
+        f"{np.median(times):.2f}, {max(times):.2f}",
+    )
+
+    for n in 1000, 10_000, 100_000:
+        problem = sg.Problem(
+            sg.Laplacian(), sg.StudentT(clustered(100, n, rng), 4), [sg.Degree(1.0)]
+        )
+        problem.solve()
+        seconds, peak = isolated(lambda: timed(problem.solve)[0], 1)  # noqa: B023
+        row(f"Student-t at p = 100, n = {n:,}", f"{seconds:.2f} s, {peak:.0f} MB")
+
+    def fresh(code, **environment):
+        clock = f"import time; t = time.perf_counter(); {code}; print(time.perf_counter() - t)"
+        return float(
+            subprocess.check_output([sys.executable, "-c", clock], env=os.environ | environment)
+        )
+
+    first_fit = (
+        "import structgraph as sg; sg.KComponentGraph(3).fit(sg.datasets.sector_returns()[0])"
+    )
+    row("import, s", float(np.median([fresh("import structgraph") for _ in range(5)])))
+    with tempfile.TemporaryDirectory() as cache:
+        row("import and first fit, empty Numba cache, s", fresh(first_fit, NUMBA_CACHE_DIR=cache))
+        row("import and first fit, warm cache, s", fresh(first_fit, NUMBA_CACHE_DIR=cache))
+
+
+def user_constraint(args):
+    X = (
+        real(args.prices)[:, :82]
+        if args.prices
+        else clustered(82, 1000, np.random.default_rng(args.seed))
+    )
+    problem = sg.Problem(sg.Laplacian(), sg.Gaussian.from_samples(X), [MaxWeight()])
+    problem.solve()
+    (quick, fit), (slow, checked) = (
+        timed(problem.solve),
+        timed(lambda: problem.solve("reference"), 1),
+    )
+    header("fast, s", "reference, s", "ratio", "objective gap", "largest difference")
+    row(
+        quick,
+        slow,
+        slow / quick,
+        fit.objective - checked.objective,
+        np.abs(fit.matrix - checked.matrix).max(),
+    )
