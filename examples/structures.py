@@ -36,10 +36,7 @@ fits = {}
 for ax, (name, (truth, variable, penalties, constraints)) in zip(
     grid[:, :3].flat, kinds.items(), strict=True
 ):
-    X = truth.sample(100 * p)
-    if truth.nullity > 1:  # with each cluster's mean exactly zero, the likelihood favours no split
-        X += np.random.default_rng(0).normal(size=(len(X), truth.nullity))[:, truth.labels]
-    loss = sg.Gaussian.from_samples(X)
+    loss = sg.Gaussian.from_samples(truth.sample(100 * p))
     fits[name] = fit = sg.Problem(variable, sum(penalties, loss), constraints).solve()
     f1, error = metrics.edge_f1(truth, fit), metrics.relative_error(truth, fit)
     print(f"{name:12} edge F1 {f1:.3f}, relative error {error:.3f}")

@@ -1,10 +1,11 @@
-"""Anderson acceleration of a fixed-point iteration."""
+"""Acceleration of a fixed-point iteration."""
 
 import numpy as np
 
 from structgraph.arrays import Array
 
 DAMPING = 1e-10  # relative ridge that keeps nearly parallel differences solvable
+FIRST_COAST = 10  # rounds of momentum after Anderson's first failure
 
 
 class Anderson:
@@ -40,3 +41,31 @@ class Anderson:
             return image
         mix = np.linalg.solve(gram + ridge * np.eye(held), differences @ residual)
         return np.asarray(image - mix @ self.images[:held])
+
+
+class Extrapolation:
+    """Anderson's method while it works, and momentum for longer and longer when it does not.
+
+    Anderson heads for the nearest fixed point, so it fails while the iterates are leaving an
+    unstable one. Momentum speeds up just that.
+    """
+
+    def __init__(self, depth: int) -> None:
+        self.anderson = Anderson(depth)
+        self.previous: Array | None = None
+        self.coasting, self.next_coast, self.age = 0, FIRST_COAST, 0
+
+    def reject(self) -> None:
+        """Learn that the last proposal was no good."""
+        self.anderson.reset()
+        self.age = 0
+        if not self.coasting:
+            self.coasting, self.next_coast = self.next_coast, 3 * self.next_coast
+
+    def propose(self, point: Array, image: Array) -> Array:
+        """Return the next point to map."""
+        previous, self.previous = self.previous, image
+        if not self.coasting or previous is None:
+            return self.anderson.propose(point, image)
+        self.coasting, self.age = self.coasting - 1, self.age + 1
+        return np.asarray(image + self.age / (self.age + 2) * (image - previous))

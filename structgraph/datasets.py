@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 WEIGHTS = (0.5, 2.0)
+LEVEL = 2.0  # a component's level varies this much more than a node does around it
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,11 @@ class Planted:
         return np.asarray((self.matrix != 0) & ~np.eye(len(self.matrix), dtype=bool))
 
     def sample(self, n_samples: int, *, nu: float | None = None, seed: int = 0) -> Array:
-        """Draw rows whose scatter is the pseudo-inverse of `matrix`: Gaussian, or Student-t."""
+        """Draw rows whose scatter is the pseudo-inverse of `matrix`: Gaussian, or Student-t.
+
+        A Laplacian leaves each component's level free. If there are several, each gets a level
+        of its own, without which the data would not tell the components apart.
+        """
         check_count(n_samples, "n_samples")
         rng = np.random.default_rng([seed, 1])  # not the stream that drew the graph
         values, vectors = np.linalg.eigh(self.matrix)
@@ -52,6 +57,9 @@ class Planted:
         # The symmetric root does not depend on which eigenvectors LAPACK returns.
         root = kept / np.sqrt(values[self.nullity :]) @ kept.T
         X = rng.standard_normal((n_samples, len(root))) @ root
+        if self.nullity > 1:
+            spread = LEVEL * np.linalg.norm(root) / np.sqrt(len(root))
+            X += spread * rng.standard_normal((n_samples, self.nullity))[:, self.labels]
         if nu is not None:
             check_number(nu, "nu", strict=True)
             X /= np.sqrt(rng.chisquare(nu, (n_samples, 1)) / nu)

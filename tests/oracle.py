@@ -116,14 +116,19 @@ def precision_gap(step, theta):
         price = max((pressing - step.l1).max(initial=0), 0.0)
     bound = step.l1 + price
     allowed = np.clip(wanted, -bound, np.inf if step.attractive else bound)
-    W = sigma.copy()
-    W[i, j] = W[j, i] = S[i, j] + allowed + step.ridge * w
-    np.fill_diagonal(W, S.diagonal())
-    ratios = np.linalg.eigvals((W @ theta).astype(float)).real
-    if ratios.min() <= 0:
-        return np.inf
-    slack = 2 * (step.l1 @ np.abs(w) - allowed @ w) + (price * step.budget if price else 0.0)
-    return float(((ratios - 1 - np.log(ratios)).sum() + slack) / p)
+
+    def gap(allowed):
+        W = sigma.copy()
+        W[i, j] = W[j, i] = S[i, j] + allowed + step.ridge * w
+        np.fill_diagonal(W, S.diagonal())
+        ratios = np.linalg.eigvals((W @ theta).astype(float)).real
+        if ratios.min() <= 0:
+            return np.inf
+        slack = 2 * (step.l1 @ np.abs(w) - allowed @ w) + (price * step.budget if price else 0.0)
+        return float(((ratios - 1 - np.log(ratios)).sum() + slack) / p)
+
+    # Any feasible dual point proves a bound. The second suits an ill-conditioned theta.
+    return min(gap(allowed), gap(np.where(w == 0, allowed, np.sign(w) * bound)))
 
 
 def assert_stationary(problem, fit):

@@ -201,3 +201,10 @@ def test_metrics():
 def test_exact_data_gives_the_exact_support(loss):
     truth = datasets.modular_graph(30, 3)
     assert metrics.edge_f1(truth, sg.Problem(sg.Laplacian(), loss(truth.matrix)).solve()) == 1
+
+
+def test_k_component_graph():
+    truth = datasets.k_component_graph(36, 3)
+    fit = fit_to(truth, 3600, sg.LogPenalty(0.002), [sg.Components(3)])
+    assert adjusted_rand_score(truth.labels, fit.labels) == 1
+    assert metrics.edge_f1(truth, fit) >= 0.95

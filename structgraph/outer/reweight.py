@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from structgraph.acceleration import Anderson
+from structgraph.acceleration import Extrapolation
 from structgraph.errors import UnboundedError
 from structgraph.model import Model
 from structgraph.monitor import Monitor, Status
@@ -42,7 +42,10 @@ def reweight(
     if isinstance(space, PrecisionSpace) and model.has_log_det:
         movement = space.likelihood_movement
     guarded = not plain and all(map(has_value, model.moving))
-    anderson, limit = Anderson(MEMORY), RUNAWAY * (np.abs(current.x).max(initial=0) or np.inf)
+    extrapolation, limit = (
+        Extrapolation(MEMORY),
+        RUNAWAY * (np.abs(current.x).max(initial=0) or np.inf),
+    )
     at, value, residual, failures = current.x, np.inf, np.inf, 0
     while True:
         tol = 0.2 * monitor.tol if plain else max(0.2 * monitor.tol, min(LOOSE, LEAD * residual))
@@ -52,7 +55,7 @@ def reweight(
             abs(value) + len(space.nodes)
         ):
             at = current.x
-            anderson.reset()
+            extrapolation.reject()
             continue
         if np.abs(found.x).max(initial=0) > limit:
             raise UnboundedError(
@@ -68,7 +71,7 @@ def reweight(
         if status:
             return replace(current, status=status, residual=residual)
         if guarded and moved:
-            at = anderson.propose(at, found.x)
+            at = extrapolation.propose(at, found.x)
             if at is not found.x and isinstance(space, LaplacianSpace):
                 at = np.maximum(at, 0.0)
         else:
