@@ -74,10 +74,10 @@ def lasso(args):
     header("data", "p", "alpha", "structgraph, s", "scikit-learn, s", "GGLasso, s", "R glasso, s")
     for name, X in sets + ([("prices", real(args.prices))] if args.prices else []):
         S, alpha = X.T @ X / len(X), 0.1
-        problem = lambda: sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(alpha))  # noqa: B023, E731
+        problem = lambda: sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(alpha))  # noqa: E731
         problem().solve()
         with threadpool_limits(1):
-            seconds, fit = timed(lambda: problem().solve())  # noqa: B023
+            seconds, fit = timed(lambda: problem().solve())
             peers = [
                 at_equal_accuracy(f, S, alpha, fit.objective)
                 for f in (scikit_learn, gglasso, r_glasso)
@@ -108,7 +108,7 @@ def reference(args):
                     continue
                 seconds, fit = timed(
                     lambda: problem.solve_quietly(time_limit=args.time_limit), 3, 0.1
-                )  # noqa: B023
+                )
                 start = time.perf_counter()
                 slow = problem.solve_quietly(
                     "reference", time_limit=min(ratio * seconds, args.time_limit)

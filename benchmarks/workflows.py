@@ -28,15 +28,32 @@ def large(args):
     unit = sg.Degree(1.0)
     cases = [
         ("Laplacian", 2000, returns, lambda S: sg.Problem(sg.Laplacian(), sg.Gaussian(S))),
-        ("10 components, unit degrees", 2000, returns,
-         lambda S: sg.Problem(sg.Laplacian(), sg.Gaussian(S), [unit, sg.Components(10)])),
-        ("GFA, rank 10", 2000,
-         lambda p, rng: covariance(sg.datasets.factor_graph(p, 10, seed=args.seed).sample(2 * p)).S,
-         lambda S: sg.Problem(sg.FactorPrecision(10), sg.Gaussian(S), [sg.OffDiagonalBudget(2 * len(S))])),
-        ("bipartite, 20 right nodes, n = 1,000", 5000, hubs,
-         lambda X: sg.Problem(sg.Bipartite(range(X.shape[1] - 20)), sg.Gaussian.from_samples(X), [unit])),
+        (
+            "10 components, unit degrees",
+            2000,
+            returns,
+            lambda S: sg.Problem(sg.Laplacian(), sg.Gaussian(S), [unit, sg.Components(10)]),
+        ),
+        (
+            "GFA, rank 10",
+            2000,
+            lambda p, rng: (
+                covariance(sg.datasets.factor_graph(p, 10, seed=args.seed).sample(2 * p)).S
+            ),
+            lambda S: sg.Problem(
+                sg.FactorPrecision(10), sg.Gaussian(S), [sg.OffDiagonalBudget(2 * len(S))]
+            ),
+        ),
+        (
+            "bipartite, 20 right nodes, n = 1,000",
+            5000,
+            hubs,
+            lambda X: sg.Problem(
+                sg.Bipartite(range(X.shape[1] - 20)), sg.Gaussian.from_samples(X), [unit]
+            ),
+        ),
         ("Laplacian", 5000, returns, lambda S: sg.Problem(sg.Laplacian(), sg.Gaussian(S))),
-    ]  # fmt: skip
+    ]
     header("problem", "p", "seconds", "residual", "peak MB")
     for name, p, make, declare in cases:
         if p > max(args.sizes) * 2.5:
@@ -78,11 +95,11 @@ def warm(args):
         shares, colds = [], []
         for first in range(n // 20, n // 2, n // 20):
             start, rows = estimator.result_, X[first : first + n]
-            colds.append(timed(lambda: clone(estimator).fit(rows), 3)[0])  # noqa: B023
-            shares.append(timed(lambda: estimator.fit(rows, start=start), 3)[0] / colds[-1])  # noqa: B023
-        seconds, path = timed(lambda: sg.path(estimator, X[:n], progress=False), 3)  # noqa: B023
+            colds.append(timed(lambda: clone(estimator).fit(rows), 3)[0])
+            shares.append(timed(lambda: estimator.fit(rows, start=start), 3)[0] / colds[-1])
+        seconds, path = timed(lambda: sg.path(estimator, X[:n], progress=False), 3)
         alone = [
-            timed(lambda: clone(estimator).set_params(**{path.parameter: value}).fit(X[:n]), 3)[0]  # noqa: B023
+            timed(lambda: clone(estimator).set_params(**{path.parameter: value}).fit(X[:n]), 3)[0]
             for value in path.table.index
         ]
         row(
@@ -105,7 +122,7 @@ def details(args):
             (first := rng.integers(len(X) - 60)) : first + 60,
             rng.choice(X.shape[1], 50, replace=False),
         ]
-        seconds, fitted = timed(lambda: sg.GFA(5, 100, 1.0).fit(rows), 1)  # noqa: B023
+        seconds, fitted = timed(lambda: sg.GFA(5, 100, 1.0).fit(rows), 1)
         times.append(seconds if fitted.result_.status.solved else np.inf)
     row(
         "GFA on 60 days of 50 stocks: median and worst of 40, s",
@@ -117,7 +134,7 @@ def details(args):
             sg.Laplacian(), sg.StudentT(clustered(100, n, rng), 4), [sg.Degree(1.0)]
         )
         problem.solve()
-        seconds, peak = isolated(lambda: timed(problem.solve)[0], 1)  # noqa: B023
+        seconds, peak = isolated(lambda: timed(problem.solve)[0], 1)
         row(f"Student-t at p = 100, n = {n:,}", f"{seconds:.2f} s, {peak:.0f} MB")
 
     def fresh(code, **environment):

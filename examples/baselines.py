@@ -12,8 +12,7 @@ class IsolatingLasso(BaseEstimator):
     def fit(self, X):
         sizes = np.abs(np.corrcoef(X.T) - np.eye(X.shape[1]))
         fitted = sg.GraphicalLasso(sizes.max(axis=1).min() + 1e-9).fit(X)
-        self.result_, self.precision_ = fitted.result_, fitted.precision_
-        self.support_ = self.precision_ != 0
+        self.precision_ = fitted.precision_
         return self
 
 
@@ -22,14 +21,15 @@ class Bagus(BaseEstimator):
 
     def fit(self, X):
         n, p = X.shape
-        best = np.inf
+        best, self.supports_ = np.inf, []
         for v0 in np.array([0.4, 1.0, 2.0, 4.0]) / np.sqrt(n * np.log(p)):
             for ratio in 3, 10:
                 prior = sg.SpikeSlab(v0, ratio * v0, n=n)
                 fitted = sg.GraphicalLasso(0.0, constraints=[prior], tol=1e-4).fit(X)
                 bic = -2 * n * fitted.score(X) + np.log(n) * fitted.adjacency_.nnz / 2
+                sizes = np.abs(fitted.result_.precision)
+                self.supports_.append((sizes > 0) & (prior.inclusion(sizes) >= 0.5))
                 if bic < best:
-                    best, self.result_, self.precision_ = bic, fitted.result_, fitted.precision_
-                    sizes = np.abs(self.result_.precision)
-                    self.support_ = (sizes > 0) & (prior.inclusion(sizes) >= 0.5)
+                    best, self.precision_ = bic, fitted.precision_
+                    self.support_ = self.supports_[-1]
         return self

@@ -23,7 +23,7 @@ PRICES = "a CSV of prices: dates in the first column, then one column per asset"
 
 def log_returns(path):
     """Daily log returns from a CSV of prices, without the days on which any is missing."""
-    return np.log(pd.read_csv(path, index_col=0).sort_index()).diff().dropna()
+    return np.log(pd.read_csv(path, index_col=0, parse_dates=True).sort_index()).diff().dropna()
 
 
 def save(figure, path):

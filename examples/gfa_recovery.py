@@ -24,6 +24,8 @@ for connected, row in zip((False, True), grid, strict=True):
             "BAGUS": bagus.precision_ * bagus.support_,
         }
         scores += [(groups, name, sg.metrics.edge_f1(truth, found[name])) for name in found]
+        hindsight = max(sg.metrics.edge_f1(truth, support) for support in bagus.supports_)
+        scores.append((groups, "BAGUS, best in hindsight", hindsight))
         if seed > 0:
             continue
         for ax, (name, matrix) in zip(row, {"truth": truth.matrix, **found}.items(), strict=True):

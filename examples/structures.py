@@ -49,8 +49,7 @@ plot.spectrum(fits["bipartite"], of="adjacency", ax=grid[1, 3]).set_title(
     "bipartite: adjacency spectrum"
 )
 psi = np.linalg.eigvalsh(fits["bipartite"].adjacency.toarray())
-print(
-    f"Lowest Laplacian eigenvalues: {np.abs(np.linalg.eigvalsh(fits['3-component'].laplacian)[:4]).round(6)}"
-)
+lowest = np.abs(np.linalg.eigvalsh(fits["3-component"].laplacian)[:4])
+print(f"Lowest Laplacian eigenvalues: {lowest.round(6)}")
 print(f"Asymmetry of the bipartite spectrum: {np.abs(psi + psi[::-1]).max():.1e}")
 save(figure, args.output)

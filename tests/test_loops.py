@@ -1,4 +1,4 @@
-"""The outer loops are shared, so agreement cannot test them: descent, planting and brute force do."""
+"""Agreement cannot test the shared outer loops: descent, planted graphs and brute force do."""
 
 from functools import cache
 from itertools import combinations, product

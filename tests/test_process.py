@@ -101,7 +101,7 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     code = f"""
         import structgraph as sg
         assert sg.__file__.startswith({str(tmp_path)!r})
-        assert sg.Problem(sg.Precision(), sg.Gaussian([[1, .5], [.5, 1]])).solve().status == "optimal"
+        assert sg.Problem(sg.Precision(), sg.Gaussian([[1, .5], [.5, 1]])).solve().status.solved
         """
     python(code, cwd=tmp_path, env=blocked)
     assert not list(tmp_path.rglob("*.nbi"))
@@ -117,7 +117,7 @@ def test_size_limits_refuse_before_allocating():
         wide[:, :50].T @ wide[:, :50]
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 2**29,) * 2)
-        message = "p = 100,000 nodes and n = 20 samples would need about 800 GB; the limit is 10,000"
+        message = "p = 100,000 nodes and n = 20 samples would need about 800 GB.* 10,000"
         for kind in (sg.LaplacianGraph, sg.KComponentGraph, sg.BipartiteGraph, sg.GraphicalLasso,
                      sg.AttractiveGraph, sg.GFA):
             with pytest.raises(sg.InputError, match=message):

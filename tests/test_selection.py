@@ -75,8 +75,9 @@ def test_backtests_that_make_no_sense_are_refused():
         sg.backtest(sg.KComponentGraph(), RETURNS)
     with pytest.raises(sg.InputError, match="too long"):
         sg.backtest(sg.AttractiveGraph(), RETURNS, window=300)
-    with pytest.raises(sg.InputError, match="future"):
-        sg.backtest(sg.AttractiveGraph(), RETURNS[::-1])
+    for newest_first in RETURNS[::-1], RETURNS[::-1].rename(index=str):
+        with pytest.raises(sg.InputError, match="future"):
+            sg.backtest(sg.AttractiveGraph(), newest_first)
 
 
 def test_many_early_stops_give_one_warning():

@@ -31,6 +31,8 @@ def _by_eigengap(sweep: Sweep, data: Data, grid: Array) -> Path:
     if hasattr(connected, "left"):
         grid = grid[: min(connected.left.sum(), (~connected.left).sum())]
     gaps = np.diff(eigvalsh(connected.laplacian, subset_by_index=(0, len(grid))))
+    if len(grid) > 1:  # the gap above the constant vector is large in any graph
+        grid, gaps = grid[1:], gaps[1:]
     table = pd.DataFrame({"eigengap": gaps}, index=pd.Index(grid, name=sweep.name))
     return Path(sweep.name, table, (), int(grid[gaps.argmax()]), gaps.argmax() == len(grid) - 1)
 

@@ -200,7 +200,7 @@ class _Ascent:
 
 
 def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solution:
-    """Go from a start to a stationary point. An iteration is one step of L-BFGS or of the ascent."""
+    """Go from a start to a stationary point. An iteration is a step of L-BFGS or the ascent."""
     space = step.space
     assert start is not None and isinstance(space, FactorSpace) and step.covariance is not None
     C, scale = correlation(step.covariance)

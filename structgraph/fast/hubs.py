@@ -17,7 +17,7 @@ WINDOW = 10  # a Barzilai-Borwein step must beat the worst of this many values
 
 @kernel
 def _invert(matrix: Array) -> float:
-    """Invert a small symmetric matrix in place; return its log-det, or NaN if it is not definite."""
+    """Invert a small symmetric matrix in place. Return its log-det, or NaN unless definite."""
     q, log_det = len(matrix), 0.0
     for k in range(q):
         pivot = matrix[k, k]

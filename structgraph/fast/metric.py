@@ -96,6 +96,7 @@ def _project(
     """Semismooth Newton on the dual: ``z = max(0, point - ease (gradient + D'y))``."""
     p, m = len(give), len(point)
     y, centre, reach, z = prices.copy(), np.zeros(p), np.zeros(p), np.zeros(m)
+    stir = np.zeros(p)  # stands in for the degree of a node that has none
     for e in range(m):
         i, j = head[e], tail[e]
         z[e] = point[e] - ease[e] * (gradient[e] + y[i] + y[j])
@@ -103,6 +104,8 @@ def _project(
         centre[j] += point[e]
         reach[i] += ease[e]
         reach[j] += ease[e]
+        stir[i] += 1e-3 * abs(z[e])
+        stir[j] += 1e-3 * abs(z[e])
     free_head, free_tail, free_ease = head.copy(), tail.copy(), ease.copy()
     excess, slack, step, wanted = np.zeros(p), np.zeros(p), np.zeros(p), np.zeros(p)
     for i in range(p):
@@ -141,6 +144,7 @@ def _project(
             wanted[i] += t * give[i] * step[i]
             degree = min(max(wanted[i], low[i]), high[i])
             size = max(abs(degree), abs(degree + excess[i]), abs(centre[i]), 1e-300)
+            size = max(size, stir[i]) if low[i] < wanted[i] < high[i] else size
             error = max(error, abs(excess[i]) / size)
         if not error > accuracy:
             break

@@ -176,7 +176,9 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
     # If the data fits a sparser graph exactly, nothing pushes the other weights all the way to 0.
     used = np.flatnonzero(found.x)
     edges, w = step.space.edges.select(used), found.x[used]
-    dust = w < DUST * monitor.tol * np.minimum(*edges.degrees(w)[[edges.head, edges.tail]])
+    degrees = edges.degrees(w)
+    size = np.minimum(degrees[edges.head], degrees[edges.tail]) if step.log_det else degrees.mean()
+    dust = w < DUST * monitor.tol * size
     if not dust.sum() > DUSTY_SHARE * len(w):
         return found
     part, index = step.restrict(step.space.embed(used, ~dust) > 0)

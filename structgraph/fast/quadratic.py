@@ -15,6 +15,7 @@ from structgraph.fast.metric import Metric, Projected, precondition
 from structgraph.operators import Edges
 
 USUAL_FACES = 3
+CAUTIOUS_FACES = 8
 MAX_FACES = 20
 MIN_STRIDE = 1e-4
 MAX_CG_STEPS = 100
@@ -126,5 +127,10 @@ def minimise_quadratic(
         step, change, left = _along_face(
             hessian, metric, found._replace(prices=prices), slope, goal
         )
+        if face >= CAUTIOUS_FACES and (shrinking := np.flatnonzero(x + step < 0)).size:
+            # Clipping has gone on failing, so stop at the first bound, as a simplex method does.
+            room = -x[shrinking] / step[shrinking]
+            step, change = room.min() * step, room.min() * change
+            step[shrinking[room.argmin()]] = -x[shrinking[room.argmin()]]
         probe, slope = x + step, slope + change
     return Descent(best, prices, float((best - start) @ (best_slope - gradient)))

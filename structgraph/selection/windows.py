@@ -28,7 +28,8 @@ def _start(previous: Any) -> Result | None:
 def _fit_windows(
     estimator: Any, frame: pd.DataFrame, ends: range, n_jobs: int | None, progress: bool | str
 ) -> list[Any]:
-    if not (frame.index.is_monotonic_increasing or frame.index.dtype.kind not in "M"):
+    dates = pd.to_datetime(frame.index.astype(str), format="ISO8601", errors="coerce", utc=True)
+    if frame.index.dtype.kind not in "iuf" and not (dates.hasnans or dates.is_monotonic_increasing):
         raise InputError("The dates are not in order, so a window would see the future. Sort them.")
     windows = [frame.iloc[end - ends.start : end] for end in ends]
     return run_chains(

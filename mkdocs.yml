@@ -1,0 +1,46 @@
+site_name: structgraph
+site_description: Learn graphs with a known structure from data.
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+nav:
+  - Getting started: index.md
+  - Choosing a formulation: choosing.md
+  - Tuning and resampling: tuning.md
+  - Input and limits: input.md
+  - Tutorials:
+      - Adding a constraint: new-terms.md
+      - Validating a solver: validating.md
+  - Maths:
+      - Laplacians: maths/laplacian.md
+      - Components: maths/components.md
+      - Bipartite graphs: maths/bipartite.md
+      - Sparse precisions: maths/precision.md
+      - GFA: maths/gfa.md
+      - Heavy tails: maths/student.md
+  - Gallery: gallery.md
+  - Performance: performance.md
+  - Reference:
+      - API: api.md
+      - Combinations: combinations.md
+      - Coming from R: from-r.md
+  - Architecture: architecture.md
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: numpy
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            members_order: source
+            filters: ["!^_", "!^(fold|evaluate|freeze|formula|violation|evolve|bind)$"]

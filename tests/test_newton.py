@@ -1,0 +1,39 @@
+"""Inputs that are hard on the active set."""
+
+import numpy as np
+import pytest
+
+import structgraph as sg
+from structgraph import datasets
+from tests import oracle
+
+
+def test_the_nearest_graph_may_isolate_nodes():
+    L0 = np.pad(datasets.k_component_graph(20, 2).matrix, (0, 3))
+    fit = sg.Problem(sg.Laplacian(), sg.Nearest(L0)).solve()
+    assert fit.labels.max() + 1 == 5
+    np.testing.assert_allclose(fit.laplacian, L0, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_near_copies(seed):
+    X = oracle.clustered_samples(8, seed=seed)
+    X[:, 1] = X[:, 0] + 3e-3 * X[:, 1]
+    problem = sg.Problem(sg.Laplacian(), sg.Gaussian.from_samples(X))
+    oracle.assert_stationary(problem, problem.solve())
+
+
+@pytest.mark.parametrize("constraints", [[], [sg.Degree(1.0)]])
+def test_weakly_coupled_clusters_across_several_panels(constraints):
+    X = oracle.clustered_samples(540, 1000, groups=9)
+    fit = sg.Problem(sg.Laplacian(), sg.Gaussian.from_samples(X), constraints).solve()
+    L, S = fit.laplacian, oracle.covariance(X)
+    slack = S - np.linalg.inv(L + 1 / 540)
+    slopes = slack.diagonal()[:, None] + slack.diagonal() - 2 * slack
+    if constraints:  # the prices are whatever makes the slopes vanish on the edges
+        on = L < 0
+        prices = np.linalg.solve(np.diag(on.sum(axis=1)) + on, -(slopes * on).sum(axis=1))
+        slopes += prices[:, None] + prices
+    assert np.abs(slopes[L < 0]).max() < 1e-5
+    assert slopes[L == 0].min() > -1e-5
+    assert fit.n_iter < 25
