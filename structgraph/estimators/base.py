@@ -1,5 +1,6 @@
 """What the six estimators share."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from structgraph.result import Result, warn_if_early
 from structgraph.terms.base import Term
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class GraphEstimator(BaseEstimator):
     """The base class. Rows of X are samples, and columns are nodes.
 
@@ -69,9 +71,23 @@ class GraphEstimator(BaseEstimator):
     sparsity_parameter: ClassVar[str] = "alpha"
     tunable: ClassVar[tuple[str, ...]] = ("alpha",)
 
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep the constructor's arguments untouched, as scikit-learn requires."""
-        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
+    nu: float | str | None = None
+    constraints: Any = ()
+    covariance: str | None = None
+    n_samples: int | None = None
+    standardize: bool = True
+    assume_centered: bool = False
+    missing: str = "raise"
+    mean_degree: float | None = None
+    criterion: str = "ebic"
+    cv: Any = 5
+    n_jobs: int | None = None
+    backend: str = "fast"
+    method: str = "auto"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    time_limit: float | None = None
+    progress: bool | str = "auto"
 
     def _problem(self, data: Data, **values: Any) -> Problem:
         """Declare the problem, with a number for each tunable parameter."""

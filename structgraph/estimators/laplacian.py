@@ -1,5 +1,6 @@
 """Estimators of a Laplacian."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,7 @@ class LaplacianEstimator(GraphEstimator):
         return self.result_.laplacian
 
 
+@dataclass(eq=False, repr=False)
 class LaplacianGraph(LaplacianEstimator):
     """A connected graph, by maximum likelihood: (5.6) and (5.7) of Palomar's book.
 
@@ -66,33 +68,13 @@ class LaplacianGraph(LaplacianEstimator):
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
-    def __init__(
-        self,
-        alpha: float | str = 0.0,
-        *,
-        eps: float = 1e-3,
-        degree: Any = None,
-        nu: float | str | None = None,
-        constraints: Any = (),
-        covariance: str | None = None,
-        n_samples: int | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        missing: str = "raise",
-        mean_degree: float | None = None,
-        criterion: str = "ebic",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        backend: str = "fast",
-        method: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self._store(locals())
+    alpha: float | str = 0.0
+    _: KW_ONLY
+    eps: float = 1e-3
+    degree: Any = None
 
 
+@dataclass(eq=False, repr=False)
 class KComponentGraph(LaplacianEstimator):
     """A graph of exactly `n_components` clusters of nodes: (5.9) of Palomar's book.
 
@@ -115,34 +97,14 @@ class KComponentGraph(LaplacianEstimator):
 
     tunable = ("n_components", "alpha")
 
-    def __init__(
-        self,
-        n_components: int | str = "auto",
-        *,
-        alpha: float | str = 0.0,
-        eps: float = 1e-3,
-        degree: Any = 1.0,
-        nu: float | str | None = None,
-        constraints: Any = (),
-        covariance: str | None = None,
-        n_samples: int | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        missing: str = "raise",
-        mean_degree: float | None = None,
-        criterion: str = "ebic",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        backend: str = "fast",
-        method: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self._store(locals())
+    n_components: int | str = "auto"
+    _: KW_ONLY
+    alpha: float | str = 0.0
+    eps: float = 1e-3
+    degree: Any = 1.0
 
 
+@dataclass(eq=False, repr=False)
 class BipartiteGraph(LaplacianEstimator):
     """A graph whose edges all join a left node to a right one: (5.11) of Palomar's book.
 
@@ -162,33 +124,12 @@ class BipartiteGraph(LaplacianEstimator):
 
     tunable = ("n_components", "alpha")
 
-    def __init__(
-        self,
-        left: Any = None,
-        *,
-        n_components: int | str = 1,
-        alpha: float | str = 0.0,
-        eps: float = 1e-3,
-        degree: Any = 1.0,
-        nu: float | str | None = None,
-        constraints: Any = (),
-        covariance: str | None = None,
-        n_samples: int | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        missing: str = "raise",
-        mean_degree: float | None = None,
-        criterion: str = "ebic",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        backend: str = "fast",
-        method: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self._store(locals())
+    left: Any = None
+    _: KW_ONLY
+    n_components: int | str = 1
+    alpha: float | str = 0.0
+    eps: float = 1e-3
+    degree: Any = 1.0
 
     def _variable(self) -> Variable:
         return Bipartite(self.left)

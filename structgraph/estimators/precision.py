@@ -1,5 +1,6 @@
 """Estimators of a precision matrix."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class PrecisionEstimator(GraphEstimator):
         return -float(np.log(self.scale_).sum())
 
 
+@dataclass(eq=False, repr=False)
 class GraphicalLasso(PrecisionEstimator):
     """A sparse precision, by maximum likelihood with an `L1` penalty off the diagonal.
 
@@ -48,34 +50,13 @@ class GraphicalLasso(PrecisionEstimator):
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
-    def __init__(
-        self,
-        alpha: Any = "auto",
-        *,
-        nu: float | str | None = None,
-        constraints: Any = (),
-        covariance: str | None = None,
-        n_samples: int | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        missing: str = "raise",
-        mean_degree: float | None = None,
-        criterion: str = "ebic",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        backend: str = "fast",
-        method: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self._store(locals())
+    alpha: Any = "auto"
 
     def _problem(self, data: Data, **values: Any) -> Problem:
         return declare(Precision(), data.loss(self.nu), [L1(values["alpha"]), *self._extra_terms])
 
 
+@dataclass(eq=False, repr=False)
 class AttractiveGraph(PrecisionEstimator):
     """A precision with no negative partial correlation (MTP2). It needs no tuning, even if n < p.
 
@@ -87,35 +68,14 @@ class AttractiveGraph(PrecisionEstimator):
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
-    def __init__(
-        self,
-        alpha: Any = 0.0,
-        *,
-        nu: float | str | None = None,
-        constraints: Any = (),
-        covariance: str | None = None,
-        n_samples: int | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        missing: str = "raise",
-        mean_degree: float | None = None,
-        criterion: str = "ebic",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        backend: str = "fast",
-        method: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self._store(locals())
+    alpha: Any = 0.0
 
     def _problem(self, data: Data, **values: Any) -> Problem:
         terms: list[Term] = [L1(values["alpha"]), Attractive(), *self._extra_terms]
         return declare(Precision(), data.loss(self.nu), terms)
 
 
+@dataclass(eq=False, repr=False)
 class GFA(PrecisionEstimator):
     """A sparse precision that is diagonal plus low rank (Zhou, Ying, Pu, Zhao and Wang).
 
@@ -137,31 +97,11 @@ class GFA(PrecisionEstimator):
     sparsity_parameter = "rho"
     tunable = ("rank", "rho")
 
-    def __init__(
-        self,
-        rank: int | str = "auto",
-        rho: float | str | None = None,
-        tau: float = 10.0,
-        *,
-        nu: float | str | None = None,
-        constraints: Any = (),
-        covariance: str | None = None,
-        n_samples: int | None = None,
-        standardize: bool = True,
-        assume_centered: bool = False,
-        missing: str = "raise",
-        mean_degree: float | None = None,
-        criterion: str = "cv",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        backend: str = "fast",
-        method: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        time_limit: float | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self._store(locals())
+    rank: int | str = "auto"
+    rho: float | str | None = None
+    tau: float = 10.0
+    _: KW_ONLY
+    criterion: str = "cv"
 
     def _values(self, data: Data) -> dict[str, Any]:
         return {"rank": self.rank, "rho": 2.0 * len(data.nodes) if self.rho is None else self.rho}

@@ -66,6 +66,7 @@ def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> 
 def _by_mean_degree(sweep: Sweep, data: Data, grid: Array) -> Path:
     """Bisect on a log scale. Each fit is cold, so that the final one repeats the chosen one."""
     target, p = sweep.estimator.mean_degree, len(data.nodes)
+    assert target is not None
     inputs.check_number(target, "mean_degree", strict=True)
     low, high = np.log([grid.min() / 10, grid.max() * (10 if sweep.name == "rho" else 2)])
     fits: dict[float, Result] = {}

@@ -8,22 +8,20 @@ L-BFGS minimises over B and log alpha, and the multipliers move with momentum.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from structgraph.arrays import Array, cholesky, correlation, leading_eigenpairs, symmetrise
+from structgraph.arrays import Array, correlation, leading_eigenpairs
 from structgraph.boundedness import NO_PRECISION
 from structgraph.errors import UnboundedError
-from structgraph.fast.factor_kernel import budget_level, lagrangian_slope
+from structgraph.fast.factor_lagrangian import SPARE_COLUMNS, Lagrangian
 from structgraph.fast.lbfgs import QuasiNewton
 from structgraph.monitor import Monitor
 from structgraph.projections import project_l1_ball
-from structgraph.spaces import FactorSpace, coupled_eigenvalues
+from structgraph.spaces import FactorSpace
 from structgraph.step import PrecisionStep, Solution, Step
 
 DESCRIPTION = "L-BFGS on M = B B', with an accelerated augmented Lagrangian for the sparsity"
 REASON = "Every term on M is built in."
 MAX_ITER = 300_000
-SPARE_COLUMNS = 4  # M's rank is seldom more than this above the declared one
 FIRST_SIGMA, USUAL_SIGMA = 1.0, 10.0  # a stiffer tie costs L-BFGS more than it saves in rounds
 MAX_SIGMA = 80.0
 LAG, MIN_LAG = 3.0, 0.3  # how far the gradient may trail the distance between M and V
@@ -32,8 +30,6 @@ MAX_MOMENTUM, MIN_MOMENTUM, DAMPING = 0.95, 0.6, 0.9  # momentum amplifies inexa
 PATIENCE = 30  # rounds without progress before something is changed
 SWING, NEARLY = 2.0, 10.0
 FIRST_PULL, LAST_PULL, CENTRE_RATE = 0.05, 2.0, 0.3
-IN_USE = 1e-6  # the squared length from which a column counts
-UNREACHABLE = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
 RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrinks
 
 
@@ -46,92 +42,6 @@ class _Memory(NamedTuple):
     B: Array
     Y: Array
     sigma: float
-
-
-class _Lagrangian:
-    """The function of ``x = (log alpha, B)``, on the scale of correlations."""
-
-    def __init__(self, step: PrecisionStep, C: Array, Y: Array, sigma: float) -> None:
-        assert isinstance(step.space, FactorSpace)
-        self.step, self.C, self.Y, self.sigma = step, C, Y, sigma
-        self.rank, self.tau, p = step.space.rank, step.space.tau, len(C)
-        edges = step.space.edges
-        self.reach = np.zeros((1, p))
-        if step.l1.any() or not edges.is_complete:
-            self.reach = np.full((p, p), UNREACHABLE)
-            self.reach[edges.head, edges.tail] = self.reach[edges.tail, edges.head] = step.l1
-        self.up = UNREACHABLE if step.attractive else 0.0
-        self.pull, self.centre = 0.0, np.zeros(0)
-        self.ridge, self.level = step.ridge / 2, 0.0
-        self.M, self.G = np.empty((2, p, p))
-        self.energy, self.work = np.empty(p), np.empty(p * (p - 1) // 2)
-
-    def __call__(self, x: Array) -> tuple[float, Array]:
-        p, rank, tau = len(self.C), self.rank, self.tau
-        self.alpha, B = np.exp(x[:p]), x[p:].reshape(p, -1)
-        self.B = B
-        np.dot(B, B.T.copy(), out=self.M)
-        shared = (self.M, self.Y, self.reach, self.up, self.sigma)
-        if self.step.budget < np.inf:
-            total = self.step.budget / 2 * (self.sigma + 2 * self.ridge)
-            self.level = budget_level(*shared, total, self.level, self.work)
-        self.envelope, self.distance = lagrangian_slope(
-            *shared, self.ridge, self.level, self.C, self.alpha, self.G, self.energy
-        )
-        self.mu, Q, _ = lapack.dsyev(B.T @ B)
-        coupled = coupled_eigenvalues(self.mu[-rank:], tau)
-        excess = self.mu.copy()
-        excess[-rank:] -= coupled
-        self.turn, self.excess = Q, excess
-        value = self.energy.sum() - 2 * x[:p].sum() - np.log1p(coupled).sum() + self.envelope
-        in_B = self.G @ B + B @ ((Q * (tau * excess)) @ Q.T)
-        value, self.gradient = (
-            value + tau / 2 * (excess @ excess),
-            2 * np.append(self.energy - 1, in_B),
-        )
-        self.x = x
-        if not self.pull:
-            return float(value), self.gradient
-        if len(self.centre) != len(x):
-            self.centre = x
-        away = x - self.centre
-        return float(value + self.pull / 2 * (away @ away)), self.gradient + self.pull * away
-
-    def residuals(self, gradient: Array) -> tuple[float, float]:
-        """The relative distance from M to V, and the relative gradient."""
-        p = len(self.C)
-        # One runaway eigenvalue must not excuse errors in the rest of M.
-        primal = self.distance**0.5 / (1 + min(float(self.mu @ self.mu), 100.0 * p) ** 0.5)
-        in_B = (float(gradient[p:] @ gradient[p:]) / max(self.mu.sum(), 1.0)) ** 0.5
-        return primal, max(in_B, float(np.abs(gradient[:p]).max())) / 2
-
-    def multipliers(self) -> Array:
-        """The multipliers that make the last point stationary in V."""
-        Y = symmetrise(self.G - self.C * np.outer(self.alpha, self.alpha))
-        np.fill_diagonal(Y, 0.0)
-        return Y
-
-    def twin(self) -> Array:
-        """V, with M's diagonal."""
-        T, bound = symmetrise(self.sigma * self.M + self.Y), self.reach + self.level
-        V: Array = (T - np.clip(T, -bound, bound + self.up)) / (self.sigma + 2 * self.ridge)
-        np.fill_diagonal(V, self.M.diagonal())
-        return V
-
-    def wider(self, slack: float, only_if_full: bool) -> Array | None:
-        """B with new columns where M would gain from a higher rank; None if it would not."""
-        if only_if_full and self.mu[0] < IN_USE:
-            return None
-        live = self.mu > 1e-12
-        columns, mu = (self.B @ self.turn)[:, live], self.mu[live]
-        # The gradient in M, lifted on M's range, where it is zero at a stationary point.
-        slope = self.G + (columns * ((self.tau * self.excess[live] + 1) / mu)) @ columns.T
-        np.fill_diagonal(slope, slope.diagonal() + slack)
-        if cholesky(slope.copy()) is not None or len(mu) == len(slope):
-            return None
-        gains, vectors = leading_eigenpairs(-slope, min(SPARE_COLUMNS, len(slope) - len(mu)))
-        B = np.c_[columns, vectors * np.sqrt(np.maximum(gains, slack) / (self.tau + self.sigma))]
-        return np.asarray(np.pad(B, ((0, 0), (0, max(self.rank - B.shape[1], 0)))))
 
 
 def _first_memory(space: FactorSpace, start: Solution) -> _Memory:
@@ -154,7 +64,7 @@ class _Ascent:
     iterates are cycling between local minima, and a pull towards their running mean ends that.
     """
 
-    def __init__(self, f: _Lagrangian, tol: float) -> None:
+    def __init__(self, f: Lagrangian, tol: float) -> None:
         self.f, self.tol, self.previous = f, tol, f.Y
         self.lag, self.momentum, self.last, self.age = LAG, MAX_MOMENTUM, 1.0, 0
         self.best, self.idle = np.inf, list[float]()
@@ -205,7 +115,7 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
     assert start is not None and isinstance(space, FactorSpace) and step.covariance is not None
     C, scale = correlation(step.covariance)
     B, Y, sigma = _first_memory(space, start)
-    f = _Lagrangian(step, C, Y, sigma)
+    f = Lagrangian(step, C, Y, sigma)
     descent = QuasiNewton(f, np.append(np.log(space.scales(start.x) * scale), B))
     ascent, constant = _Ascent(f, monitor.tol), 2 * float(np.log(scale).sum())
     steps, stuck = 0, False

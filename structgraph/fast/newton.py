@@ -1,22 +1,17 @@
 """Newton's method for a Laplacian's step, on a working set of edges."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from structgraph.arrays import Array
-from structgraph.determinant import LaplacianFactor
 from structgraph.fast import hubs
-from structgraph.fast.barrier import DenseBarrier, SchurBarrier, barrier, unsigned
-from structgraph.fast.jit import kernel
-from structgraph.fast.metric import Metric
+from structgraph.fast.barrier import unsigned
+from structgraph.fast.graph_objective import Derivatives, Objective, Point
 from structgraph.fast.quadratic import Effort, minimise_quadratic
-from structgraph.fast.start import best_per_node, bound_violation, solver_bounds, starts
+from structgraph.fast.start import best_per_node, bound_violation, starts
 from structgraph.feasibility import is_feasible
 from structgraph.monitor import Monitor, Status
-from structgraph.operators import Edges
 from structgraph.step import GraphStep, Solution, Step
 
 DESCRIPTION = "Newton's method on a working set of edges"
@@ -35,129 +30,7 @@ def accepts(step: Step) -> bool:
     return isinstance(step, GraphStep) and not step.general and step.budget == np.inf
 
 
-@kernel
-def _scan(
-    head: Array,
-    tail: Array,
-    x: Array,
-    cost: Array,
-    resistances: Array,
-    stiffness: float,
-    node_slope: Array,
-    node_size: Array,
-    cost_share: float,
-) -> tuple[Array, float]:
-    """Return how hard each zero weight wants to grow, and the residual.
-
-    Both are gradients over the size of their own terms: ``(c_e - R_e) / R_e`` for the likelihood.
-    """
-    pull, residual = np.zeros(len(x)), 0.0
-    for e in range(len(x)):
-        i, j = head[e], tail[e]
-        slope = cost[e] - resistances[e] + stiffness * x[e] + node_slope[i] + node_slope[j]
-        if slope < 0 or x[e] > 0:
-            size = resistances[e] + stiffness * x[e] + node_size[i] + node_size[j]
-            relative = abs(slope) / (size + cost_share * abs(cost[e]) + 1e-300)
-            residual = max(residual, relative)
-            pull[e] = relative if x[e] == 0 else 0.0
-    return pull, residual
-
-
-class _Point(NamedTuple):
-    value: float
-    size: float  # of the objective's terms, which sets its rounding error
-    degrees: Array
-    factor: LaplacianFactor | None
-
-
-class _Objective:
-    """``cost'w + stiffness |w|^2/2 + closeness |d|^2 - log_degree sum log d - log gdet L``."""
-
-    def __init__(self, step: GraphStep) -> None:
-        self.step, self.edges = step, step.space.edges
-        self.cost = step.linear_cost()
-        self.stiffness = 2 * step.ridge + 4 * step.closeness
-        self.cost_floor = 0.0 if step.log_det else 1e-9 * float(np.abs(self.cost).max())
-
-    def at(self, edges: Edges, cost: Array, w: Array) -> _Point:
-        step, factor = self.step, None
-        value, size = float(cost @ w), float(np.abs(cost) @ w)
-        if step.log_det:
-            factor = LaplacianFactor(edges, w, self.edges.pieces, step.anchor)
-            degrees = factor.degrees
-            value, size = value - factor.log_gdet, size + abs(factor.log_gdet) + len(degrees)
-        else:
-            degrees = edges.degrees(w)
-        if self.stiffness:
-            value += self.stiffness / 2 * float(w @ w) + step.closeness * float(degrees @ degrees)
-        if step.log_degree:
-            logs = float(np.log(degrees).sum()) if degrees.min() > 0 else -np.inf
-            value, size = value - step.log_degree * logs, size + step.log_degree * abs(logs)
-        return _Point(value, size, degrees, factor)
-
-    def node_terms(self, degrees: Array) -> tuple[Array, Array, Array]:
-        """The slope in each degree, the size of its terms, and its derivative."""
-        push = 2 * self.step.closeness * degrees
-        curvature = np.full(len(degrees), 2.0 * self.step.closeness)
-        if not self.step.log_degree:
-            return push, push, curvature
-        pull = self.step.log_degree / degrees
-        return push - pull, push + pull, curvature + pull / degrees
-
-
-class _Model:
-    """The objective's derivatives at one point."""
-
-    def __init__(self, objective: _Objective, point: _Point, damping: float) -> None:
-        self.objective, self.degrees, self.damping = objective, point.degrees, damping
-        self.barrier: DenseBarrier | SchurBarrier | None = None
-        if point.factor is None:
-            self.resistances = np.zeros(len(objective.edges))
-        else:
-            self.barrier = barrier(point.factor, objective.edges)
-            self.resistances = self.barrier.resistances
-        self.slope, self.size, self.curvature = objective.node_terms(point.degrees)
-
-    def scan(self, x: Array, prices: Array) -> tuple[Array, float]:
-        objective, size = self.objective, self.size
-        if self.barrier is None:
-            size = size + np.abs(prices) + objective.cost_floor
-        return _scan(
-            *unsigned(objective.edges), x, objective.cost, self.resistances, objective.stiffness,
-            self.slope + prices, size, float(self.barrier is None),
-        )  # fmt: skip
-
-    def gradient(self, index: Array, edges: Edges, w: Array, prices: Array) -> Array:
-        on_edges = self.objective.cost[index] - self.resistances[index]
-        return np.asarray(
-            on_edges + self.objective.stiffness * w + edges.end_sums(self.slope + prices)
-        )
-
-    def metric(self, index: Array, edges: Edges) -> Metric:
-        step, on_edges = self.objective.step, self.objective.stiffness + self.damping
-        if self.barrier is None:
-            h, s = np.full(len(edges), on_edges), self.curvature + 1e-3 * on_edges
-        else:
-            # If Sigma were Diag(v), the Hessian would be Diag(2 v_i v_j) + D' Diag(v^2) D.
-            v = 1 / np.where(self.degrees > 0, self.degrees, 1.0)
-            head, tail, squares = v[edges.head], v[edges.tail], self.resistances[index] ** 2
-            own = np.maximum(squares - head**2 - tail**2, np.minimum(head * tail, squares))
-            h, s = on_edges + np.maximum(own, 1e-4 * squares), self.curvature + v**2
-        return Metric(*unsigned(edges), 1 / h, 1 / s, *solver_bounds(step))
-
-    def hessian(self, index: Array, edges: Edges) -> Callable[[Array], Array]:
-        on_edges, on_nodes = self.objective.stiffness + self.damping, self.curvature
-
-        def plain(v: Array) -> Array:
-            return on_edges * v + edges.end_sums(on_nodes * edges.degrees(v))
-
-        if self.barrier is None:
-            return plain
-        of_barrier = self.barrier.hessian(edges, self.resistances[index])
-        return (lambda v: of_barrier(v) + plain(v)) if on_edges or on_nodes.any() else of_barrier
-
-
-def _first_point(objective: _Objective, given: Array | None) -> tuple[Array, _Point]:
+def _first_point(objective: Objective, given: Array | None) -> tuple[Array, Point]:
     for x in starts(objective.step, objective.cost, given):
         used = np.flatnonzero(x)
         point = objective.at(objective.edges.select(used), objective.cost[used], x[used])
@@ -191,7 +64,7 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
 
 
 def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution:
-    objective, edges, p = _Objective(step), step.space.edges, len(step.low)
+    objective, edges, p = Objective(step), step.space.edges, len(step.low)
     x, point = _first_point(objective, None if start is None else start.x)
     if not np.isfinite(point.value):
         return Solution(x, Status.STALLED)
@@ -202,7 +75,7 @@ def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solut
     damping = flat * float(np.abs(objective.cost).mean() or 1.0) / (point.degrees.mean() or 1.0)
     best, idle, gain = np.inf, 0, np.inf
     while True:
-        model = _Model(objective, point, damping * max(0.3 ** len(monitor.history), 1e-5))
+        model = Derivatives(objective, point, damping * max(0.3 ** len(monitor.history), 1e-5))
         if bounded and best == np.inf:
             used = np.flatnonzero(x)
             inner, w = edges.select(used), x[used]
