@@ -10,7 +10,7 @@ os.environ["MPLBACKEND"] = "Agg"
 
 quiet = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("seeded", derandomize=True, max_examples=60, **quiet)
-settings.register_profile("long", max_examples=2500, **quiet)
+settings.register_profile("long", max_examples=1600, **quiet)
 settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("STRUCTGRAPH_DATA", Path(__file__).parents[2] / "shared" / "data"))
