@@ -131,3 +131,11 @@ def test_tree_against_every_tree(variable, seed):
     tree = sg.Problem(variable, sg.Gaussian(S), [sg.Tree()]).solve()
     assert (len(values), len(tree.edges())) == (125, 4)
     assert tree.objective == pytest.approx(min(values), abs=1e-8)
+
+
+@pytest.mark.parametrize("k", [3, 6, 10])
+def test_components_with_unequal_degrees(k):
+    loss, degrees = sg.Gaussian.from_samples(oracle.clustered_samples(30)), np.linspace(0.5, 2, 30)
+    fit = sg.Problem(sg.Laplacian(), loss, [sg.Components(k), sg.Degree(degrees)]).solve()
+    assert oracle.n_components(fit.laplacian) == k
+    assert fit.laplacian.diagonal() == pytest.approx(degrees)

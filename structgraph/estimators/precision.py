@@ -10,12 +10,14 @@ from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.data import Data
 from structgraph.outer.factor import leading_loadings
 from structgraph.problem import Problem, declare
+from structgraph.projections import project_psd
 from structgraph.result import Result
 from structgraph.terms.base import Term
 from structgraph.terms.constraints import Attractive, OffDiagonalBudget
 from structgraph.terms.penalties import L1
 from structgraph.variables import FactorPrecision, Precision
 
+INDEFINITE_MARGIN = 1.5  # folds have fewer rows, and are further from definite
 MOST_FACTORS = 12  # that "auto" considers
 
 
@@ -26,7 +28,11 @@ class PrecisionEstimator(GraphEstimator):
         S, p = data.covariance, len(data.nodes)
         empty = np.abs(S - np.diag(S.diagonal())).max() or S.max()  # no edge is left from here
         enough_samples = data.n_samples is None or data.n_samples > p
-        return np.geomspace(empty, empty * (0.01 if enough_samples else 0.1), count)
+        lowest = empty * (0.01 if enough_samples else 0.1)
+        if data.Z is None:  # S may be indefinite, and then alpha must reach a definite matrix
+            nearest = correlation(project_psd(S))[0] * np.sqrt(np.outer(S.diagonal(), S.diagonal()))
+            lowest = max(lowest, min(INDEFINITE_MARGIN * np.abs(nearest - S).max(), 0.9 * empty))
+        return np.geomspace(empty, lowest, count)
 
     def _expose(self, result: Result) -> None:
         units = np.outer(self.scale_, self.scale_)

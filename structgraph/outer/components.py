@@ -119,6 +119,8 @@ def _first_labels(
         if found := [pair for pair in found if _holds(step, pair[0], k)]:
             return found
     labels = greedy_partition(edges, preference(step, connected), k, step.needs_edges)
+    if not _holds(step, labels, k):  # unequal degrees balance best among their like
+        labels = np.argsort(np.argsort(step.low, kind="stable")) * k // edges.n_nodes
     if not _holds(step, labels, k):
         raise InfeasibleError(
             f"Found no split into {k} components that meets the other constraints. "
