@@ -121,11 +121,16 @@ def test_auto_on_a_covariance_needs_the_number_of_samples():
     with pytest.raises(sg.InputError, match="n_samples"):
         sg.GraphicalLasso(covariance="precomputed").fit(RETURNS.corr())
     given = sg.GraphicalLasso(covariance="precomputed", n_samples=400).fit(RETURNS.corr())
-    assert given.alpha_ == pytest.approx(sg.GraphicalLasso().fit(RETURNS).alpha_)
+    assert given.alpha_ == pytest.approx(sg.GraphicalLasso(criterion="ebic").fit(RETURNS).alpha_)
 
 
 @at_grid_edge
 def test_auto_keeps_to_penalties_that_bound_an_indefinite_covariance():
     holed = RETURNS[:25].mask(np.random.default_rng(0).random((25, 12)) < 0.3)
     assert np.linalg.eigvalsh(holed.corr())[0] < -0.1
-    assert sg.GraphicalLasso(missing="pairwise").fit(holed).result_.status == "optimal"
+    assert sg.GraphicalLasso(missing="pairwise").fit(holed).adjacency_.nnz > 0
+
+
+def test_the_default_lasso_keeps_edges_on_a_short_sample():
+    returns, _ = datasets.sector_returns(40, 4, 60)
+    assert sg.GraphicalLasso().fit(returns).node_labels_.max() < 4

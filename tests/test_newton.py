@@ -37,3 +37,7 @@ def test_weakly_coupled_clusters_across_several_panels(constraints):
     assert np.abs(slopes[L < 0]).max() < 1e-5
     assert slopes[L == 0].min() > -1e-5
     assert fit.n_iter < 25
+
+
+def test_the_nearest_graph_to_nothing_is_empty():
+    assert not sg.Problem(sg.Laplacian(), sg.Nearest(np.zeros((30, 30)))).solve().laplacian.any()

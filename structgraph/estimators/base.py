@@ -44,7 +44,9 @@ class GraphEstimator(BaseEstimator):
     mean_degree
         A target for the mean number of neighbours. If given, it sets `alpha` or `rho`.
     criterion
-        How ``"auto"`` chooses `alpha`, `rho` and `rank`: ``"ebic"`` or ``"cv"``.
+        How ``"auto"`` chooses `alpha`, `rho` and `rank`: ``"ebic"`` or ``"cv"``. By default a
+        precision is cross-validated if there are samples, since on a few months of returns the
+        extended BIC keeps no edge. A Laplacian, which stays connected, takes the extended BIC.
     cv
         The number of contiguous folds, or a scikit-learn splitter.
     n_jobs
@@ -69,6 +71,7 @@ class GraphEstimator(BaseEstimator):
     """
 
     sparsity_parameter: ClassVar[str] = "alpha"
+    usual_criterion: ClassVar[str] = "ebic"
     tunable: ClassVar[tuple[str, ...]] = ("alpha",)
 
     nu: float | str | None = None
@@ -79,7 +82,7 @@ class GraphEstimator(BaseEstimator):
     assume_centered: bool = False
     missing: str = "raise"
     mean_degree: float | None = None
-    criterion: str = "ebic"
+    criterion: str | None = None
     cv: Any = 5
     n_jobs: int | None = None
     backend: str = "fast"

@@ -91,6 +91,12 @@ def _pairwise_correlation(values: Array, nodes: Nodes) -> Array:
     return C
 
 
+def pairwise_moments(Z: Array) -> Array:
+    """The mean of each product over the rows that have it, or 0 if none does."""
+    known, present = np.nan_to_num(Z), (~np.isnan(Z)).astype(float)
+    return np.asarray(known.T @ known / np.maximum(present.T @ present, 1))
+
+
 def from_samples(values: Array, nodes: Nodes, centre: bool, standardize: bool) -> Data:
     """Prepare rows that `usable_rows` has passed."""
     if min(values.shape) < 2:

@@ -10,7 +10,7 @@ from sklearn.model_selection import check_cv
 
 from structgraph.arrays import Array
 from structgraph.errors import InputError
-from structgraph.estimators.data import Data, log_likelihood
+from structgraph.estimators.data import Data, log_likelihood, pairwise_moments
 from structgraph.parallel import CHAIN, run_chains
 from structgraph.result import Result
 
@@ -85,12 +85,14 @@ class Sweep:
 
         def fold(split: tuple[Array, Array], _: Any) -> list[float]:
             train, test = estimator._prepare_rows(rows[split[0]], data.nodes), rows[split[1]]
-            Z = (test[~np.isnan(test).any(axis=1)] - train.location) / train.scale
-            if not len(Z):
-                raise InputError('A fold has no whole row to score: use criterion="ebic".')
-            return [-log_likelihood(result, Z) for result in quiet.along(train, grid, 1)]
+            Z = (test - train.location) / train.scale
+            held_out = (None, pairwise_moments(Z)) if np.isnan(Z).any() else (Z, None)
+            return [-log_likelihood(result, *held_out) for result in quiet.along(train, grid, 1)]
 
-        splits = list(check_cv(estimator.cv).split(rows))
+        try:
+            splits = list(check_cv(estimator.cv).split(rows))
+        except ValueError as error:
+            raise InputError(f"Cannot cross-validate {self.name}: {error}") from error
         return np.asarray(
             np.mean(run_chains(fold, splits, 1, estimator.n_jobs, self.progress), axis=0)
         )

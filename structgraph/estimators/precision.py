@@ -1,6 +1,6 @@
 """Estimators of a precision matrix."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ MOST_FACTORS = 12  # that "auto" considers
 
 class PrecisionEstimator(GraphEstimator):
     """These add `precision_` and `covariance_`, in the caller's units."""
+
+    usual_criterion = "cv"
 
     def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
         S, p = data.covariance, len(data.nodes)
@@ -93,9 +95,6 @@ class GFA(PrecisionEstimator):
         The `OffDiagonalBudget`, or ``"auto"``. None is the paper's ``2 p``.
     tau
         As for `FactorPrecision`.
-    criterion
-        Cross-validation by default: the extended BIC has to guess how many loadings are free,
-        and tends to choose too few factors.
 
     See `GraphEstimator` for the other parameters and the attributes.
     """
@@ -106,8 +105,6 @@ class GFA(PrecisionEstimator):
     rank: int | str = "auto"
     rho: float | str | None = None
     tau: float = 10.0
-    _: KW_ONLY
-    criterion: str = "cv"
 
     def _values(self, data: Data) -> dict[str, Any]:
         return {"rank": self.rank, "rho": 2.0 * len(data.nodes) if self.rho is None else self.rho}

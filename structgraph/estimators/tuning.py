@@ -39,8 +39,9 @@ def _by_eigengap(sweep: Sweep, data: Data, grid: Array) -> Path:
 
 def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> Path:
     estimator = sweep.estimator
-    inputs.check_choice(estimator.criterion, "criterion", ("ebic", "cv"))
-    if estimator.criterion == "ebic" and data.n_samples is None:
+    criterion = estimator.criterion or ("ebic" if rows is None else estimator.usual_criterion)
+    inputs.check_choice(criterion, "criterion", ("ebic", "cv"))
+    if criterion == "ebic" and data.n_samples is None:
         raise InputError(
             f'{sweep.name}="auto" needs n_samples with a precomputed covariance. '
             f"Give n_samples, or a number for {sweep.name}."
@@ -50,7 +51,7 @@ def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> 
     for values in np.array_split(grid, len(grid) if counts else 1):
         results += (fits := sweep.along(data, values, estimator.n_jobs))
         parts.append(part := tabulate(sweep.name, values, fits, data))
-        if estimator.criterion == "cv":
+        if criterion == "cv":
             part["cv_loss"] = sweep.cv_loss(data, rows, values)
         table = pd.concat(parts)
         losses = table.get("cv_loss", table.get("ebic", 0) / (2 * (data.n_samples or 1)))

@@ -41,6 +41,8 @@ def _first_point(objective: Objective, given: Array | None) -> tuple[Array, Poin
 
 def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Every iterate is feasible."""
+    if not (step.log_det or step.needs_edges.any()) and step.linear_cost().min() >= 0:
+        return Solution(np.zeros(step.space.size), Status.OPTIMAL, 0.0)  # no edge gains anything
     if start is None and hubs.accepts(step):
         start = Solution(hubs.head_start(step, monitor.tol))
     found = _iterate(step, start, monitor)
