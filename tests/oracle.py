@@ -105,30 +105,41 @@ def graph_descent(step: GraphStep, L):
 
 
 def precision_gap(step, theta):
-    """A duality gap per node, for the likelihood with any built-in convex terms."""
+    """A duality gap per node, for the likelihood with any built-in convex terms.
+
+    Every dual point proves a bound, so this takes the best of a few natural ones.
+    """
     edges, S, p = step.space.edges, step.covariance, len(theta)
     i, j = edges.head, edges.tail
     w, sigma = theta[i, j], exact_inverse(theta)
-    wanted = (sigma - S)[i, j] - step.ridge * w  # the subgradient that would make theta stationary
-    price = 0.0
-    if step.budget < np.inf:
-        pressing = -wanted if step.attractive else np.abs(wanted)
-        price = max((pressing - step.l1).max(initial=0), 0.0)
-    bound = step.l1 + price
-    allowed = np.clip(wanted, -bound, np.inf if step.attractive else bound)
+    wanted = (sigma - S)[i, j]  # the subgradient that would make theta stationary
 
-    def gap(allowed):
+    def pressure(u):
+        return (-u if step.attractive else np.abs(u)) - step.l1
+
+    def gap(u, price):
         W = sigma.copy()
-        W[i, j] = W[j, i] = S[i, j] + allowed + step.ridge * w
+        W[i, j] = W[j, i] = S[i, j] + u
         np.fill_diagonal(W, S.diagonal())
         ratios = np.linalg.eigvals((W @ theta).astype(float)).real
         if ratios.min() <= 0:
             return np.inf
-        slack = 2 * (step.l1 @ np.abs(w) - allowed @ w) + (price * step.budget if price else 0.0)
+        slack = 2 * (step.l1 @ np.abs(w) - u @ w) + (price * step.budget if price else 0.0)
+        if step.ridge:
+            slack += (
+                step.ridge * w @ w + (np.maximum(pressure(u) - price, 0) ** 2).sum() / step.ridge
+            )
         return float(((ratios - 1 - np.log(ratios)).sum() + slack) / p)
 
-    # Any feasible dual point proves a bound. The second suits an ill-conditioned theta.
-    return min(gap(allowed), gap(np.where(w == 0, allowed, np.sign(w) * bound)))
+    prices, gaps = [0.0], []
+    if step.budget < np.inf:
+        prices += np.maximum(pressure(wanted - step.ridge * w), 0).tolist()
+    for price in prices:
+        bound = step.l1 + price
+        clipped = np.clip(wanted, -bound, np.inf if step.attractive else bound)
+        points = [clipped, np.where(w == 0, clipped, np.sign(w) * bound + step.ridge * w)]
+        gaps += [gap(u, price) for u in points + [wanted] * bool(step.ridge)]
+    return min(gaps)
 
 
 def assert_stationary(problem, fit):

@@ -143,3 +143,8 @@ def test_scaling_the_data_scales_the_matrix(X, scale):
         for loss in sg.Gaussian.from_samples, lambda X: sg.StudentT(X, 5):
             plain, scaled = (sg.Problem(variable, loss(s * X)).solve().matrix for s in (1, scale))
             assert np.abs(scaled * scale**2 - plain).max() <= 1e-4 * plain.max()
+
+
+def test_a_loosely_solved_step_does_not_end_the_references_loop():
+    problem = sg.Problem(sg.Laplacian(), sg.Gaussian(208 * np.eye(2)) + sg.Spectral(2, 3.0))
+    assert not problem.solve("reference").laplacian.any()

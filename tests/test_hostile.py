@@ -54,3 +54,15 @@ def test_fast_back_end(variable, losses, X, data):
 @given(X=hostile_samples(2, 6), data=st.data())
 def test_reference_back_end(variable, X, data):
     check_ending(X, variable, "Gaussian", data.draw(names_for(variable)), "reference")
+
+
+@pytest.mark.parametrize("variable", [sg.Laplacian(), sg.Precision()])
+@pytest.mark.parametrize(
+    "names", [["L1"], ["SquaredFrobenius"], ["L1", "OffDiagonalBudget"], ["L1", "Attractive"]]
+)
+def test_the_independent_checks_reject_a_wrong_answer(variable, names):
+    X, terms = oracle.clustered_samples(6), [TERMS[name] for name in names]
+    problem, other = (declare(variable, sg.Gaussian.from_samples(s * X), terms) for s in (1, 1.02))
+    oracle.assert_stationary(problem, problem.solve())
+    with pytest.raises(AssertionError):
+        oracle.assert_stationary(problem, other.solve())

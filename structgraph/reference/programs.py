@@ -33,7 +33,8 @@ def _shared_terms(step: Step, x: Any, typical: float) -> tuple[Any, list[Any]]:
         distance = (_view(step, "matrix", x) - step.target) / typical
         objective += step.closeness * typical**2 * cp.sum_squares(distance)
     if step.ridge:
-        objective += step.ridge * typical**2 * cp.sum_squares(w / typical)
+        size = step.ridge**-0.5 if step.log_det else typical  # a log-det's terms are of size 1
+        objective += step.ridge * size**2 * cp.sum_squares(w / size)
     if step.budget < np.inf:
         constraints.append(2 * cp.norm1(w / typical) <= step.budget / typical)
     for term in step.general:

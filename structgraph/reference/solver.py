@@ -15,6 +15,7 @@ MAX_CONE_NODES = 150  # with a log-det or a semidefinite constraint; p = 80 take
 MAX_NODES = 600
 MAX_ITER = 100_000
 MARGIN = 1e-3  # SCS's eps over tol: its residuals understate the error in the matrix
+LOOSEST_EPS = 1e-8  # even for rough steps: SCS's error is not relative to the answer
 ZERO = 1e-7  # in rescaled units; SCS returns no exact zeros
 
 
@@ -59,17 +60,18 @@ def _conic_residual(data: dict[str, Any], raw: dict[str, Any]) -> float:
 
 
 def _scale_residual(step: Step, x: Array) -> float:
-    """Where the scale is free, the linear terms sum to the rank. A diverging answer misses that."""
-    if not step.log_det or step.general or step.ridge or step.budget < np.inf:
+    """Where the scale is free, the slope along it is zero. A diverging answer misses that."""
+    if not step.log_det or step.general or step.budget < np.inf:
         return 0.0
     rank = float(len(step.space.nodes) - step.space.nullity)
+    ridge = step.ridge * float((step.space.weights(x) ** 2).sum())
     if isinstance(step, GraphStep):
         if step.bounds_degrees or step.anchor is not None:
             return 0.0
         linear, rank = float(step.cost @ x), rank + step.log_degree * len(step.low)
     else:
-        linear = step.value(x) + step.space.log_gdet(x)
-    return abs(linear - rank) / rank
+        linear = step.value(x) + step.space.log_gdet(x) - ridge
+    return abs(linear + 2 * ridge - rank) / rank
 
 
 def _tidy(step: Step, stated: Program, v: Array) -> Array:
@@ -97,7 +99,7 @@ def solve_step(step: Step, start: Solution | None, monitor: Monitor) -> Solution
     if not problem.is_dcp():
         names = ", ".join(type(term).__name__ for term in step.general)
         raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
-    eps = max(MARGIN * monitor.tol, 1e-12)
+    eps = min(max(MARGIN * monitor.tol, 1e-12), LOOSEST_EPS)
     options = {"eps_abs": eps, "eps_rel": eps, "max_iters": monitor.max_iter or MAX_ITER}
     if monitor.seconds_left < np.inf:
         options["time_limit_secs"] = max(monitor.seconds_left, 1e-3)
@@ -116,7 +118,7 @@ def solve_step(step: Step, start: Solution | None, monitor: Monitor) -> Solution
     x = _tidy(step, stated, v)
     residual, prices = np.inf, None
     if solved and np.isfinite(value := step.value(x)):
-        residual = max(_conic_residual(data, raw), _scale_residual(step, x))
+        residual = max(_conic_residual(data, raw) / (10 * MARGIN), _scale_residual(step, x))
         monitor.record(value, residual)
         prices = np.zeros(len(step.space.nodes))
         for nodes, factor, bound in stated.degree_bounds:
