@@ -91,7 +91,7 @@ def reference(args):
     for p, with_log_det, without in (20, 1, 1), (80, 50, 3):
         variables, losses, terms = catalogue(clustered(p, 4 * p, np.random.default_rng(args.seed)))
         factors = catalogue(sg.datasets.factor_graph(p, 2, seed=args.seed).sample(4 * p))[1]
-        for loss in losses:
+        for loss in args.only or losses:
             ratio, count, short = (
                 with_log_det if loss in ("Gaussian", "StudentT") else without,
                 0,

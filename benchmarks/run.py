@@ -24,7 +24,7 @@ parser.add_argument("--prices", type=Path, help="a CSV of prices, to run on real
 parser.add_argument("--sizes", type=int, nargs="+", default=[20, 100, 500, 2000])
 parser.add_argument("--ratios", type=float, nargs="+", default=[2.0, 0.5], help="n over p")
 parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-parser.add_argument("--only", nargs="+", help="the names of the features to time")
+parser.add_argument("--only", nargs="+", help="the features to time, or the losses to race on")
 parser.add_argument("--pairs", action="store_true", help="race the reference on pairs of terms too")
 parser.add_argument("--time-limit", type=float, default=60.0, help="seconds per solve")
 parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="fresh by default")

@@ -1,6 +1,7 @@
 """Type names and dense matrix helpers used throughout."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,7 +59,9 @@ def correlation(covariance: Array) -> tuple[Array, Array]:
 def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     """The `count` largest eigenvalues, in descending order, and their eigenvectors."""
     p = len(matrix)
-    values, vectors = eigh(matrix, subset_by_index=(p - count, p - 1), check_finite=False)
-    if len(values) < count:  # LAPACK's partial solver can drop members of a tied cluster
+    values = vectors = np.zeros(0)
+    with suppress(np.linalg.LinAlgError):
+        values, vectors = eigh(matrix, subset_by_index=(p - count, p - 1), check_finite=False)
+    if len(values) < count:  # on tied eigenvalues, LAPACK's partial solver can fail or drop some
         values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count]

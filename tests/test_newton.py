@@ -41,3 +41,10 @@ def test_weakly_coupled_clusters_across_several_panels(constraints):
 
 def test_the_nearest_graph_to_nothing_is_empty():
     assert not sg.Problem(sg.Laplacian(), sg.Nearest(np.zeros((30, 30)))).solve().laplacian.any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unit_degrees_on_a_graph_that_is_nearly_a_matching(seed):
+    loss = sg.Gaussian.from_samples(oracle.clustered_samples(60, groups=3, seed=seed))
+    problem = sg.Problem(sg.Laplacian(), loss + sg.LogPenalty(0.1), [sg.Degree(1.0)])
+    oracle.assert_stationary(problem, problem.solve())

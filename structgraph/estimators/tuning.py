@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import eigvalsh
 
 from structgraph import inputs
-from structgraph.arrays import Array
+from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.errors import GridEdgeWarning, InputError
 from structgraph.estimators.data import Data
 from structgraph.estimators.paths import COUNTS, Path, Sweep, count_edges, tabulate
@@ -30,7 +29,7 @@ def _by_eigengap(sweep: Sweep, data: Data, grid: Array) -> Path:
     connected = sweep.fit(data, 1, None)
     if hasattr(connected, "left"):
         grid = grid[: min(connected.left.sum(), (~connected.left).sum())]
-    gaps = np.diff(eigvalsh(connected.laplacian, subset_by_index=(0, len(grid))))
+    gaps = -np.diff(leading_eigenpairs(-connected.laplacian, len(grid) + 1)[0])
     if len(grid) > 1:  # the gap above the constant vector is large in any graph
         grid, gaps = grid[1:], gaps[1:]
     table = pd.DataFrame({"eigengap": gaps}, index=pd.Index(grid, name=sweep.name))

@@ -2,7 +2,8 @@
 
 A projected gradient step in the metric picks which weights are zero and which degrees are at a
 bound. Conjugate gradients then minimise on that face, ignoring the bounds. These rounds need not
-descend, so the best point on the way to each is kept.
+descend, so the best point on the way to each is kept. If a few of them do not settle, every later
+step starts from the best point, and is shortened until it descends.
 """
 
 from collections.abc import Callable
@@ -15,10 +16,11 @@ from structgraph.fast.metric import Metric, Projected, precondition
 from structgraph.operators import Edges
 
 USUAL_FACES = 3
-CAUTIOUS_FACES = 8
-MAX_FACES = 20
-MIN_STRIDE = 1e-4
+CAUTIOUS_FACES = 5
+MAX_FACES = 45
+MIN_STRIDE = 1e-6
 MAX_CG_STEPS = 100
+DIVERGED = 1e8  # growth of the squared residual, which an inexact preconditioner can cause
 FACE_REDUCTION = 0.15  # a face may be wrong, so it is not worth solving further than this
 
 
@@ -54,8 +56,8 @@ def _along_face(
         scaled = precondition(head, tail, ease, at.give, residual, at.prices)
         size = float(scaled @ residual)
         if iteration == 0:
-            goal = max(goal, FACE_REDUCTION**2 * size)
-        if not size > goal:
+            goal, ceiling = max(goal, FACE_REDUCTION**2 * size), DIVERGED * size
+        if not goal < size < ceiling:
             break
         search = size / previous * search - scaled
         direction[face] = search
@@ -82,6 +84,12 @@ def _repair_cost(metric: Metric, x: Array, move: Array, prices: Array) -> float:
     return float(prices @ np.where(np.abs(change) <= 1e-6 * edges.degrees(x), change, 0.0))
 
 
+def _shorter(x: Array, step: Array) -> float:
+    """A smaller share of a step, but not less than reaches the first bound, which must descend."""
+    crossing = x + step < 0
+    return max(float((-x[crossing] / step[crossing]).min(initial=1.0)) * (1 + 1e-9), 0.2)
+
+
 def minimise_quadratic(
     hessian: Callable[[Array], Array],
     metric: Metric,
@@ -95,13 +103,17 @@ def minimise_quadratic(
     t, goal, left = effort.stride, -1.0, 0.0
     bounded = np.isfinite(metric.low) | np.isfinite(metric.high)
     ranged = bool((bounded & (metric.low < metric.high)).any())
+    way: tuple[Array, Array] | None = None  # a step from `best`, and the Hessian times it
     for face in range(MAX_FACES):
         found = metric.project(probe, t * slope, t * prices, effort.accuracy)
+        x, cautious = found.point, face >= CAUTIOUS_FACES
         if not found.error <= 1e3 * effort.accuracy:
-            break
+            if t <= MIN_STRIDE:
+                break
+            probe, slope, t = best, best_slope, max(t / 10, MIN_STRIDE)
+            continue
         # Later projections mostly clip, which says nothing about prices: those come from the face.
-        x = found.point
-        prices = found.prices / t if face == 0 or t == 1 else prices * (found.give == 0)
+        prices = found.prices / t if goal < 0 or t == 1 else prices * (found.give == 0)
         move = x - best
         product = hessian(move)
         probe_slope, slope = slope, best_slope + product
@@ -111,26 +123,29 @@ def minimise_quadratic(
         improved = linear + curvature / 2 <= 0
         if improved:
             best, best_slope = x, slope
-        elif linear < 0:
+        elif linear < 0 and not cautious:
             share = -linear / curvature
             best, best_slope = best + share * move, best_slope + share * product
         missed = float(((x - probe) ** 2 / metric.ease).sum())
         if goal < 0:
             goal = effort.reduction**2 * max(missed / t**2, -linear / t)
-        elif (improved and face >= USUAL_FACES) or (
+        elif (improved and USUAL_FACES <= face <= CAUTIOUS_FACES) or (
             max(missed, left) <= goal and (improved or curvature <= goal)
         ):
             break
         # The stride follows the largest curvature met, or the faces would flip back and forth.
         if t < 1 and (felt := float((x - probe) @ (slope - probe_slope))) > 0:
             t = min(t, max(missed / felt, MIN_STRIDE))
-        step, change, left = _along_face(
-            hessian, metric, found._replace(prices=prices), slope, goal
-        )
-        if face >= CAUTIOUS_FACES and (shrinking := np.flatnonzero(x + step < 0)).size:
-            # Clipping has gone on failing, so stop at the first bound, as a simplex method does.
-            room = -x[shrinking] / step[shrinking]
-            step, change = room.min() * step, room.min() * change
-            step[shrinking[room.argmin()]] = -x[shrinking[room.argmin()]]
-        probe, slope = x + step, slope + change
+
+        if cautious and not improved and way is not None:
+            share = _shorter(best, way[0])
+            way, left = (share * way[0], share * way[1]), np.inf
+            probe, slope = best + way[0], best_slope + way[1]
+            way = way if share < 1 else None
+            continue
+        if cautious and not improved:
+            x, slope = best, best_slope
+        at = found._replace(point=x, prices=prices)
+        step, change, left = _along_face(hessian, metric, at, slope, goal)
+        probe, slope, way = x + step, slope + change, (step, change) if cautious else None
     return Descent(best, prices, float((best - start) @ (best_slope - gradient)))
