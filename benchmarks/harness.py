@@ -48,6 +48,7 @@ def isolated(work, threads):
 
     def child(pipe):
         with threadpool_limits(threads):
+            time.sleep(0.3)  # a fork's new BLAS threads spin for a moment
             value = work()
         pipe.send((value, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
 

@@ -56,10 +56,12 @@ class StepSolver:
 
     def _separates(self, step: GraphStep) -> bool:
         edges = step.space.edges
-        width = edges.n_nodes if edges.heads is None else (~edges.heads).sum()
         coupled = step.general or step.budget < np.inf or step.anchor is not None
         return bool(
-            step.log_det and not coupled and width > self.piecewise_nodes and edges.n_pieces > 1
+            step.log_det
+            and not coupled
+            and edges.width > self.piecewise_nodes
+            and edges.n_pieces > 1
         )
 
     def _by_pieces(self, step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution:

@@ -70,6 +70,11 @@ class Edges:
         return np.asarray(labels[self.head] == labels[self.tail])
 
     @property
+    def width(self) -> int:
+        """The order of the matrix to factor: p, or the size of a bipartite smaller side."""
+        return self.n_nodes if self.heads is None else int((~self.heads).sum())
+
+    @property
     def is_complete(self) -> bool:
         """Whether every pair is an edge."""
         return 2 * len(self) == self.n_nodes * (self.n_nodes - 1)

@@ -35,7 +35,7 @@ from structgraph.terms.base import (
 from structgraph.terms.constraints import DegreeBounds, Support
 from structgraph.terms.discrete import Components, TwoSides
 from structgraph.terms.losses import BlockLoss, Gaussian, StudentT
-from structgraph.threads import PARALLEL_NODES, single_threaded
+from structgraph.threads import threads_for
 from structgraph.variables import Bipartite, Variable
 
 
@@ -109,7 +109,8 @@ class Problem:
         space = variable.space(loss.nodes, np.all(masks, axis=0) if masks else None)
         learned = (TwoSides(),) * (isinstance(variable, Bipartite) and variable.left is None)
         model = Model(space, loss, terms + learned)
-        rules.check_solvable(model)
+        with threads_for(space.edges.width):
+            rules.check_solvable(model)
         vars(self).update(
             variable=variable,
             objective=Objective((loss, *(term for term in terms if isinstance(term, Penalty)))),
@@ -235,8 +236,7 @@ class Problem:
         with ExitStack() as stack:
             if monitor.bar is not None:
                 stack.callback(monitor.bar.close)
-            if len(self.nodes) < PARALLEL_NODES or model.space.edges.heads is not None:
-                stack.enter_context(single_threaded())
+            stack.enter_context(threads_for(model.space.edges.width))
             loop = solve_with_nu if _estimates_nu(model) else solve_model
             try:
                 fit = loop(model, point, Search(solver, monitor, solver.plain))

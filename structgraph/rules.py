@@ -57,7 +57,7 @@ def _check_components(model: Model, step: GraphStep, k: int) -> None:
     edges, needy = model.space.edges, step.needs_edges
     most = int((~needy).sum() + needy.sum() // 2)
     if edges.heads is not None and needy.all():
-        most = int((~edges.heads).sum())
+        most = edges.width
     if k > most:
         raise InfeasibleError(
             f"k = {k} is too many components: positive degrees leave no node isolated, "
@@ -137,7 +137,7 @@ def check_solvable(model: Model) -> None:
     check_degrees(replace(step, log_det=model.loss.is_likelihood and not counts))
     if counts:
         _check_components(model, step, k)
-    ends = edges.n_nodes / 2 if edges.heads is None else (~edges.heads).sum()
+    ends = edges.n_nodes / 2 if edges.heads is None else edges.width
     if model.loss.is_likelihood and cap * ends < edges.n_nodes - k:
         raise InfeasibleError(
             f"With at most {cap} neighbour(s) each, there are too few edges to join "

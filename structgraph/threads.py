@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -51,3 +51,8 @@ class _SingleThreaded:
 
 
 single_threaded = _SingleThreaded()
+
+
+def threads_for(n_nodes: int) -> AbstractContextManager[None]:
+    """One thread for a small problem. A pool that is woken even once spins beside the solver."""
+    return single_threaded() if n_nodes < PARALLEL_NODES else nullcontext()

@@ -16,6 +16,7 @@ from structgraph.estimators.tuning import resolve
 from structgraph.problem import Problem
 from structgraph.result import Result, warn_if_early
 from structgraph.terms.base import Term
+from structgraph.threads import threads_for
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -145,18 +146,19 @@ class GraphEstimator(BaseEstimator):
 
     def _fit(self, X: Any, start: Result | None, progress: Any) -> None:
         data, rows = self._read(X)
-        values, self.selection_ = resolve(self, data, rows, progress)
-        self.problem_ = self._problem(data, **values)
-        self.result_ = result = self._solve(self.problem_, start, self.tol, progress)
-        self.__dict__.update({f"{name}_": value for name, value in values.items()})
         self.location_, self.scale_ = data.location, data.scale
+        with threads_for(len(data.nodes)):
+            values, self.selection_ = resolve(self, data, rows, progress)
+            self.problem_ = self._problem(data, **values)
+            self.result_ = result = self._solve(self.problem_, start, self.tol, progress)
+            self._expose(result)
+        self.__dict__.update({f"{name}_": value for name, value in values.items()})
         self.adjacency_, self.node_labels_ = result.adjacency, result.labels
         self.nu_, self.n_iter_ = result.nu, max(result.n_iter, 1)
         self.n_features_in_ = len(data.nodes)
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(node, str) for node in data.nodes):
             self.feature_names_in_ = np.array(data.nodes, dtype=object)
-        self._expose(result)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of held-out samples, or of a covariance if precomputed.

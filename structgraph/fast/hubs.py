@@ -100,7 +100,7 @@ def accepts(step: GraphStep) -> bool:
     plain = not (step.ridge or step.closeness or step.log_degree) and step.anchor is None
     if edges.heads is None or not (plain and step.log_det and edges.is_complete_bipartite):
         return False
-    return bool((~edges.heads).sum() <= MOST_HUBS and (step.low == step.high)[edges.heads].all())
+    return bool(edges.width <= MOST_HUBS and (step.low == step.high)[edges.heads].all())
 
 
 def head_start(step: GraphStep, tol: float) -> Array:

@@ -107,7 +107,7 @@ def _first_labels(
             return [(labels, start)]
     compares = step.log_det and not search.plain
     # With one node of the smaller side in each component, only an assignment is left.
-    assignment = compares and edges.heads is not None and (~edges.heads).sum() == k
+    assignment = compares and edges.heads is not None and edges.width == k
     connected = None
     if not assignment:
         connected = search.solve(step, start, ROUGH)

@@ -121,7 +121,7 @@ def improve(current: Partition, search: Search) -> Partition:
 
     def proposals(estimate: Attachments) -> Iterator[Array]:
         yield from _node_moves(current.labels, estimate, -NEAR_MISS if search.objective else 0.0)
-        if edges.heads is None or (~edges.heads).sum() > k:
+        if edges.heads is None or edges.width > k:
             yield from regrouping.proposals(current, estimate)
         if edges.n_nodes <= EXHAUSTIVE_NODES:
             yield from _every_small_move(current.labels)

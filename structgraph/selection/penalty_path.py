@@ -10,6 +10,7 @@ from structgraph.estimators.paths import Path, Sweep, tabulate
 from structgraph.estimators.tuning import GRID_SIZE, resolve
 from structgraph.inputs import check_count
 from structgraph.result import warn_if_early
+from structgraph.threads import threads_for
 
 
 def path(
@@ -43,15 +44,16 @@ def path(
     """
     name = estimator.sparsity_parameter
     data, rows = estimator._read(X)
-    fixed, _ = resolve(estimator, data, rows, progress, skip=name)
-    if np.ndim(values) == 0:
-        check_count(values, "The number of values")
-        grid = estimator._grid(name, data, values, fixed)
-    else:
-        first, last = estimator._grid(name, data, 2, fixed)
-        grid = np.unique(np.asarray(values, dtype=float))[:: 1 if first < last else -1]
-        if not len(grid):
-            raise InputError("values is empty.")
-    results = Sweep(estimator, name, fixed, estimator.tol, progress).along(data, grid, n_jobs)
-    warn_if_early(results, estimator.tol)
-    return Path(name, tabulate(name, grid, results, data), tuple(results))
+    with threads_for(len(data.nodes)):
+        fixed, _ = resolve(estimator, data, rows, progress, skip=name)
+        if np.ndim(values) == 0:
+            check_count(values, "The number of values")
+            grid = estimator._grid(name, data, values, fixed)
+        else:
+            first, last = estimator._grid(name, data, 2, fixed)
+            grid = np.unique(np.asarray(values, dtype=float))[:: 1 if first < last else -1]
+            if not len(grid):
+                raise InputError("values is empty.")
+        results = Sweep(estimator, name, fixed, estimator.tol, progress).along(data, grid, n_jobs)
+        warn_if_early(results, estimator.tol)
+        return Path(name, tabulate(name, grid, results, data), tuple(results))

@@ -1,6 +1,7 @@
 """The terms that hold the data."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -37,13 +38,13 @@ class Gaussian(Loss):
         loss: Gaussian = build(cls, X=samples, nodes=nodes)
         return loss
 
-    @property
+    @cached_property
     def S(self) -> Array:
         """The covariance."""
         if self._covariance is not None:
             return self._covariance
         assert self.X is not None
-        return np.asarray(self.X.T @ self.X / len(self.X))
+        return read_only(self.X.T @ self.X / len(self.X))
 
     def formula(self) -> str:
         return "tr(S A)"
@@ -53,7 +54,9 @@ class Gaussian(Loss):
         return replace(step, log_det=True)
 
     def evaluate(self, space: Space, x: Array) -> float:
-        return space.trace(self.S, x) if self.X is None else float(space.energies(self.X, x).mean())
+        if self.X is None or space.edges.heads is None:
+            return space.trace(self.S, x)
+        return float(space.energies(self.X, x).mean())
 
 
 class StudentT(Loss):
