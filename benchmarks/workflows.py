@@ -56,7 +56,7 @@ def large(args):
     ]
     header("problem", "p", "seconds", "residual", "peak MB")
     for name, p, make, declare in cases:
-        if p > max(args.sizes) * 2.5:
+        if p > max(args.sizes) * 2.5 or (args.only and f"{name} {p}" not in args.only):
             continue
         rng = np.random.default_rng(args.seed)
         declare(make(40, rng)).solve()
@@ -152,23 +152,30 @@ def details(args):
         row("import and first fit, warm cache, s", fresh(first_fit, NUMBA_CACHE_DIR=cache))
 
 
+class CutBudget(sg.Constraint):
+    """Limits the weight between the odd and the even nodes."""
+
+    acts_on = "matrix"
+
+    def cvx(self, L):
+        odd = np.arange(L.shape[0]) % 2
+        return [odd @ L @ odd <= 8]
+
+
 def user_constraint(args):
     X = (
         real(args.prices)[:, :82]
         if args.prices
         else clustered(82, 1000, np.random.default_rng(args.seed))
     )
-    problem = sg.Problem(sg.Laplacian(), sg.Gaussian.from_samples(X), [MaxWeight()])
-    problem.solve()
-    (quick, fit), (slow, checked) = (
-        timed(problem.solve),
-        timed(lambda: problem.solve("reference"), 1),
-    )
-    header("fast, s", "reference, s", "ratio", "objective gap", "largest difference")
-    row(
-        quick,
-        slow,
-        slow / quick,
-        fit.objective - checked.objective,
-        np.abs(fit.matrix - checked.matrix).max(),
-    )
+    header("constraint", "fast, s", "reference, s", "ratio", "objective gap", "largest difference")
+    for term in MaxWeight(), CutBudget():
+        problem = sg.Problem(sg.Laplacian(), sg.Gaussian.from_samples(X), [term])
+        problem.solve()
+        quick, fit = timed(problem.solve)
+        slow, checked = timed(lambda: problem.solve("reference"), 1)
+        gap, difference = (
+            fit.objective - checked.objective,
+            np.abs(fit.matrix - checked.matrix).max(),
+        )
+        row(type(term).__name__, quick, slow, slow / quick, gap, difference)

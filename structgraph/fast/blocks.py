@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from structgraph.arrays import Array, symmetrise
-from structgraph.errors import InputError, UnsupportedError
+from structgraph.errors import InfeasibleError, InputError, UnsupportedError
 from structgraph.fast.affine import Affine, affine_form
 from structgraph.projections import map_eigenvalues, project_l1_ball, soft_threshold
 from structgraph.step import GraphStep, PrecisionStep, Step
@@ -80,6 +80,8 @@ class Splitting:
             self.size = quadratic + float(np.median(np.abs(self.cost))) or 1.0
         self.cost /= self.size
         self.edges = sparse.eye_array(len(space.edges), space.size, format="csr")
+        self.floor, self.ceiling = np.full((2, len(space.edges)), [[-np.inf], [np.inf]])
+        general = [self._general(term, forms) for term in step.general]
         self.blocks = [self._entries()]
         if step.log_det or step.closeness:
             self.blocks.append(self._matrix())
@@ -91,14 +93,14 @@ class Splitting:
             radius = step.budget / 2 / self.typical
             ball = Block(self._natural(self.edges), lambda v, _: project_l1_ball(v, radius))
             self.blocks.append(Block(ball.operator, ball.prox, np.arange(len(space.edges))))
-        self.blocks += [self._general(term, forms) for term in step.general]
+        self.blocks += [block for block in general if block.operator.shape[0]]
 
     def _natural(self, operator: sparse.csr_array) -> sparse.csr_array:
         """An operator whose image is in the caller's units, over one common factor."""
         return sparse.csr_array(operator @ sparse.diags_array(self.unit / self.typical))
 
     def _entries(self) -> Block:
-        """Signs, the lasso and the ridge. This block's z is the iterate that is returned."""
+        """Signs, bounds, the lasso and the ridge. This block's z is the iterate that is returned."""
         step, unit = self.step, self.step.space.weights(self.unit)
         ridge, m = 2 * step.ridge * unit**2 / self.size, len(unit)
         slopes = 2 * step.l1 * unit / self.size if isinstance(step, PrecisionStep) else None
@@ -107,7 +109,8 @@ class Splitting:
             w = np.maximum(v, 0.0) if slopes is None else soft_threshold(v, slopes / weight)
             if isinstance(step, PrecisionStep) and step.attractive:
                 w = np.minimum(w, 0.0)
-            return np.asarray(w / (1 + ridge / weight)) if step.ridge else w
+            w = w / (1 + ridge / weight) if step.ridge else w
+            return np.asarray(np.clip(w, self.floor, self.ceiling)) if step.general else w
 
         return Block(self.edges, prox, np.arange(m))
 
@@ -146,6 +149,19 @@ class Splitting:
 
         return Block(step.space.operator("degrees"), prox)
 
+    def _take_bounds(self, rows: sparse.csr_array, low: Array, high: Array) -> Array:
+        """Move the unit rows that bound one weight into the first block, and flag them."""
+        single = np.flatnonzero(np.diff(rows.indptr) == 1)
+        single = single[rows.indices[rows.indptr[single]] < len(self.floor)]
+        edge, rising = rows.indices[rows.indptr[single]], rows.data[rows.indptr[single]] > 0
+        np.maximum.at(self.floor, edge, np.where(rising, low[single], -high[single]))
+        np.minimum.at(self.ceiling, edge, np.where(rising, high[single], -low[single]))
+        floor = np.maximum(self.floor, 0) if isinstance(self.step, GraphStep) else self.floor
+        ceiling = np.minimum(self.ceiling, 0 if getattr(self.step, "attractive", False) else np.inf)
+        if (floor > ceiling + 1e-12).any():
+            raise InfeasibleError("No matrix meets all the constraints together.")
+        return np.isin(np.arange(len(low)), single)
+
     def _general(self, term: Any, forms: AffineForms) -> Block:
         space, typical = self.step.space, self.typical
         operator, shape = self._natural(space.operator(term.acts_on)), space.shape(term.acts_on)
@@ -154,11 +170,14 @@ class Splitting:
             form = forms.of(term, self.step)
             assert form is not None
             rows = form.matrix @ operator
+            rows.eliminate_zeros()
             norms = np.sqrt(rows.multiply(rows).sum(axis=1))
             norms[norms == 0] = 1.0
             low, high = form.low / (typical * norms), form.high / (typical * norms)
             rows = sparse.csr_array(sparse.diags_array(1 / norms) @ rows)
-            return Block(rows, lambda v, _: np.clip(v, low, high))
+            kept = ~self._take_bounds(rows, low, high)
+            low, high = low[kept], high[kept]
+            return Block(rows[kept], lambda v, _: np.clip(v, low, high))
 
         def prox(v: Array, weight: float) -> Array:
             seen = typical * v.reshape(shape)
