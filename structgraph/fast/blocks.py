@@ -100,7 +100,7 @@ class Splitting:
         return sparse.csr_array(operator @ sparse.diags_array(self.unit / self.typical))
 
     def _entries(self) -> Block:
-        """Signs, bounds, the lasso and the ridge. This block's z is the iterate that is returned."""
+        """Signs, bounds, the lasso and the ridge. This block's z is what is returned."""
         step, unit = self.step, self.step.space.weights(self.unit)
         ridge, m = 2 * step.ridge * unit**2 / self.size, len(unit)
         slopes = 2 * step.l1 * unit / self.size if isinstance(step, PrecisionStep) else None

@@ -61,8 +61,10 @@ def _cost_scale(step: GraphStep, x: Array) -> float:
     return stiffness + float(step.cost.std() or np.abs(step.cost).max()) or 1.0
 
 
-def _ky_fan(step: GraphStep, k: int, current: Solution, search: Search) -> tuple[Array, Solution]:
-    """Return the last graph and its components; or, if it will not split, its rounded F."""
+def _ky_fan(
+    step: GraphStep, k: int, current: Solution, search: Search
+) -> tuple[Array, Solution | None]:
+    """Return the last graph and its components; or, if it will not split, only its rounded F."""
     edges = step.space.edges
     labels = edges.select(current.x > 0).pieces
     gamma, growth, floor = 0.0, 2.0, 0.0
@@ -71,7 +73,7 @@ def _ky_fan(step: GraphStep, k: int, current: Solution, search: Search) -> tuple
             break
         embedding = F, anchor, next_eigenvalue = _embed(edges, current.x, k)
         if round_ == MAX_ROUNDS or search.exhausted or next_eigenvalue < floor:
-            return embedding.rounded(), current
+            return embedding.rounded(), None  # a graph cut by force is a worse start than none
         if not gamma:
             gamma = FIRST_PENALTY * _cost_scale(step, current.x) * len(anchor) / k
             floor = COLLAPSE * next_eigenvalue if step.log_det else 0.0
@@ -115,7 +117,7 @@ def _first_labels(
         if compares and not search.exhausted:
             rounded = _embed(edges, connected.x, k).rounded()
             if not np.array_equal(edges.joins(rounded), edges.joins(found[0][0])):
-                found.append((rounded, connected))
+                found.append((rounded, None))
         if found := [pair for pair in found if _holds(step, pair[0], k)]:
             return found
     labels = greedy_partition(edges, preference(step, connected), k, step.needs_edges)
