@@ -8,6 +8,7 @@ import numpy as np
 
 from structgraph.arrays import Array
 from structgraph.fast.jit import kernel
+from structgraph.monitor import Monitor
 from structgraph.step import GraphStep
 
 MOST_HUBS = 32
@@ -103,15 +104,15 @@ def accepts(step: GraphStep) -> bool:
     return bool(edges.width <= MOST_HUBS and (step.low == step.high)[edges.heads].all())
 
 
-def head_start(step: GraphStep, tol: float) -> Array:
+def head_start(step: GraphStep, monitor: Monitor) -> Array:
     """Feasible weights, at or near the optimum."""
     large, _, row, column = step.space.edges.blocks
     cost, degrees = np.ascontiguousarray(step.space.edges.block(step.cost).T), step.low[large]
     U, trial, gradient, slope = np.full((4, *cost.shape), 1 / len(cost))
     value, residual = _evaluate(U, cost, degrees, gradient)
     values, length = [value], 1 / (residual or 1.0)
-    for count in range(MAX_STEPS):
-        if not residual > 0.5 * tol:
+    for count in range(min(MAX_STEPS, monitor.max_iter or MAX_STEPS)):
+        if not residual > 0.5 * monitor.tol or monitor.seconds_left <= 0:
             break
         _step(U, gradient, length, trial)
         value, trial_residual = _evaluate(trial, cost, degrees, slope)

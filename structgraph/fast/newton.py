@@ -44,7 +44,7 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
     if not (step.log_det or step.needs_edges.any()) and step.linear_cost().min() >= 0:
         return Solution(np.zeros(step.space.size), Status.OPTIMAL, 0.0)  # no edge gains anything
     if start is None and hubs.accepts(step):
-        start = Solution(hubs.head_start(step, monitor.tol))
+        start = Solution(hubs.head_start(step, monitor))
     found = _iterate(step, start, monitor)
     if not (found.status.solved and monitor.tol <= 1e-4):
         return found
