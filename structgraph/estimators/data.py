@@ -148,9 +148,10 @@ def log_likelihood(result: Result, Z: Array | None, S: Array | None = None) -> f
         log_gdet = float(np.linalg.slogdet(result.precision)[1])
     else:
         log_gdet = space.log_gdet(x)
-    energies = np.array([space.trace(S, x)]) if Z is None and S is not None else None
-    if energies is None:
-        assert Z is not None
+    if Z is None:
+        assert S is not None
+        energies = np.array([space.trace(S, x)])
+    else:
         energies = space.energies(Z, x)
     rank = len(space.nodes) - space.nullity
     return float(log_density(energies, rank, result.nu).mean() + log_gdet / 2)

@@ -8,7 +8,7 @@ from structgraph.arrays import Array
 from structgraph.fast import hubs
 from structgraph.fast.barrier import unsigned
 from structgraph.fast.graph_objective import Derivatives, Objective, Point
-from structgraph.fast.quadratic import Effort, minimise_quadratic
+from structgraph.fast.quadratic import Effort, minimise_quadratic, staying_prices
 from structgraph.fast.start import best_per_node, bound_violation, starts
 from structgraph.feasibility import is_feasible
 from structgraph.monitor import Monitor, Status
@@ -121,7 +121,7 @@ def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solut
         slope = float(gradient @ direction)
         if (prices != held).any():
             change = inner.degrees(direction)
-            stays = (prices - held) * ~fixed * (np.abs(change) <= 1e-6 * point.degrees)
+            stays = staying_prices((prices - held) * ~fixed, change, point.degrees)
             held, slope = held + stays, slope + float(stays @ change)
         for t in (*0.5 ** np.arange(30), 0.0):
             x[index] = descent.point if t == 1 else w + t * direction

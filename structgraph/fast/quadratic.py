@@ -20,6 +20,7 @@ CAUTIOUS_FACES = 5
 MAX_FACES = 45
 MIN_STRIDE = 1e-6
 MAX_CG_STEPS = 100
+REPAIR = 1e-6  # a relative change in a degree this small only mends a projection's error
 DIVERGED = 1e8  # growth of the squared residual, which an inexact preconditioner can cause
 FACE_REDUCTION = 0.15  # a face may be wrong, so it is not worth solving further than this
 
@@ -74,6 +75,11 @@ def _along_face(
     return step, change, size
 
 
+def staying_prices(prices: Array, change: Array, degrees: Array) -> Array:
+    """The prices of the degrees that a step only mends, and zero for those that it moves."""
+    return np.asarray(prices * (np.abs(change) <= REPAIR * degrees))
+
+
 def _repair_cost(metric: Metric, x: Array, move: Array, prices: Array) -> float:
     """What it costs to mend the small errors in degrees that stay at one end of their range.
 
@@ -81,7 +87,7 @@ def _repair_cost(metric: Metric, x: Array, move: Array, prices: Array) -> float:
     """
     edges = Edges(len(prices), metric.head.view(np.intp), metric.tail.view(np.intp))
     change = edges.degrees(move)
-    return float(prices @ np.where(np.abs(change) <= 1e-6 * edges.degrees(x), change, 0.0))
+    return float(staying_prices(prices, change, edges.degrees(x)) @ change)
 
 
 def _shorter(x: Array, step: Array) -> float:
