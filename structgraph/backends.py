@@ -82,4 +82,4 @@ class StepSolver:
         for _, residual in longest:
             monitor.record(np.nan, residual)
         worst = max(parts, key=lambda part: (not part.status.solved, part.residual))
-        return Solution(x, worst.status, worst.residual, prices)
+        return Solution(x, worst.status, worst.residual, prices, bent=worst.bent)

@@ -7,6 +7,7 @@ from structgraph.arrays import Array
 from structgraph.spaces import LaplacianSpace, PrecisionSpace, Space
 from structgraph.step import GraphStep, PrecisionStep, Step
 from structgraph.terms.base import Loss, Term
+from structgraph.terms.concave import Concave
 from structgraph.terms.discrete import Discrete
 from structgraph.terms.spectral import Spectral
 
@@ -59,6 +60,13 @@ class Model:
         step = self.fixed_step
         for term in self.moving:
             step = term.fold(step, at)
+        return step
+
+    def bent_step(self, at: Array) -> Step:
+        """The same step, with the bends of the concave penalties."""
+        step = self.fixed_step
+        for term in self.moving:
+            step = term.bend(step, at) if isinstance(term, Concave) else term.fold(step, at)
         return step
 
     def restrict(self, allowed: Array) -> tuple["Model", Array]:

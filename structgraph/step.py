@@ -11,6 +11,35 @@ from structgraph.monitor import Monitor, Status
 from structgraph.spaces import LaplacianSpace, PrecisionSpace, Space
 
 
+@dataclass(frozen=True, eq=False)
+class Bend:
+    """How a concave penalty falls away from the tangent that a step holds in its place.
+
+    `alpha` and `tangent` have an entry per edge. Every method takes the sizes of the weights.
+    """
+
+    penalty: Any
+    alpha: Array
+    tangent: Array
+
+    def select(self, index: Array | slice) -> "Bend":
+        """The same on some of the edges."""
+        return Bend(self.penalty, self.alpha[index], self.tangent[index])
+
+    def value(self, size: Array) -> float:
+        """The penalty less the tangent, up to a constant."""
+        return 2 * float((self.penalty.height(size, self.alpha) - self.tangent * size).sum())
+
+    def slope(self, size: Array) -> Array:
+        """The gradient of `value`."""
+        return np.asarray(2 * (self.penalty.slope(size, self.alpha) - self.tangent))
+
+    def softening(self, size: Array) -> Array:
+        """Minus the second derivative, by a difference; zero at a zero weight."""
+        nudge = 1e-5 * size
+        return np.asarray((self.slope(size - nudge) - self.slope(size)) / (nudge + 1e-300))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Step:
     """Minimise over the matrices A of `space`, with edge entries w::
@@ -18,7 +47,8 @@ class Step:
         - log gdet A  (if log_det)  + closeness |A - target|_F^2  + ridge |w|^2  + general terms
 
     and what a subclass adds, with ``2 sum|w| <= budget``.
-    `general` holds terms known only by `cvx`, `project` or `prox`.
+    `general` holds terms known only by `cvx`, `project` or `prox`. A solver may ignore `bends`,
+    or add them all and find a stationary point of the sum, which is not convex.
     """
 
     space: Space
@@ -28,6 +58,7 @@ class Step:
     ridge: float = 0.0
     budget: float = np.inf
     general: tuple[Any, ...] = ()
+    bends: tuple[Bend, ...] = ()
 
     def pulled_to(self, target: Array, weight: float) -> Self:
         """Add ``weight |A - target|_F^2``, up to a constant."""
@@ -128,15 +159,18 @@ class GraphStep(Step):
 
     def restrict(self, allowed: Array) -> tuple[Self, Array]:
         space, index = self.space.restrict(allowed)
-        return replace(self, space=space, cost=self.cost[index]), index
+        return self._on(space, index), index
 
     def within(self, members: Array) -> tuple[Self, Array]:
         """The step on the flagged nodes alone, and the index in x of its edges."""
         space, index = self.space.within(members)
         target = None if self.target is None else self.target[np.ix_(members, members)]
         low, high = self.low[members], self.high[members]
-        part = replace(self, space=space, cost=self.cost[index], target=target, low=low, high=high)
-        return part, index
+        return self._on(space, index, target=target, low=low, high=high), index
+
+    def _on(self, space: LaplacianSpace, index: Array, **on_nodes: Any) -> Self:
+        bends = tuple(bend.select(index) for bend in self.bends)
+        return replace(self, space=space, cost=self.cost[index], bends=bends, **on_nodes)
 
     def _log_gdet(self, x: Array) -> float:
         return self.space.log_gdet(x, self.anchor)
@@ -208,7 +242,7 @@ class Solution:
     """A point of a step's space, and how far it can be trusted.
 
     `prices` are the multipliers of the degree bounds. `memory` is whatever else the solver that
-    made it can use to start the next step.
+    made it can use to start the next step. `bent` says that the step's bends were added.
     """
 
     x: Array
@@ -216,6 +250,7 @@ class Solution:
     residual: float = np.inf
     prices: Array | None = None
     memory: Any = None
+    bent: bool = False
 
 
 SolveStep: TypeAlias = Callable[[Step, Solution | None, Monitor], Solution]

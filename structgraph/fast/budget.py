@@ -28,7 +28,7 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
         floor = 1e-9 * scale - float(step.cost[runaway].min())
     price, over, under, last_side, earlier_side = floor, None, None, 0, 0
     while True:
-        priced = replace(step, cost=step.cost + price, budget=np.inf)
+        priced = replace(step, cost=step.cost + price, budget=np.inf, bends=())
         start = newton.solve(priced, start, monitor.inner(0.1 * monitor.tol))
         excess = float(start.x.sum()) - total
         if excess <= 1e-12 * total and price == floor:

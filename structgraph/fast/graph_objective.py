@@ -8,6 +8,7 @@ import numpy as np
 from structgraph.arrays import Array
 from structgraph.determinant import LaplacianFactor
 from structgraph.fast.barrier import DenseBarrier, SchurBarrier, barrier, unsigned
+from structgraph.fast.bending import Bending
 from structgraph.fast.jit import kernel
 from structgraph.fast.metric import Metric
 from structgraph.fast.start import solver_bounds
@@ -59,11 +60,14 @@ class Objective:
         self.step, self.edges = step, step.space.edges
         self.cost = step.linear_cost()
         self.stiffness = 2 * step.ridge + 4 * step.closeness
+        self.bending = Bending(step.bends if step.log_det else (), self.cost)
         self.cost_floor = 0.0 if step.log_det else 1e-9 * float(np.abs(self.cost).max())
 
-    def at(self, edges: Edges, cost: Array, w: Array) -> Point:
-        step, factor = self.step, None
-        value, size = float(cost @ w), float(np.abs(cost) @ w)
+    def at(self, index: Array, edges: Edges, w: Array) -> Point:
+        """Evaluate weights on the edges at `index`. All others are zero."""
+        step, factor, cost = self.step, None, self.cost[index]
+        bends = self.bending.values(index, w)
+        value, size = float(cost @ w) + sum(bends), float(np.abs(cost) @ w) + sum(map(abs, bends))
         if step.log_det:
             factor = LaplacianFactor(edges, w, self.edges.pieces, step.anchor)
             degrees = factor.degrees
@@ -105,12 +109,12 @@ class Derivatives:
         if self.barrier is None:
             size = size + np.abs(prices) + objective.cost_floor
         return _scan(
-            *unsigned(objective.edges), x, objective.cost, self.resistances, objective.stiffness,
-            self.slope + prices, size, float(self.barrier is None),
+            *unsigned(objective.edges), x, objective.bending.slopes, self.resistances,
+            objective.stiffness, self.slope + prices, size, float(self.barrier is None),
         )  # fmt: skip
 
     def gradient(self, index: Array, edges: Edges, w: Array, prices: Array) -> Array:
-        on_edges = self.objective.cost[index] - self.resistances[index]
+        on_edges = self.objective.bending.slopes[index] - self.resistances[index]
         return np.asarray(
             on_edges + self.objective.stiffness * w + edges.end_sums(self.slope + prices)
         )

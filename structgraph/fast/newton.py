@@ -33,7 +33,7 @@ def accepts(step: Step) -> bool:
 def _first_point(objective: Objective, given: Array | None) -> tuple[Array, Point]:
     for x in starts(objective.step, objective.cost, given):
         used = np.flatnonzero(x)
-        point = objective.at(objective.edges.select(used), objective.cost[used], x[used])
+        point = objective.at(used, objective.edges.select(used), x[used])
         if np.isfinite(point.value):
             break
     return x.copy(), point
@@ -70,6 +70,8 @@ def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solut
     x, point = _first_point(objective, None if start is None else start.x)
     if not np.isfinite(point.value):
         return Solution(x, Status.STALLED)
+    bending = objective.bending
+    bending.follow(slice(None), x)
     fixed, bounded = step.low == step.high, step.bounds_degrees
     prices = np.zeros(p) if start is None or start.prices is None else start.prices * fixed
     # With no curvature on the edges, a shrinking proximal term stands in for it.
@@ -96,7 +98,7 @@ def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solut
             Status.STALLED if idle > PATIENCE else None
         )
         if status:
-            return Solution(x, status, residual, prices)
+            return Solution(x, status, residual, prices, bent=bool(bending.bends))
 
         working = x > 0
         count = max(MIN_ADMITTED, int(np.count_nonzero(working)) // (2 * p))
@@ -109,29 +111,31 @@ def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solut
             accuracy=min(max(1e-5 * residual, 1e-13), 1e-6),
             stride=BARRIER_STRIDE if step.log_det else 1.0,
         )
-        descent = minimise_quadratic(
-            model.hessian(index, inner), model.metric(index, inner),
-            w, gradient, prices - held, effort,
-        )  # fmt: skip
-        del model  # frees the inverse before the next factorisation
+        hessian, metric, softening = bending.soften(
+            model.hessian(index, inner), model.metric(index, inner), index, w, residual
+        )
+        descent = minimise_quadratic(hessian, metric, w, gradient, prices - held, effort)
+        del model, hessian  # frees the inverse before the next factorisation
         prices = held + descent.prices
 
         # Search on the Lagrangian, so that the small errors left in the degrees cost nothing.
-        direction, cost = descent.point - w, objective.cost[index]
+        direction = descent.point - w
         slope = float(gradient @ direction)
         if (prices != held).any():
             change = inner.degrees(direction)
             stays = staying_prices((prices - held) * ~fixed, change, point.degrees)
             held, slope = held + stays, slope + float(stays @ change)
+        # A short step on a self-concordant function descends, whatever rounding says.
+        safe = step.log_det and descent.curvature + direction @ (softening * direction) < 1e-3
         for t in (*0.5 ** np.arange(30), 0.0):
             x[index] = descent.point if t == 1 else w + t * direction
-            trial = objective.at(inner, cost, x[index])
+            trial = objective.at(index, inner, x[index])
             gain = point.value - trial.value - float(held @ (trial.degrees - point.degrees))
-            # A short step on a self-concordant function descends, whatever rounding says.
-            safe = step.log_det and descent.curvature < 1e-3
             if np.isfinite(gain) and (safe or gain >= -0.1 * t * slope - 1e-14 * point.size):
                 break
         point = trial
+        bending.follow(index, x[index])
+        bending.learn(t == 1 and slope < 0 and gain >= -1e-14 * point.size)
 
 
 def _bound_residual(step: GraphStep, degrees: Array, prices: Array) -> float:

@@ -49,7 +49,8 @@ def reweight(
     at, value, residual, failures = current.x, np.inf, np.inf, 0
     while True:
         tol = 0.2 * monitor.tol if plain else max(0.2 * monitor.tol, min(LOOSE, LEAD * residual))
-        found = solve(model.step(at), current, monitor.inner(tol))
+        step = model.step(at) if plain else model.bent_step(at)
+        found = solve(step, current, monitor.inner(tol))
         found_value = model.objective(found.x)
         if at is not current.x and not found_value <= value + 1e-10 * (
             abs(value) + len(space.nodes)
@@ -62,6 +63,8 @@ def reweight(
                 "The problem has no solution: the matrix grows without limit as it is reweighted."
                 " Bound it with a constraint or an L1 penalty, or raise StudentT's nu."
             )
+        if found.bent and len(step.bends) == len(model.moving):  # nothing was frozen
+            at = found.x
         moved = not np.array_equal(found.x, current.x)
         residual = max(found.residual, movement(at, found.x))
         current, value = found, found_value
@@ -70,7 +73,7 @@ def reweight(
         status = monitor.verdict(residual, MAX_ROUNDS) or (Status.STALLED if failures > 2 else None)
         if status:
             return replace(current, status=status, residual=residual)
-        if guarded and moved:
+        if guarded and moved and at is not found.x:
             at = extrapolation.propose(at, found.x)
             if at is not found.x and isinstance(space, LaplacianSpace):
                 at = np.maximum(at, 0.0)

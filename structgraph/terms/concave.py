@@ -1,6 +1,6 @@
 """Sparsity penalties that are concave in each entry's size, so that a tangent lies above them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from structgraph import inputs
 from structgraph.arrays import Array
 from structgraph.errors import InputError
 from structgraph.spaces import FactorSpace, Space
-from structgraph.step import GraphStep, PrecisionStep, Step
+from structgraph.step import Bend, GraphStep, PrecisionStep, Step
 from structgraph.terms.base import Penalty, Term
 from structgraph.terms.penalties import L1, EdgePenalty, upper_triangle
 
@@ -45,6 +45,12 @@ class Concave(Penalty):
         if size is None:
             return step
         return step.with_l1(self.slope(size, step.space.edges.entries(self.alpha)))
+
+    def bend(self, step: Step, at: Array) -> Step:
+        """Fold the tangent at a point, and say how the penalty departs from it."""
+        alpha = step.space.edges.entries(self.alpha)
+        bend = Bend(self, alpha, self.slope(np.abs(step.space.weights(at)), alpha))
+        return replace(step.with_l1(bend.tangent), bends=(*step.bends, bend))
 
     def evaluate(self, space: Space, x: Array) -> float:
         alpha = space.edges.entries(self.alpha)
