@@ -11,8 +11,9 @@ FIRST_COAST = 10  # rounds of momentum after Anderson's first failure
 class Anderson:
     """Extrapolates from the last few points and their images. The caller guards the result."""
 
-    def __init__(self, depth: int) -> None:
-        self.depth = depth
+    def __init__(self, depth: int, dtype: type = np.float64) -> None:
+        """`dtype` holds the past, which is all differences, so that float32 can serve."""
+        self.depth, self.dtype = depth, dtype
         self.last: tuple[Array, Array] | None = None
         self.count = 0
         self.gram = np.zeros((depth, depth))
@@ -24,23 +25,23 @@ class Anderson:
 
     def propose(self, point: Array, image: Array) -> Array:
         """Return the next point to map: `image` itself until there is a past to use."""
-        residual = image - point
+        residual: Array = (image - point).astype(self.dtype, copy=False)
         last, self.last = self.last, (residual, image)
         if last is None:
             return image
         if self.images.shape[1] != len(point):
-            self.residuals, self.images = np.empty((2, self.depth, len(point)))
+            self.residuals, self.images = np.empty((2, self.depth, len(point)), self.dtype)
         slot, self.count = self.count % self.depth, self.count + 1
         held = min(self.count, self.depth)
         self.residuals[slot], self.images[slot] = residual - last[0], image - last[1]
         differences = self.residuals[:held]
         self.gram[slot, :held] = self.gram[:held, slot] = differences @ differences[slot]
         gram = self.gram[:held, :held]
-        ridge = DAMPING * (gram.trace() + residual @ residual)
+        ridge = DAMPING * (gram.trace() + float(residual @ residual))
         if not 1e-290 < ridge < np.inf:
             return image
         mix = np.linalg.solve(gram + ridge * np.eye(held), differences @ residual)
-        return np.asarray(image - mix @ self.images[:held])
+        return np.asarray(image - mix.astype(self.dtype, copy=False) @ self.images[:held])
 
 
 class Extrapolation:

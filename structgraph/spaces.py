@@ -63,6 +63,10 @@ class Space(ABC):
         weights = W[self.edges.head, self.edges.tail] if len(self.edges) else np.zeros(0)
         return np.concatenate([weights, x[len(source.edges) :]])
 
+    def scaled(self, x: Array, factor: float) -> Array:
+        """Multiply the matrix that the likelihood sees by a number."""
+        return factor * x
+
     def shape(self, acts_on: str) -> tuple[int, ...]:
         """The shape of what a term sees."""
         p = len(self.nodes)
@@ -261,6 +265,9 @@ class FactorSpace(PrecisionSpace):
     def low_rank(self, x: Array) -> Array:
         """The part of x that holds M."""
         return x[: -len(self.nodes)]
+
+    def scaled(self, x: Array, factor: float) -> Array:
+        return np.append(self.low_rank(x), np.sqrt(factor) * self.scales(x))
 
     def pack(self, M: Array, alpha: Array) -> Array:
         """Build x."""

@@ -105,6 +105,7 @@ def test_factor_blocks(block, method):
 def test_warm_and_cold_starts_agree(problem, random):
     cold, p = problem.solve(), len(problem.nodes)
     other = np.array([[random.random() for _ in range(p)] for _ in range(p)])
+    other[other < 1e-40] = 0.0  # a start that small is refused, like any other such matrix
     other = other @ other.T + np.eye(p)
     start = np.diag(other.sum(axis=1)) - other if hasattr(cold, "laplacian") else other
     for warm in problem.solve(start=start * np.abs(cold.matrix).max()), problem.solve(start=cold):

@@ -27,10 +27,11 @@ S = oracle.covariance(X)
     ],
 )
 def test_reweighting_descends(variable, objective, method):
-    fit = sg.Problem(variable, objective).solve(method=method)
+    problem = sg.Problem(variable, objective)
+    fit, one_round = problem.solve(method=method), problem.solve_quietly(method="bcd", max_iter=1)
     assert fit.status == "converged"
     assert np.diff(fit.history).max() < 1e-8
-    assert fit.history[-1] == fit.objective < fit.history[0] - 1e-4
+    assert fit.history[-1] == fit.objective < one_round.objective - 1e-4
 
 
 @pytest.mark.parametrize("method", ["auto", "bcd"])

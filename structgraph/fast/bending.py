@@ -12,7 +12,9 @@ from structgraph.arrays import Array
 from structgraph.fast.metric import Metric
 from structgraph.step import Bend
 
-SETTLED = 1e-3  # a residual below which edges have stopped vanishing, and the true curvature is safe
+SETTLED = (
+    1e-3  # a residual below which edges have stopped vanishing, and the true curvature is safe
+)
 USUAL_SHARE, SETTLED_SHARE = 0.9, 2.0  # of the metric, that the penalties may cancel
 RETREAT, RECOVERY = 0.3, 2.0
 METRIC_FLOOR = 0.3

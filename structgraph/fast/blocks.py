@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from scipy import sparse
 
 from structgraph.arrays import Array, symmetrise
 from structgraph.errors import InfeasibleError, InputError, UnsupportedError
-from structgraph.fast.affine import Affine, affine_form
-from structgraph.projections import map_eigenvalues, project_l1_ball, soft_threshold
+from structgraph.fast.affine import CONFLICT, AffineForms, check_ordered, weight_bounds
+from structgraph.projections import map_eigenvalues, soft_threshold
 from structgraph.step import GraphStep, PrecisionStep, Step
-from structgraph.terms.base import Constraint, Term
+from structgraph.terms.base import Constraint
 from structgraph.terms.penalties import prox_of_minus_log
 
 
@@ -24,19 +25,8 @@ class Block:
     """
 
     operator: sparse.csr_array
-    prox: Callable[[Array, float], Array]
+    prox: Callable[[Array, Any], Array]
     entries: Array | None = None
-
-
-class AffineForms(dict[tuple[int, tuple[int, ...]], tuple[Term, Affine | None]]):
-    """The matrices taken from CVXPY so far, so that one solve asks only once per term."""
-
-    def of(self, term: Term, step: Step) -> Affine | None:
-        """The term's affine form, if it has one."""
-        shape = step.space.shape(term.acts_on)
-        if (id(term), shape) not in self:  # holding the term keeps its id from being reused
-            self[id(term), shape] = term, affine_form(term, shape)
-        return self[id(term), shape][1]
 
 
 def check_methods(step: Step, forms: AffineForms) -> None:
@@ -44,12 +34,30 @@ def check_methods(step: Step, forms: AffineForms) -> None:
     for term in step.general:
         is_set = isinstance(term, Constraint)
         method = "project" if is_set else "prox"
-        if not hasattr(term, method) and not (is_set and forms.of(term, step)):
+        if not hasattr(term, method) and not forms.of(term, step):
             why = ", since its cvx() is not affine" if is_set else ""
             raise UnsupportedError(
                 f"The fast back end needs {type(term).__name__} to define {method}(){why}. "
                 'Add it, or solve with backend="reference".'
             )
+
+
+def _clearing_price(
+    spent: Callable[[float], float], budget: float, guess: float, dearest: float
+) -> float:
+    """The least price up to `dearest` at which the budget holds."""
+    from scipy.optimize import brentq  # slow to import
+
+    excess, low = cache(lambda price: spent(price) - budget), None
+    for high in 0.98 * guess, 1.02 * guess, 2 * guess, dearest:
+        if excess(high) <= 0:
+            if low is None and excess(low := 0.0) <= 0:
+                return 0.0
+            return float(brentq(excess, low, high, xtol=1e-14 * dearest))
+        low = high
+    if excess(dearest) > 1e-9 * budget:
+        raise InfeasibleError(CONFLICT)
+    return dearest
 
 
 class Splitting:
@@ -81,6 +89,7 @@ class Splitting:
         self.cost /= self.size
         self.edges = sparse.eye_array(len(space.edges), space.size, format="csr")
         self.floor, self.ceiling = np.full((2, len(space.edges)), [[-np.inf], [np.inf]])
+        self.price = 0.0  # of the budget, at the last prox
         general = [self._general(term, forms) for term in step.general]
         self.blocks = [self._entries()]
         if step.log_det or step.closeness:
@@ -89,10 +98,6 @@ class Splitting:
         if isinstance(step, GraphStep) and (step.bounds_degrees or step.log_degree):
             self.degree_block = len(self.blocks)
             self.blocks.append(self._degrees(step))
-        if step.budget < np.inf:
-            radius = step.budget / 2 / self.typical
-            ball = Block(self._natural(self.edges), lambda v, _: project_l1_ball(v, radius))
-            self.blocks.append(Block(ball.operator, ball.prox, np.arange(len(space.edges))))
         self.blocks += [block for block in general if block.operator.shape[0]]
 
     def _natural(self, operator: sparse.csr_array) -> sparse.csr_array:
@@ -100,19 +105,29 @@ class Splitting:
         return sparse.csr_array(operator @ sparse.diags_array(self.unit / self.typical))
 
     def _entries(self) -> Block:
-        """Signs, bounds, the lasso and the ridge. This block's z is what is returned."""
+        """Signs, bounds, the lasso, the ridge and the budget. Its z is what is returned."""
         step, unit = self.step, self.step.space.weights(self.unit)
         ridge, m = 2 * step.ridge * unit**2 / self.size, len(unit)
         slopes = 2 * step.l1 * unit / self.size if isinstance(step, PrecisionStep) else None
 
-        def prox(v: Array, weight: float) -> Array:
+        def shrink(v: Array, weight: Any) -> Array:
             w = np.maximum(v, 0.0) if slopes is None else soft_threshold(v, slopes / weight)
             if isinstance(step, PrecisionStep) and step.attractive:
                 w = np.minimum(w, 0.0)
             w = w / (1 + ridge / weight) if step.ridge else w
             return np.asarray(np.clip(w, self.floor, self.ceiling)) if step.general else w
 
-        return Block(self.edges, prox, np.arange(m))
+        def within_budget(v: Array, weight: Any) -> Array:
+            def at(price: float) -> Array:
+                return shrink(soft_threshold(v, price * unit / weight), weight)
+
+            dearest = 2 * float((np.abs(v) * weight / unit).max(initial=0))
+            self.price = _clearing_price(
+                lambda price: 2 * float(np.abs(at(price)) @ unit), step.budget, self.price, dearest
+            )
+            return at(self.price)
+
+        return Block(self.edges, shrink if step.budget == np.inf else within_budget, np.arange(m))
 
     def _matrix(self) -> Block:
         """The log-det, the distance to the target, and a precision's cone."""
@@ -149,35 +164,22 @@ class Splitting:
 
         return Block(step.space.operator("degrees"), prox)
 
-    def _take_bounds(self, rows: sparse.csr_array, low: Array, high: Array) -> Array:
-        """Move the unit rows that bound one weight into the first block, and flag them."""
-        single = np.flatnonzero(np.diff(rows.indptr) == 1)
-        single = single[rows.indices[rows.indptr[single]] < len(self.floor)]
-        edge, rising = rows.indices[rows.indptr[single]], rows.data[rows.indptr[single]] > 0
-        np.maximum.at(self.floor, edge, np.where(rising, low[single], -high[single]))
-        np.minimum.at(self.ceiling, edge, np.where(rising, high[single], -low[single]))
-        floor = np.maximum(self.floor, 0) if isinstance(self.step, GraphStep) else self.floor
-        ceiling = np.minimum(self.ceiling, 0 if getattr(self.step, "attractive", False) else np.inf)
-        if (floor > ceiling + 1e-12).any():
-            raise InfeasibleError("No matrix meets all the constraints together.")
-        return np.isin(np.arange(len(low)), single)
-
     def _general(self, term: Any, forms: AffineForms) -> Block:
         space, typical = self.step.space, self.typical
         operator, shape = self._natural(space.operator(term.acts_on)), space.shape(term.acts_on)
         is_set = isinstance(term, Constraint)
         if is_set and not hasattr(term, "project"):
-            form = forms.of(term, self.step)
-            assert form is not None
-            rows = form.matrix @ operator
-            rows.eliminate_zeros()
+            form = forms.on_space(term, self.step)
+            floor, ceiling, single = weight_bounds(form, self.step)
+            self.floor = np.maximum(self.floor, floor / space.weights(self.unit))
+            self.ceiling = np.minimum(self.ceiling, ceiling / space.weights(self.unit))
+            check_ordered(self.floor, self.ceiling)
+            rows = self._natural(form.matrix[~single])
             norms = np.sqrt(rows.multiply(rows).sum(axis=1))
             norms[norms == 0] = 1.0
-            low, high = form.low / (typical * norms), form.high / (typical * norms)
+            low, high = (bound[~single] / (typical * norms) for bound in (form.low, form.high))
             rows = sparse.csr_array(sparse.diags_array(1 / norms) @ rows)
-            kept = ~self._take_bounds(rows, low, high)
-            low, high = low[kept], high[kept]
-            return Block(rows[kept], lambda v, _: np.clip(v, low, high))
+            return Block(rows, lambda v, _: np.clip(v, low, high))
 
         def prox(v: Array, weight: float) -> Array:
             seen = typical * v.reshape(shape)

@@ -2,8 +2,9 @@
 
 from types import ModuleType
 
-from structgraph.fast import budget, factor, lasso, nearest, newton, splitting, vectors
-from structgraph.fast.blocks import AffineForms, check_methods
+from structgraph.fast import budget, factor, lasso, multipliers, nearest, newton, splitting, vectors
+from structgraph.fast.affine import AffineForms
+from structgraph.fast.blocks import check_methods
 from structgraph.monitor import Monitor
 from structgraph.step import Solution, Step
 
@@ -16,6 +17,8 @@ class FastBackend:
         self.plain, self.forms = plain, AffineForms()
 
     def _choose(self, step: Step) -> ModuleType:
+        if multipliers.accepts(step, self.forms):
+            return multipliers
         return next(solver for solver in self.solvers if solver.accepts(step))
 
     def check(self, step: Step) -> None:
@@ -35,6 +38,6 @@ class FastBackend:
         """Solve a step."""
         self.check(step)
         solver = self._choose(step)
-        extra = (self.forms,) if solver is splitting else ()
+        extra = (self.forms,) if solver in (multipliers, splitting) else ()
         solution: Solution = solver.solve(step, start, monitor, *extra)
         return solution

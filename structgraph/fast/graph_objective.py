@@ -12,6 +12,7 @@ from structgraph.fast.bending import Bending
 from structgraph.fast.jit import kernel
 from structgraph.fast.metric import Metric
 from structgraph.fast.start import solver_bounds
+from structgraph.fast.walls import Walls
 from structgraph.operators import Edges
 from structgraph.step import GraphStep
 
@@ -56,9 +57,9 @@ class Point(NamedTuple):
 class Objective:
     """``cost'w + stiffness |w|^2/2 + closeness |d|^2 - log_degree sum log d - log gdet L``."""
 
-    def __init__(self, step: GraphStep) -> None:
-        self.step, self.edges = step, step.space.edges
-        self.cost = step.linear_cost()
+    def __init__(self, step: GraphStep, walls: Walls | None) -> None:
+        self.step, self.edges, self.walls = step, step.space.edges, walls
+        self.slopes = self.cost = step.linear_cost()
         self.stiffness = 2 * step.ridge + 4 * step.closeness
         self.bending = Bending(step.bends if step.log_det else (), self.cost)
         self.cost_floor = 0.0 if step.log_det else 1e-9 * float(np.abs(self.cost).max())
@@ -66,8 +67,10 @@ class Objective:
     def at(self, index: Array, edges: Edges, w: Array) -> Point:
         """Evaluate weights on the edges at `index`. All others are zero."""
         step, factor, cost = self.step, None, self.cost[index]
-        bends = self.bending.values(index, w)
-        value, size = float(cost @ w) + sum(bends), float(np.abs(cost) @ w) + sum(map(abs, bends))
+        extras = self.bending.values(index, w) + (
+            [self.walls.value(index, w)] if self.walls else []
+        )
+        value, size = float(cost @ w) + sum(extras), float(np.abs(cost) @ w) + sum(map(abs, extras))
         if step.log_det:
             factor = LaplacianFactor(edges, w, self.edges.pieces, step.anchor)
             degrees = factor.degrees
@@ -80,6 +83,13 @@ class Objective:
             logs = float(np.log(degrees).sum()) if degrees.min() > 0 else -np.inf
             value, size = value - step.log_degree * logs, size + step.log_degree * abs(logs)
         return Point(value, size, degrees, factor)
+
+    def follow(self, index: Array | slice, w: Array) -> None:
+        """Set `slopes`: each edge's cost, plus the slopes of any bends and walls at w."""
+        self.bending.follow(index, w)
+        self.slopes = self.bending.slopes
+        if self.walls:
+            self.slopes = self.slopes + self.walls.forces(index, w) @ self.walls.rows
 
     def node_terms(self, degrees: Array) -> tuple[Array, Array, Array]:
         """The slope in each degree, the size of its terms, and its derivative."""
@@ -109,12 +119,12 @@ class Derivatives:
         if self.barrier is None:
             size = size + np.abs(prices) + objective.cost_floor
         return _scan(
-            *unsigned(objective.edges), x, objective.bending.slopes, self.resistances,
+            *unsigned(objective.edges), x, objective.slopes, self.resistances,
             objective.stiffness, self.slope + prices, size, float(self.barrier is None),
         )  # fmt: skip
 
     def gradient(self, index: Array, edges: Edges, w: Array, prices: Array) -> Array:
-        on_edges = self.objective.bending.slopes[index] - self.resistances[index]
+        on_edges = self.objective.slopes[index] - self.resistances[index]
         return np.asarray(
             on_edges + self.objective.stiffness * w + edges.end_sums(self.slope + prices)
         )

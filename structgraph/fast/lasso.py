@@ -4,7 +4,10 @@ The dual maximises ``log det W`` with each W_ij in an interval around S_ij. A fo
 bounds, and an attractive one has no upper bound. Everything is scaled to a unit diagonal.
 """
 
+from typing import Any
+
 import numpy as np
+from scipy.spatial.distance import squareform
 
 from structgraph.acceleration import Anderson
 from structgraph.arrays import Array, cholesky, correlation, inverse, log_determinant, symmetrise
@@ -12,6 +15,7 @@ from structgraph.boundedness import NO_PRECISION, SINGULAR
 from structgraph.errors import UnboundedError
 from structgraph.fast.lasso_kernel import update_columns
 from structgraph.monitor import Monitor, Status
+from structgraph.operators import Edges
 from structgraph.step import PrecisionStep, Solution, Step
 
 DESCRIPTION = "exact screening into blocks, then block coordinate ascent on the dual"
@@ -20,6 +24,9 @@ MAX_ITER = 5000
 PATIENCE = 60  # sweeps without progress before giving up
 COLUMNS = 128  # per kernel call, so that limits and Ctrl-C are noticed soon
 MEMORY = 5
+LOOSE_BOUND = 30.0  # how far the norms can overstate an error; it matters only once within tol
+NEAR = 1.5  # times tol: a change so small that the residual is worth measuring
+SHRINKAGE = (0.99, 0.95, 0.8, 0.5, 0.0, 0.0)
 
 
 def accepts(step: Step) -> bool:
@@ -29,40 +36,47 @@ def accepts(step: Step) -> bool:
 
 
 class _Block:
-    """One connected block of the screened problem, with the best precision found so far."""
+    """One connected block of the screened problem, with the best precision that was judged."""
 
-    def __init__(self, C: Array, lower: Array, upper: Array, start: Array | None) -> None:
-        self.C, self.lower, self.upper, p = C, lower, upper, len(C)
-        self.theta, self.value, self.residual = np.eye(p), float(p), np.inf
+    def __init__(
+        self, C: Array, lower: Array, upper: Array, start: Array | None, tol: float
+    ) -> None:
+        self.C, self.lower, self.upper, self.tol, p = C, lower, upper, tol, len(C)
+        self.theta: Array | None = None
+        self.residual = np.inf
         self.B, self.work = np.zeros((p, p)), np.empty((p, p))
-        self.anderson, self.inflation = Anderson(MEMORY), 0.0
+        self.anderson, self.inflation = Anderson(MEMORY, np.float32), 0.0
         self.W: Array | None = None
-        self.guess = None if start is None else self._judge(start, measure=True)
+        self.dual, self.unjudged = -np.inf, False
+        if np.array_equal(lower, upper) and (factor := cholesky(C.copy())) is not None:
+            start = inverse(factor)  # no penalty
+        self.guess = None if start is None else self._judge(start)
         if start is not None and self.guess is not None:
-            self.B = -start / start.diagonal()[:, None]
+            np.divide(start, -start.diagonal()[:, None], out=self.B)
             np.fill_diagonal(self.B, 0.0)
 
-    def _judge(self, theta: Array, measure: bool) -> Array | None:
-        """Keep a precision if it is the best yet. If `measure`, find its residual and inverse."""
+    def _judge(self, theta: Array) -> Array | None:
+        """Keep a precision if it is the best yet. Return its inverse, if it is feasible."""
         factor = cholesky(theta.copy())
-        used = np.flatnonzero(theta)
+        used = np.flatnonzero(theta != 0)
         entries = theta.take(used)
         bounds = np.where(entries > 0, self.upper.take(used), self.lower.take(used))
         if factor is None or not np.isfinite(bounds).all():
             return None
-        value, sigma, residual = float(bounds @ entries) - log_determinant(factor), None, np.inf
-        if measure:
-            sigma = inverse(factor)
-            slope = np.minimum(np.maximum(sigma, self.lower), self.upper)
-            slope.put(used, bounds)
-            slope -= sigma
-            residual = float(np.abs(slope).max())
-            if residual * np.abs(theta).sum(axis=1).max() > residual * len(theta) ** 0.5:
-                # For an ill-conditioned precision a small slope does not mean a small error.
-                scaled = theta @ slope
-                residual = max(residual, abs(float(np.vdot(scaled, scaled.T))) ** 0.5 / len(theta))
-        if residual < self.residual or (value < self.value and self.residual == np.inf):
-            self.theta, self.value, self.residual = theta, value, residual
+        sigma = inverse(factor)
+        slope = np.minimum(np.maximum(sigma, self.lower), self.upper)
+        slope.put(used, bounds)
+        slope -= sigma
+        residual, p = float(max(slope.max(), -slope.min())), len(theta)
+        # For an ill-conditioned precision a small slope does not mean a small error.
+        norm = np.bincount(used // p, np.abs(entries)).max()
+        if norm * np.linalg.norm(slope) > residual * p * (
+            1 if residual <= self.tol else LOOSE_BOUND
+        ):
+            scaled = theta @ slope
+            residual = max(residual, abs(float(np.vdot(scaled, scaled.T))) ** 0.5 / p)
+        if residual < self.residual:
+            self.theta, self.residual = theta, residual
         return sigma
 
     def _first_dual(self) -> Array:
@@ -91,11 +105,35 @@ class _Block:
         self.inflation = 0.0 if done else self.inflation - 0.5 * smallest
         np.fill_diagonal(W, 1 + self.inflation)
 
+    def judge_columns(self) -> None:
+        """Judge the precision that the columns imply; if it is indefinite, a shrunken one."""
+        assert self.W is not None
+        self.unjudged, unexplained = False, 1 - np.einsum("ij,ij->i", self.B, self.W)
+        if unexplained.min() > 0:
+            theta = symmetrise(self.B / -unexplained[:, None])
+            for share in SHRINKAGE:
+                np.fill_diagonal(theta, 1 / unexplained)
+                if self._judge(theta) is not None:
+                    return
+                theta *= share
+
+    def _extrapolate(self, W: Array, before: Array) -> None:
+        """Take Anderson's proposal unless it is indefinite, or below the last one taken."""
+        image = squareform(W, checks=False)
+        proposal = self.anderson.propose(before, image)
+        if proposal is image:
+            return
+        trial = squareform(proposal)
+        np.minimum(np.maximum(trial, self.lower, out=trial), self.upper, out=trial)
+        factor = cholesky(trial.copy())
+        if factor is not None and (dual := log_determinant(factor)) >= self.dual - 1e-13 * len(W):
+            self.W, self.dual = trial, dual
+
     def sweep(self, monitor: Monitor) -> float:
         """Update every column once, and return the best estimate of the residual."""
         if self.W is None:
-            self.W = self._first_dual()
-        W, before, change = self.W, self.W.copy(), 0.0
+            self.W, self.guess = self._first_dual(), None
+        W, before, change = self.W, squareform(self.W, checks=False), 0.0
         for begin in range(0, len(W), COLUMNS):
             if monitor.seconds_left > 0:
                 end = min(begin + COLUMNS, len(W))
@@ -104,53 +142,63 @@ class _Block:
         if self.inflation:
             self._deflate(W)
             return np.inf
-        unexplained = 1 - np.einsum("ij,ij->i", self.B, W)
-        if unexplained.min() > 0:
-            theta = symmetrise((np.eye(len(W)) - self.B) / unexplained[:, None])
-            self._judge(theta, measure=change <= 3 * monitor.tol)
-        image = W.ravel().copy()
-        proposal = self.anderson.propose(before.ravel(), image)
-        if proposal is not image:
-            trial = np.clip(proposal.reshape(W.shape), self.lower, self.upper)
-            factor, plain = cholesky(trial.copy()), cholesky(W.copy())
-            floor = np.inf if plain is None else log_determinant(plain) - 1e-13 * len(W)
-            if factor is not None and log_determinant(factor) >= floor:
-                self.W = trial
-        return self.residual if change <= 3 * monitor.tol else change
+        self.unjudged = True
+        if change <= NEAR * self.tol:
+            self.judge_columns()
+        if self.residual > self.tol:
+            self._extrapolate(W, before)
+        return change if self.unjudged else self.residual
+
+
+def _bounds(step: PrecisionStep, C: Array, units: Array) -> tuple[Array, Array]:
+    edges = step.space.edges
+    reach = np.full(C.shape, np.inf)
+    reach[edges.head, edges.tail] = reach[edges.tail, edges.head] = step.l1
+    reach /= units
+    np.fill_diagonal(reach, 0.0)
+    upper = np.where(np.eye(len(C), dtype=bool), 1.0, np.inf) if step.attractive else C + reach
+    return C - reach, upper
+
+
+def _screen(lower: Array, upper: Array) -> list[Any]:
+    """Index each block. Two sets separate exactly where every interval between them holds zero."""
+    linked = (lower > 0) | (upper < 0)
+    hub = linked[linked.sum(axis=1).argmax()]
+    if linked[hub].any(axis=0).all():  # the usual case, and much quicker to see
+        return [np.s_[:, :]]
+    pieces = Edges.of_mask(np.triu(linked, 1)).pieces
+    return [np.ix_(*[pieces == piece] * 2) for piece in np.flatnonzero(np.bincount(pieces) > 1)]
 
 
 def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. The precision is positive definite at any stop."""
     assert step.covariance is not None
-    edges, p = step.space.edges, len(step.space.nodes)
     C, scale = correlation(step.covariance)
     np.fill_diagonal(C, 1.0)
     units = np.outer(scale, scale)
-    reach = np.full((p, p), np.inf)
-    slopes = step.l1 / edges.entries(units)
-    reach[edges.head, edges.tail] = reach[edges.tail, edges.head] = slopes
-    np.fill_diagonal(reach, 0.0)
-    lower, upper = C - reach, C + reach
-    if step.attractive:
-        upper = np.where(np.eye(p, dtype=bool), 1.0, np.inf)
-    # Where zero lies within the bounds of every entry between two sets, they separate exactly.
-    pieces = edges.select((edges.entries(lower) > 0) | (edges.entries(upper) < 0)).pieces
+    lower, upper = _bounds(step, C, units)
     warm = None if start is None else step.space.matrix(start.x) * units
-    grids = [np.ix_(*[pieces == piece] * 2) for piece in np.flatnonzero(np.bincount(pieces) > 1)]
-    blocks = [_Block(C[g], lower[g], upper[g], None if warm is None else warm[g]) for g in grids]
-    constant = float(p - sum(len(block.C) for block in blocks) + 2 * np.log(scale).sum())
+    grids = _screen(lower, upper)
+    blocks = [
+        _Block(C[g], lower[g], upper[g], None if warm is None else warm[g], monitor.tol)
+        for g in grids
+    ]
 
     residual = max((block.residual for block in blocks), default=0.0)
     best, idle = np.inf, 0
     while not (status := monitor.verdict(residual, MAX_ITER)):
         residual = max(block.sweep(monitor) for block in blocks if block.residual > monitor.tol)
-        monitor.record(constant + sum(block.value for block in blocks), residual)
+        monitor.record(np.nan, residual)
         idle = 0 if residual < best or residual == np.inf else idle + 1
         best = min(best, residual)
         if idle > PATIENCE:
             status = Status.STALLED
             break
-    theta = np.eye(p)
+    theta = np.eye(len(C))
     for grid, block in zip(grids, blocks, strict=True):
-        theta[grid] = block.theta
-    return Solution(step.space.vector(theta / units), status, residual)
+        if block.unjudged:
+            block.judge_columns()
+        if block.theta is not None:
+            theta[grid] = block.theta
+    theta /= units
+    return Solution(step.space.vector(theta), status, residual)

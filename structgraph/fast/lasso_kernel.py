@@ -10,22 +10,47 @@ SLACK = 1e-15  # on the unit-diagonal scale
 
 
 @kernel
-def _solve_active(
-    W: Array, active: Array, rhs: Array, first: int, count: int, L: Array, out: Array
-) -> bool:
-    """Solve on the active set by Cholesky. The factor's rows before `first` are still good."""
+def _factor_active(W: Array, active: Array, first: int, count: int, L: Array) -> bool:
+    """Extend the Cholesky factor of W on the active set. Its rows before `first` are still good.
+
+    Four rows meet two earlier ones at a time, so that each load serves several products.
+    """
     for a in range(first, count):
         row, source = L[a], W[active[a]]
         for b in range(a + 1):
-            other, total = L[b], source[active[b]]
+            row[b] = source[active[b]]
+    for a in range(first, count, 4):
+        last, paired = min(a + 3, count - 1), a - a % 2
+        r0, r1, r2, r3 = L[a], L[min(a + 1, last)], L[min(a + 2, last)], L[last]
+        for b in range(0, paired, 2):
+            u, v = L[b], L[b + 1]
+            s0, s1, s2, s3 = r0[b], r1[b], r2[b], r3[b]
+            t0, t1, t2, t3 = r0[b + 1], r1[b + 1], r2[b + 1], r3[b + 1]
             for k in range(b):
-                total -= row[k] * other[k]
-            if b < a:
-                row[b] = total * other[b]
-            elif total > 0:
-                row[a] = 1 / np.sqrt(total)  # the diagonal is kept inverted
-            else:
-                return False
+                x, y, c0, c1, c2, c3 = u[k], v[k], r0[k], r1[k], r2[k], r3[k]
+                s0, s1, s2, s3 = s0 - c0 * x, s1 - c1 * x, s2 - c2 * x, s3 - c3 * x
+                t0, t1, t2, t3 = t0 - c0 * y, t1 - c1 * y, t2 - c2 * y, t3 - c3 * y
+            d, e, f = u[b], u[b] * v[b], v[b + 1]
+            r0[b], r1[b], r2[b], r3[b] = s0 * d, s1 * d, s2 * d, s3 * d
+            r0[b + 1], r1[b + 1] = (t0 - s0 * e) * f, (t1 - s1 * e) * f
+            r2[b + 1], r3[b + 1] = (t2 - s2 * e) * f, (t3 - s3 * e) * f
+        for c in range(a, last + 1):
+            row = L[c]
+            for b in range(paired, c + 1):
+                other, total = L[b], row[b]
+                for k in range(b):
+                    total -= row[k] * other[k]
+                if b < c:
+                    row[b] = total * other[b]
+                elif total > 0:
+                    row[c] = 1 / np.sqrt(total)  # the diagonal is kept inverted
+                else:
+                    return False
+    return True
+
+
+@kernel
+def _solve_factored(L: Array, rhs: Array, count: int, out: Array) -> None:
     for a in range(count):
         row, total = L[a], rhs[a]
         for k in range(a):
@@ -36,7 +61,22 @@ def _solve_active(
         out[a] = value
         for k in range(a):
             out[k] -= value * row[k]
-    return True
+
+
+@kernel
+def _mix_rows(W: Array, active: Array, beta: Array, count: int, out: Array) -> None:
+    """Sum the active rows of W, weighted by beta, four at a time."""
+    for i in range(len(out)):
+        out[i] = 0.0
+    for a in range(0, count - 3, 4):
+        r0, r1, r2, r3 = W[active[a]], W[active[a + 1]], W[active[a + 2]], W[active[a + 3]]
+        b0, b1, b2, b3 = beta[a], beta[a + 1], beta[a + 2], beta[a + 3]
+        for i in range(len(out)):
+            out[i] += b0 * r0[i] + b1 * r1[i] + b2 * r2[i] + b3 * r3[i]
+    for a in range(count - count % 4, count):
+        r0, b0 = W[active[a]], beta[a]
+        for i in range(len(out)):
+            out[i] += b0 * r0[i]
 
 
 @kernel
@@ -64,28 +104,26 @@ def update_columns(
         for _ in range(MAX_PIVOTS):
             for a in range(count):
                 rhs[a] = low[active[a]] if side[active[a]] > 0 else high[active[a]]
-            if not _solve_active(W, active, rhs, first, count, L, beta):
+            if not _factor_active(W, active, first, count, L):
                 break
-            for i in range(p):
-                column[i] = 0.0
-            for a in range(count):
-                source, value = W[active[a]], beta[a]
-                for i in range(p):
-                    column[i] += value * source[i]
+            _solve_factored(L, rhs, count, beta)
+            _mix_rows(W, active, beta, count, column)
             for i in range(p):
                 excess[i] = max(low[i] - column[i], column[i] - high[i]) - SLACK
             excess[j] = 0.0
             for a in range(count):
                 i = active[a]
                 excess[i] = 1.0 * (beta[a] * side[i] < 0 and low[i] < high[i])
-            faults, last, worst = 0, 0, 0.0
+            faults = 0
             for i in range(p):
-                if excess[i] > 0:
-                    faults, last = faults + 1, i
-                    worst = max(worst, excess[i] * (side[i] == 0))
+                faults += excess[i] > 0
             solved = faults == 0
             if solved:
                 break
+            last, worst = 0, 0.0
+            for i in range(p):
+                if excess[i] > 0:
+                    last, worst = i, max(worst, excess[i] * (side[i] == 0))
             chances = 3 if faults < fewest else chances - 1
             fewest = min(fewest, faults)
             kept, first = 0, count

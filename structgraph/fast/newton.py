@@ -10,6 +10,7 @@ from structgraph.fast.barrier import unsigned
 from structgraph.fast.graph_objective import Derivatives, Objective, Point
 from structgraph.fast.quadratic import Effort, minimise_quadratic, staying_prices
 from structgraph.fast.start import best_per_node, bound_violation, starts
+from structgraph.fast.walls import Walls
 from structgraph.feasibility import is_feasible
 from structgraph.monitor import Monitor, Status
 from structgraph.step import GraphStep, Solution, Step
@@ -45,7 +46,10 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
         return Solution(np.zeros(step.space.size), Status.OPTIMAL, 0.0)  # no edge gains anything
     if start is None and hubs.accepts(step):
         start = Solution(hubs.head_start(step, monitor))
-    found = _iterate(step, start, monitor)
+    found = iterate(step, start, monitor)
+    if found.status is Status.STALLED and start is not None and not found.bent:
+        # A start of the wrong magnitude can stall it.
+        found = min(found, iterate(step, None, monitor), key=lambda solution: solution.residual)
     if not (found.status.solved and monitor.tol <= 1e-4):
         return found
     # If the data fits a sparser graph exactly, nothing pushes the other weights all the way to 0.
@@ -59,19 +63,22 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
     part, index = step.restrict(step.space.embed(used, ~dust) > 0)
     if (step.log_det and part.space.nullity > step.space.nullity) or not is_feasible(part):
         return found
-    swept = _iterate(part, replace(found, x=found.x[index]), monitor.inner(0.01 * monitor.tol, 5))
+    swept = iterate(part, replace(found, x=found.x[index]), monitor.inner(0.01 * monitor.tol, 5))
     whole = replace(swept, x=step.space.embed(index, swept.x))
-    checked = _iterate(step, whole, monitor.inner(monitor.tol, 1))
+    checked = iterate(step, whole, monitor.inner(monitor.tol, 1))
     return checked if checked.status.solved else found
 
 
-def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution:
-    objective, edges, p = Objective(step), step.space.edges, len(step.low)
+def iterate(
+    step: GraphStep, start: Solution | None, monitor: Monitor, walls: Walls | None = None
+) -> Solution:
+    """Take Newton's steps on the step's objective, with any walls added."""
+    objective, edges, p = Objective(step, walls), step.space.edges, len(step.low)
     x, point = _first_point(objective, None if start is None else start.x)
     if not np.isfinite(point.value):
         return Solution(x, Status.STALLED)
     bending = objective.bending
-    bending.follow(slice(None), x)
+    objective.follow(slice(None), x)
     fixed, bounded = step.low == step.high, step.bounds_degrees
     prices = np.zeros(p) if start is None or start.prices is None else start.prices * fixed
     # With no curvature on the edges, a shrinking proximal term stands in for it.
@@ -114,6 +121,8 @@ def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solut
         hessian, metric, softening = bending.soften(
             model.hessian(index, inner), model.metric(index, inner), index, w, residual
         )
+        if walls is not None:
+            hessian, metric = walls.stiffen(hessian, metric, index, w)
         descent = minimise_quadratic(hessian, metric, w, gradient, prices - held, effort)
         del model, hessian  # frees the inverse before the next factorisation
         prices = held + descent.prices
@@ -131,10 +140,12 @@ def _iterate(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solut
             x[index] = descent.point if t == 1 else w + t * direction
             trial = objective.at(index, inner, x[index])
             gain = point.value - trial.value - float(held @ (trial.degrees - point.degrees))
-            if np.isfinite(gain) and (safe or gain >= -0.1 * t * slope - 1e-14 * point.size):
+            if np.isfinite(gain) and (
+                (safe and walls is None) or gain >= -0.1 * t * slope - 1e-14 * point.size
+            ):
                 break
         point = trial
-        bending.follow(index, x[index])
+        objective.follow(index, x[index])
         bending.learn(t == 1 and slope < 0 and gain >= -1e-14 * point.size)
 
 

@@ -15,7 +15,8 @@ from scipy.sparse.linalg import splu
 from structgraph.acceleration import Anderson
 from structgraph.arrays import Array
 from structgraph.errors import InfeasibleError, UnboundedError
-from structgraph.fast.blocks import AffineForms, Splitting
+from structgraph.fast.affine import CONFLICT, AffineForms
+from structgraph.fast.blocks import Splitting
 from structgraph.monitor import Monitor, Status
 from structgraph.step import GraphStep, PrecisionStep, Solution, Step
 
@@ -46,6 +47,12 @@ class _Stack:
 
     def __init__(self, splitting: Splitting) -> None:
         self.blocks, self.cost = splitting.blocks, splitting.cost
+        # If no row mixes entries, the solve is diagonal and can apply the first block itself.
+        self.first, *others = self.blocks
+        self.direct = isinstance(splitting.step, PrecisionStep) and all(
+            np.diff(block.operator.indptr).max() <= 1 for block in others
+        )
+        self.blocks = others if self.direct else self.blocks
         self.A = sparse.vstack([block.operator for block in self.blocks], format="csr")
         self.At = self.A.T.tocsr()
         self.sizes = np.array([block.operator.shape[0] for block in self.blocks])
@@ -77,6 +84,9 @@ class _Stack:
         x = self.inverse * (self.At @ (self.row_weights * (2 * z - v)) - self.cost)
         if self.solve_rows is not None:
             x -= self.inverse * (self.Bt @ self.solve_rows(self.B @ x))
+        if self.direct:
+            m = self.first.operator.shape[0]
+            x[:m] = self.first.prox(x[:m], 1 / self.inverse[:m])
         return z, x, self.A @ x - z
 
     def norms(self, values: Array) -> Array:
@@ -108,7 +118,8 @@ def _point(splitting: Splitting, stack: _Stack, z: Array, x: Array) -> Array:
     """The step's x, with the zeros and signs that the blocks have settled on."""
     step, x = splitting.step, x.copy()
     weights = step.space.weights(x)
-    weights[:] = z[stack.slices[0]]
+    if not stack.direct:
+        weights[:] = z[stack.slices[0]]
     for block, rows in zip(stack.blocks, stack.slices, strict=True):
         if block.entries is not None:
             weights[z[rows][block.entries] == 0] = 0.0
@@ -130,6 +141,8 @@ def solve(
     if start and isinstance(start.memory, _Memory) and start.memory.z.shape == (rows,):
         state = start.memory if len(start.memory.weights) == n_blocks else state
     stack.weigh(state.weights)
+    if start is None and stack.direct:  # the multipliers must balance the cost
+        state = state._replace(multipliers=-stack.A @ (stack.inverse * stack.cost))
     v = state.z + state.multipliers / stack.row_weights
     fallback, last_norm, next_check, last_primal = None, np.inf, 10, np.inf
     while True:
@@ -151,7 +164,7 @@ def solve(
         if count >= next_check:
             stuck = abs(primal - last_primal) < 1e-4 * primal and primal > 1e-4
             if step.general and stuck and stack.weights.max() == WEIGHT_RANGE and count > 200:
-                raise InfeasibleError("No matrix meets all the constraints together.")
+                raise InfeasibleError(CONFLICT)
             weights = _adapted(stack, now, state)
             state, next_check, last_primal = now, count + 10 + count // 4, primal
             if np.abs(np.log(weights / stack.weights)).max() > np.log(1.5):

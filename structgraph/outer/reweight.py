@@ -11,6 +11,7 @@ from structgraph.acceleration import Extrapolation
 from structgraph.errors import UnboundedError
 from structgraph.model import Model
 from structgraph.monitor import Monitor, Status
+from structgraph.outer.scale import rescale
 from structgraph.spaces import LaplacianSpace, PrecisionSpace
 from structgraph.step import Solution, SolveStep
 from structgraph.terms.base import Term
@@ -73,9 +74,10 @@ def reweight(
         status = monitor.verdict(residual, MAX_ROUNDS) or (Status.STALLED if failures > 2 else None)
         if status:
             return replace(current, status=status, residual=residual)
+        current = current if plain else rescale(model, current)
         if guarded and moved and at is not found.x:
-            at = extrapolation.propose(at, found.x)
-            if at is not found.x and isinstance(space, LaplacianSpace):
+            at = extrapolation.propose(at, current.x)
+            if at is not current.x and isinstance(space, LaplacianSpace):
                 at = np.maximum(at, 0.0)
         else:
-            at = found.x
+            at = current.x
