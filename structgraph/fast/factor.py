@@ -12,7 +12,7 @@ import numpy as np
 from structgraph.arrays import Array, correlation, leading_eigenpairs
 from structgraph.boundedness import NO_PRECISION
 from structgraph.errors import UnboundedError
-from structgraph.fast.factor_lagrangian import SPARE_COLUMNS, Lagrangian
+from structgraph.fast.factor_lagrangian import SPARE_COLUMNS, Lagrangian, padded
 from structgraph.fast.lbfgs import QuasiNewton
 from structgraph.monitor import Monitor
 from structgraph.projections import project_l1_ball
@@ -22,14 +22,17 @@ from structgraph.step import PrecisionStep, Solution, Step
 DESCRIPTION = "L-BFGS on M = B B', with an accelerated augmented Lagrangian for the sparsity"
 REASON = "Every term on M is built in."
 MAX_ITER = 300_000
-FIRST_SIGMA, USUAL_SIGMA = 1.0, 10.0  # a stiffer tie costs L-BFGS more than it saves in rounds
-MAX_SIGMA = 80.0
-LAG, MIN_LAG = 3.0, 0.3  # how far the gradient may trail the distance between M and V
-MIN_STEPS = 5  # per round of multipliers
-MAX_MOMENTUM, MIN_MOMENTUM, DAMPING = 0.95, 0.6, 0.9  # momentum amplifies inexactness late on
-PATIENCE = 30  # rounds without progress before something is changed
+FIRST_SIGMA, USUAL_SIGMA = 1.0, 20.0  # a stiffer tie costs L-BFGS more than it saves in rounds
+MAX_SIGMA = 320.0
+LAG, MIN_LAG = 3.0, 0.5  # how far the gradient may trail the distance between M and V
+MIN_STEPS, MAX_STEPS = 3, 100  # per round of multipliers
+MAX_MOMENTUM, MIN_MOMENTUM, DAMPING = 0.9, 0.6, 0.9  # momentum amplifies inexactness late on
+PATIENCE = 16  # rounds without progress before something is changed
 SWING, NEARLY = 2.0, 10.0
-FIRST_PULL, LAST_PULL, CENTRE_RATE = 0.05, 2.0, 0.3
+FIRST_PULL, LAST_PULL, CENTRE_RATE = 0.1, 2.0, 0.7
+DUST = 1e-6  # a row of M that is shorter than this and the tolerance is on its way to zero
+FIRST_LOOK, LOOK_GROWTH = 500, 2  # the iterations at which to see whether B needs more columns
+RANK_SLACK = 300.0  # the multipliers, which the test for a higher rank rests on, lag the residual
 RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrinks
 
 
@@ -52,9 +55,8 @@ def _first_memory(space: FactorSpace, start: Solution) -> _Memory:
     if not isinstance(B, np.ndarray):
         values, vectors = leading_eigenpairs(space.matrix(start.x), space.rank)
         B = vectors * np.sqrt(np.maximum(values, 1e-4))
-    # A zero column would be stuck at a saddle point.
-    spare = np.random.default_rng(0).standard_normal((p, min(SPARE_COLUMNS, p - space.rank)))
-    return _Memory(np.c_[B, 0.03 * spare / np.sqrt(p)], np.zeros((p, p)), FIRST_SIGMA)
+    B = padded(B, min(SPARE_COLUMNS, p - space.rank), 0.03)
+    return _Memory(B, np.zeros((p, p)), FIRST_SIGMA)
 
 
 class _Ascent:
@@ -69,11 +71,12 @@ class _Ascent:
         self.lag, self.momentum, self.last, self.age = LAG, MAX_MOMENTUM, 1.0, 0
         self.best, self.idle = np.inf, list[float]()
 
-    def enough(self, primal: float) -> float:
-        """The gradient at which to move again."""
-        if 2 * primal <= self.tol:
-            return self.tol
-        return float(min(self.lag * primal * self.f.sigma**0.5, 0.03))
+    def is_due(self, primal: float, dual: float, steps: int) -> bool:
+        """Whether to move again. Once M is near enough to V, only the gradient is left to mend."""
+        if dual <= self.tol:
+            return True
+        enough = min(self.lag * primal * self.f.sigma**0.5, 0.03)
+        return primal > self.tol and steps >= (MIN_STEPS if dual <= enough else MAX_STEPS)
 
     def _is_stuck(self, primal: float) -> bool:
         self.idle.append(primal)
@@ -94,8 +97,8 @@ class _Ascent:
         self.best, self.idle = np.inf, []
         return True
 
-    def move(self, primal: float) -> bool:
-        """Take one step. Return whether progress has just been found wanting."""
+    def move(self, primal: float) -> None:
+        """Take one step."""
         f, Y = self.f, self.f.multipliers()
         change, stuck = Y - self.previous, self._is_stuck(primal)
         if f.pull:
@@ -104,9 +107,8 @@ class _Ascent:
         restart = stuck or stiffen or primal < 0.5 * self.last or np.vdot(Y - f.Y, change) < 0
         self.age = 0 if restart else self.age + 1
         f.Y = Y + min(self.age / (self.age + 3), self.momentum) * change if self.age else Y
-        f.sigma = min(3 * f.sigma, USUAL_SIGMA) if stiffen else f.sigma
+        f.retie(min(3 * f.sigma, USUAL_SIGMA) if stiffen else f.sigma)
         self.previous, self.last = Y, primal
-        return stuck
 
 
 def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solution:
@@ -115,32 +117,40 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
     assert start is not None and isinstance(space, FactorSpace) and step.covariance is not None
     C, scale = correlation(step.covariance)
     B, Y, sigma = _first_memory(space, start)
-    f = Lagrangian(step, C, Y, sigma)
-    descent = QuasiNewton(f, np.append(np.log(space.scales(start.x) * scale), B))
+    f = Lagrangian(step, C, B, Y, sigma)
+    descent = QuasiNewton(f, np.c_[np.log(space.scales(start.x) * scale), B].ravel())
     ascent, constant = _Ascent(f, monitor.tol), 2 * float(np.log(scale).sum())
-    steps, stuck = 0, False
+    steps, next_look = 0, FIRST_LOOK
     while True:
         primal, dual = f.residuals(descent.gradient)
         residual = max(primal, f.residuals(f.gradient)[1] if f.pull else dual)
-        if (residual <= monitor.tol or stuck) and not monitor.limit(MAX_ITER):
-            stuck, wider = False, f.wider(30 * f.sigma * monitor.tol * (1 + f.mu[-1]), stuck)
-            if wider is not None:
-                descent = QuasiNewton(f, np.append(descent.x[: len(C)], wider))
-                monitor.record(descent.value + constant, residual)
-                continue
+        wider = None
+        if not monitor.limit(MAX_ITER):
+            if residual <= monitor.tol:
+                wider = f.wider(RANK_SLACK * monitor.tol * (1 + f.mu[-1]))
+            elif len(monitor.history) >= next_look:
+                wider, next_look = f.roomier(), int(LOOK_GROWTH * next_look)
+        if wider is not None:
+            descent = QuasiNewton(f, np.c_[np.log(f.alpha), wider].ravel())
+            monitor.record(descent.value + constant, residual)
+            continue
         if status := monitor.verdict(residual, MAX_ITER):
             break
-        if dual > monitor.tol and (dual > ascent.enough(primal) or steps < MIN_STEPS):
+        if not ascent.is_due(primal, dual, steps):
             descent.advance()
             steps += 1
             if steps % 10 == 0 and (f.alpha**2 * (1 + f.M.diagonal())).max() > RUNAWAY:
                 raise UnboundedError(NO_PRECISION)
         else:
-            steps, stuck = 0, ascent.move(primal)
+            steps = 0
+            ascent.move(primal)
             descent.refresh()
         monitor.record(descent.value + constant, residual)
 
-    x = space.pack(f.twin(), f.alpha / scale)
+    V = f.twin()
+    vanished = np.linalg.norm(V, axis=1) <= min(monitor.tol, DUST)
+    V[vanished] = V[:, vanished] = 0.0
+    x = space.pack(V, f.alpha / scale)
     if step.budget < np.inf:
         space.weights(x)[:] = project_l1_ball(space.weights(x), step.budget / 2)
     if not status.solved or primal * (1 + f.mu[-1]) > 1e-2:  # V may be far from semidefinite

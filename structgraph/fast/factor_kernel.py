@@ -1,4 +1,7 @@
-"""The passes over p x p entries that the factored GFA solver needs."""
+"""The passes over p x p entries that the factored GFA solver needs.
+
+Entry (i, j) of M is tied to its twin with the stiffness ``1 / (slack[i] + slack[j])``.
+"""
 
 from structgraph.arrays import Array
 from structgraph.fast.jit import kernel
@@ -10,32 +13,29 @@ def budget_level(
     Y: Array,
     reach: Array,
     up: float,
-    sigma: float,
+    slack: Array,
+    ridge: float,
     total: float,
     level: float,
-    work: Array,
 ) -> float:
-    """Find the level at which the entries of ``sigma M + Y`` beyond their reach sum to `total`.
-
-    Only the upper triangle counts. Newton's method starts from the last level.
-    """
-    p, n = len(M), 0
-    for i in range(p - 1):
-        m, y = M[i, i + 1 :], Y[i, i + 1 :]
-        limit, out = reach[i % len(reach), i + 1 :], work[n : n + p - i - 1]
-        for j in range(len(m)):
-            t = sigma * m[j] + y[j]
-            out[j] = max(t - up, -t) - limit[j]
-        n += len(m)
-    previous = -1.0
+    """Find the price at which the twin's upper triangle sums to `total`, from the last one."""
+    p, previous = len(M), -1.0
     for _ in range(100):
-        above = count = 0.0
-        for e in range(n):
-            above += work[e] if work[e] > level else 0.0
-            count += 1.0 if work[e] > level else 0.0
-        if count == previous or (count == 0 and (level == 0 or total == 0)):
+        above = rate = 0.0
+        for i in range(p - 1):
+            m, y, limit = M[i, i + 1 :], Y[i, i + 1 :], reach[i % len(reach), i + 1 :]
+            own, others = slack[i], slack[i + 1 :]
+            for j in range(len(m)):
+                give = own + others[j]
+                t = m[j] + give * y[j]
+                excess = max(t - give * up, -t) - give * limit[j]
+                share = 1 / (1 + 2 * ridge * give) if ridge else 1.0
+                share = share if excess > give * level else 0.0
+                above += share * excess
+                rate += share * give
+        if rate == previous or (rate == 0 and (level == 0 or total == 0)):
             break
-        level, previous = max((above - total) / count, 0.0) if count else 0.0, count
+        level, previous = max((above - total) / rate, 0.0) if rate else 0.0, rate
     return level
 
 
@@ -45,7 +45,7 @@ def lagrangian_slope(
     Y: Array,
     reach: Array,
     up: float,
-    sigma: float,
+    slack: Array,
     ridge: float,
     level: float,
     C: Array,
@@ -57,18 +57,19 @@ def lagrangian_slope(
     the trace. Return the envelope's value, and the squared distance from M to its sparse twin V.
     """
     p, value, distance = len(M), 0.0, 0.0
-    shrink = 1 / (sigma + 2 * ridge)
     for i in range(p):
         m, y, limit, c, g = M[i], Y[i], reach[i % len(reach)], C[i], G[i]
-        own, m[i], row, scale = m[i], 0.0, 0.0, alpha[i]
+        own, m[i], row, scale, loose = m[i], 0.0, 0.0, alpha[i], slack[i]
         for j in range(p):
-            t = sigma * m[j] + y[j]
-            bound = limit[j] + level
-            v = (t - min(max(t, -bound), bound + up)) * shrink
+            give = loose + slack[j]
+            t, bound = m[j] + give * y[j], give * (limit[j] + level)
+            v = t - min(max(t, -bound), bound + give * up)
+            v = v / (1 + 2 * ridge * give) if ridge else v
             gap, a = m[j] - v, c[j] * scale * alpha[j]
-            g[j] = a + y[j] + sigma * gap
+            force = gap / give
+            g[j] = a + y[j] + force
             row += a * m[j]
-            value += limit[j] * abs(v) + ridge * v * v + gap * (y[j] + sigma / 2 * gap)
+            value += limit[j] * abs(v) + ridge * v * v + gap * (y[j] + force / 2)
             distance += gap * gap
         m[i], energy[i] = own, row + scale**2 * (own + 1)
     return value, distance

@@ -8,17 +8,31 @@ from structgraph.fast.factor_kernel import budget_level, lagrangian_slope
 from structgraph.spaces import FactorSpace, coupled_eigenvalues
 from structgraph.step import PrecisionStep
 
-SPARE_COLUMNS = 4  # M's rank is seldom more than this above the declared one
+SPARE_COLUMNS = 4  # with enough samples, M's rank is seldom more than this above the declared one
+GROWTH, MOST_SPARE = 2, 36  # new columns per spare one, and the limit
 IN_USE = 1e-6  # the squared length from which a column counts
+SHORTEST_ROW = 0.02  # shorter rows of B are tied no more stiffly than this one
+NEAR_TIE = 0.3  # of the distance to V: an entry of V this small may vanish at any step
+OTHER_CURVATURE = 3.0  # of a row, from the terms that the preconditioner leaves out
 UNREACHABLE = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
 
 
-class Lagrangian:
-    """The function of ``x = (log alpha, B)``, on the scale of correlations."""
+def padded(B: Array, count: int, length: float) -> Array:
+    """Add columns of about this length. A zero column would be stuck at a saddle point."""
+    noise = np.random.default_rng(B.shape[1]).standard_normal((len(B), count))
+    return np.asarray(np.c_[B, length * noise / np.sqrt(len(B))])
 
-    def __init__(self, step: PrecisionStep, C: Array, Y: Array, sigma: float) -> None:
+
+class Lagrangian:
+    """The function of ``x = [log alpha | B]``, flattened, on the scale of correlations.
+
+    Many rows of B all but vanish. Their products are so small that one stiffness would take
+    thousands of rounds to price them, so each entry's is `sigma` over the lengths of its two rows.
+    """
+
+    def __init__(self, step: PrecisionStep, C: Array, B: Array, Y: Array, sigma: float) -> None:
         assert isinstance(step.space, FactorSpace)
-        self.step, self.C, self.Y, self.sigma = step, C, Y, sigma
+        self.step, self.C, self.Y = step, C, Y
         self.rank, self.tau, p = step.space.rank, step.space.tau, len(C)
         edges = step.space.edges
         self.reach = np.zeros((1, p))
@@ -29,30 +43,35 @@ class Lagrangian:
         self.pull, self.centre = 0.0, np.zeros(0)
         self.ridge, self.level = step.ridge / 2, 0.0
         self.M, self.G = np.empty((2, p, p))
-        self.energy, self.work = np.empty(p), np.empty(p * (p - 1) // 2)
+        self.energy, self.B = np.empty(p), B
+        self.retie(sigma)
+
+    def retie(self, sigma: float) -> None:
+        """Set the stiffness from the last point."""
+        self.sigma = sigma
+        self.slack = np.sqrt(np.einsum("ik,ik->i", self.B, self.B) + SHORTEST_ROW**2) / sigma
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         p, rank, tau = len(self.C), self.rank, self.tau
-        self.alpha, B = np.exp(x[:p]), x[p:].reshape(p, -1)
-        self.B = B
+        logs, B = x.reshape(p, -1)[:, 0], x.reshape(p, -1)[:, 1:].copy()
+        self.alpha, self.B = np.exp(logs), B
         np.dot(B, B.T.copy(), out=self.M)
-        shared = (self.M, self.Y, self.reach, self.up, self.sigma)
+        shared = (self.M, self.Y, self.reach, self.up, self.slack, self.ridge)
         if self.step.budget < np.inf:
-            total = self.step.budget / 2 * (self.sigma + 2 * self.ridge)
-            self.level = budget_level(*shared, total, self.level, self.work)
+            self.level = budget_level(*shared, self.step.budget / 2, self.level)
         self.envelope, self.distance = lagrangian_slope(
-            *shared, self.ridge, self.level, self.C, self.alpha, self.G, self.energy
+            *shared, self.level, self.C, self.alpha, self.G, self.energy
         )
         self.mu, Q, _ = lapack.dsyev(B.T @ B)
         coupled = coupled_eigenvalues(self.mu[-rank:], tau)
         excess = self.mu.copy()
         excess[-rank:] -= coupled
         self.turn, self.excess = Q, excess
-        value = self.energy.sum() - 2 * x[:p].sum() - np.log1p(coupled).sum() + self.envelope
+        value = self.energy.sum() - 2 * logs.sum() - np.log1p(coupled).sum() + self.envelope
         in_B = self.G @ B + B @ ((Q * (tau * excess)) @ Q.T)
         value, self.gradient = (
             value + tau / 2 * (excess @ excess),
-            2 * np.append(self.energy - 1, in_B),
+            2 * np.column_stack((self.energy - 1, in_B)).ravel(),
         )
         self.x = x
         if not self.pull:
@@ -64,11 +83,13 @@ class Lagrangian:
 
     def residuals(self, gradient: Array) -> tuple[float, float]:
         """The relative distance from M to V, and the relative gradient."""
-        p = len(self.C)
+        p, in_alpha = len(self.C), gradient[:: self.B.shape[1] + 1]
         # One runaway eigenvalue must not excuse errors in the rest of M.
         primal = self.distance**0.5 / (1 + min(float(self.mu @ self.mu), 100.0 * p) ** 0.5)
-        in_B = (float(gradient[p:] @ gradient[p:]) / max(self.mu.sum(), 1.0)) ** 0.5
-        return primal, max(in_B, float(np.abs(gradient[:p]).max())) / 2
+        in_B = (
+            abs(float(gradient @ gradient - in_alpha @ in_alpha)) / max(self.mu.sum(), 1.0)
+        ) ** 0.5
+        return primal, max(in_B, float(np.abs(in_alpha).max())) / 2
 
     def multipliers(self) -> Array:
         """The multipliers that make the last point stationary in V."""
@@ -78,15 +99,39 @@ class Lagrangian:
 
     def twin(self) -> Array:
         """V, with M's diagonal."""
-        T, bound = symmetrise(self.sigma * self.M + self.Y), self.reach + self.level
-        V: Array = (T - np.clip(T, -bound, bound + self.up)) / (self.sigma + 2 * self.ridge)
+        give, bound = self.slack[:, None] + self.slack, self.reach + self.level
+        T = self.M / give + self.Y
+        V: Array = T - np.clip(T, -bound, bound + self.up)
+        V /= 1 / give + 2 * self.ridge if self.ridge else 1 / give
         np.fill_diagonal(V, self.M.diagonal())
         return V
 
-    def wider(self, slack: float, only_if_full: bool) -> Array | None:
+    def inverse_curvature(self) -> Array:
+        """For each row of x, the inverse of its own block of a Gauss-Newton Hessian."""
+        (p, k), squares = self.B.shape, self.alpha**2
+        slack, single = self.slack.astype(np.float32), self.B.astype(np.float32)
+        ties = (np.abs(self.twin()) <= NEAR_TIE * self.distance**0.5) / (slack[:, None] + slack)
+        outers = (single[:, :, None] * single[:, None, :]).reshape(p, -1)
+        blocks = np.empty((p, k + 1, k + 1))
+        blocks[:, 1:, 1:] = (ties @ outers).reshape(p, k, k)
+        blocks[:, 0, 1:] = blocks[:, 1:, 0] = squares[:, None] * self.B
+        blocks[:, 0, 0] = 1 + squares * self.M.diagonal()
+        rounding = 1e-5 * blocks[:, 1:, 1:].max(axis=(1, 2))
+        own = squares + OTHER_CURVATURE * np.minimum(squares, 1) + rounding
+        blocks[:, 1:, 1:] += own[:, None, None] * np.eye(k)
+        return np.linalg.inv(2 * blocks + self.pull * np.eye(k + 1))
+
+    def roomier(self) -> Array | None:
+        """B with more spare columns, if it is using them all; otherwise None.
+
+        M's exact zeros can take many tiny eigenvalues, and without room for them it crawls.
+        """
+        p, spare = len(self.C), self.B.shape[1] - self.rank
+        count = min(max(GROWTH * spare, SPARE_COLUMNS), MOST_SPARE - spare, p - self.B.shape[1])
+        return padded(self.B, count, 0.01) if count > 0 and self.mu[0] > IN_USE else None
+
+    def wider(self, slack: float) -> Array | None:
         """B with new columns where M would gain from a higher rank; None if it would not."""
-        if only_if_full and self.mu[0] < IN_USE:
-            return None
         live = self.mu > 1e-12
         columns, mu = (self.B @ self.turn)[:, live], self.mu[live]
         # The gradient in M, lifted on M's range, where it is zero at a stationary point.

@@ -3,22 +3,37 @@
 SciPy's starts afresh at every call, and an augmented Lagrangian makes hundreds of short ones.
 """
 
-from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from structgraph.arrays import Array
 from structgraph.fast.jit import kernel
 
-MEMORY = 20
+MEMORY = 30
+REFRESH = 30  # steps between two preconditioners, or twice the size of a block if that is more
 
 
 @kernel
-def _direction(steps: Array, changes: Array, count: int, gradient: Array) -> Array:
+def _precondition(blocks: Array, vector: Array) -> Array:
+    count, size, _ = blocks.shape
+    out = np.zeros(len(vector))
+    for n in range(count):
+        block, part = blocks[n], vector[n * size : (n + 1) * size]
+        for i in range(size):
+            total = 0.0
+            for j in range(size):
+                total += block[i, j] * part[j]
+            out[n * size + i] = total
+    return out
+
+
+@kernel
+def _direction(steps: Array, changes: Array, count: int, gradient: Array, blocks: Array) -> Array:
     """The two-loop recursion over a ring of pairs, each scaled so that ``s'y = 1``."""
     depth, n = steps.shape
     out, mix = gradient.copy(), np.zeros(depth)
-    held, scale = min(count, depth), 0.2
+    held, scale = min(count, depth), 0.5
     for age in range(held):
         slot, total = (count - 1 - age) % depth, 0.0
         for i in range(n):
@@ -27,10 +42,12 @@ def _direction(steps: Array, changes: Array, count: int, gradient: Array) -> Arr
         for i in range(n):
             out[i] -= total * changes[slot, i]
     if held:
-        total = 0.0
+        last, total = changes[(count - 1) % depth], 0.0
+        eased = _precondition(blocks, last)
         for i in range(n):
-            total += changes[(count - 1) % depth, i] ** 2
+            total += last[i] * eased[i]
         scale = 1 / total
+    out = _precondition(blocks, out)
     for i in range(n):
         out[i] *= -scale
     for age in range(held - 1, -1, -1):
@@ -43,13 +60,23 @@ def _direction(steps: Array, changes: Array, count: int, gradient: Array) -> Arr
     return out
 
 
+class Function(Protocol):
+    """What is minimised."""
+
+    def __call__(self, x: Array) -> tuple[float, Array]:
+        """The value and the gradient."""
+
+    def inverse_curvature(self) -> Array:
+        """A stack of definite blocks, which stand for the inverse Hessian at the last point."""
+
+
 class QuasiNewton:
     """Holds the point, and the value and gradient there."""
 
-    def __init__(self, function: Callable[[Array], tuple[float, Array]], x: Array) -> None:
+    def __init__(self, function: Function, x: Array) -> None:
         self.function, self.x = function, x
         self.steps, self.changes = np.zeros((2, MEMORY, len(x)))
-        self.count = 0
+        self.count = self.shelf_life = 0
         self.refresh()
 
     def refresh(self) -> None:
@@ -58,7 +85,11 @@ class QuasiNewton:
 
     def advance(self) -> None:
         """Take one descent step. The function's last call is at the new point."""
-        step = _direction(self.steps, self.changes, self.count, self.gradient)
+        if not self.shelf_life:
+            self.blocks = self.function.inverse_curvature()
+            self.shelf_life = max(REFRESH, 2 * self.blocks.shape[1])
+        self.shelf_life -= 1
+        step = _direction(self.steps, self.changes, self.count, self.gradient, self.blocks)
         if (longest := np.abs(step).max()) > 1:
             step /= longest
         shortened = False
