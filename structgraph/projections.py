@@ -65,7 +65,7 @@ def project_l1_ball(vector: ArrayLike, radius: float) -> Array:
     sizes = np.abs(values)
     if sizes.sum() <= radius:
         return values
-    shrunk = soft_threshold(values, water_level(sizes, radius))
+    shrunk = soft_threshold(values, max(water_level(sizes, radius), 0.0))
     used = np.abs(shrunk).sum()
     return shrunk if used <= radius else shrunk * (radius / used)  # rounding may leave an excess
 

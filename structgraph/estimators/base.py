@@ -12,7 +12,7 @@ from structgraph.arrays import Array, Nodes
 from structgraph.errors import InputError
 from structgraph.estimators import data as prepare
 from structgraph.estimators.data import Data
-from structgraph.estimators.tuning import resolve
+from structgraph.estimators.tuning import chosen_fit, resolve
 from structgraph.problem import Problem
 from structgraph.result import Result, warn_if_early
 from structgraph.terms.base import Term
@@ -150,6 +150,7 @@ class GraphEstimator(BaseEstimator):
         with threads_for(len(data.nodes)):
             values, self.selection_ = resolve(self, data, rows, progress)
             self.problem_ = self._problem(data, **values)
+            start = chosen_fit(self.selection_) if start is None else start
             self.result_ = result = self._solve(self.problem_, start, self.tol, progress)
             self._expose(result)
         self.__dict__.update({f"{name}_": value for name, value in values.items()})

@@ -64,7 +64,7 @@ def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> 
 
 
 def _by_mean_degree(sweep: Sweep, data: Data, grid: Array) -> Path:
-    """Bisect on a log scale. Each fit is cold, so that the final one repeats the chosen one."""
+    """Bisect on a log scale. Each fit is cold, so that a fit at the chosen value repeats it."""
     target, p = sweep.estimator.mean_degree, len(data.nodes)
     assert target is not None
     inputs.check_number(target, "mean_degree", strict=True)
@@ -85,6 +85,14 @@ def _by_mean_degree(sweep: Sweep, data: Data, grid: Array) -> Path:
     one_sided = len({miss > 0 for miss in misses.values()}) == 1 and len(fits) == BISECTIONS
     table = tabulate(sweep.name, np.array(tried), results, data)
     return Path(sweep.name, table, tuple(results), chosen, one_sided)
+
+
+def chosen_fit(paths: dict[str, Path]) -> Result | None:
+    """The fit that won the last search. Going on from it returns the graph that was judged."""
+    last = [*paths.values()][-1] if paths else None
+    if last is None or not last.results:
+        return None
+    return last.results[last.table.index.tolist().index(last.chosen)]
 
 
 def _is_auto(value: Any) -> bool:

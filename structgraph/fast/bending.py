@@ -12,6 +12,8 @@ from structgraph.arrays import Array
 from structgraph.fast.metric import Metric
 from structgraph.step import Bend
 
+# Above this residual, long steps would remove edges that plain reweighting keeps, true ones too.
+STEEP = 0.1
 SETTLED = (
     1e-3  # a residual below which edges have stopped vanishing, and the true curvature is safe
 )
@@ -51,6 +53,7 @@ class Bending:
         share = self.trust * (USUAL_SHARE if residual > SETTLED else SETTLED_SHARE)
         softening = sum(bend.select(index).softening(w) for bend in self.bends)
         taken = np.minimum(softening, share / metric.ease)
+        taken *= min(STEEP / residual, 1.0)
         ease = metric.ease / np.maximum(1 - taken * metric.ease, METRIC_FLOOR)
         return lambda v: hessian(v) - taken * v, metric._replace(ease=ease), taken
 

@@ -22,7 +22,8 @@ from structgraph.step import PrecisionStep, Solution, Step
 DESCRIPTION = "L-BFGS on M = B B', with an accelerated augmented Lagrangian for the sparsity"
 REASON = "Every term on M is built in."
 MAX_ITER = 300_000
-FIRST_SIGMA, USUAL_SIGMA = 1.0, 20.0  # a stiffer tie costs L-BFGS more than it saves in rounds
+FIRST_SIGMA = 0.1  # a loose tie at first leads to lower local optima
+USUAL_SIGMA = 20.0  # a stiffer one costs L-BFGS more than it saves in rounds
 MAX_SIGMA = 320.0
 LAG, MIN_LAG = 3.0, 0.5  # how far the gradient may trail the distance between M and V
 MIN_STEPS, MAX_STEPS = 3, 100  # per round of multipliers

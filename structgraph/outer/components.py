@@ -141,8 +141,9 @@ def choose_components(step: GraphStep, k: int, start: Solution | None, search: S
         edges = replace(edges, heads=None)
         step = replace(step, space=replace(step.space, edges=edges))
     firsts = _first_labels(step, k, start, search)
+    stands = search.provisional and firsts[0][1] is start
     labels, start = firsts[0]
-    if step.log_det and not search.plain and not search.exhausted:
+    if step.log_det and not (search.plain or search.exhausted or stands):
         solved = (Partition.solved(step, labels, start, search) for labels, start in firsts)
         best = improve(min(solved, key=lambda partition: partition.value), search)
         labels, start = best.labels, Solution(best.x, prices=best.prices)

@@ -8,7 +8,7 @@ import numpy as np
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.outer.attachment import Attachments, attachments
 from structgraph.outer.partition import Partition
-from structgraph.outer.search import Search
+from structgraph.outer.search import ROUGH, Search
 
 TRIES = 4  # moves of one kind that may fail before that kind is given up on
 NEAR_MISS = 0.02  # a surrogate favours the partition that it was frozen at by about this much
@@ -110,7 +110,7 @@ class _Regrouping:
     ) -> tuple[float, Partition | None]:
         key, trial = members.tobytes() + leaving.tobytes(), None
         if key not in self.known and not self.search.exhausted:
-            trial = current.relabelled(labels, self.search)
+            trial = current.relabelled(labels, self.search, ROUGH)
             self.known[key] = np.inf if trial is None else trial.value - current.value
         return self.known.get(key, np.inf), trial
 

@@ -28,13 +28,14 @@ class Search:
     """A back end and the limits. If `plain`, the sources' method runs with nothing added.
 
     Where the step is only a surrogate, `objective` gives the true one from the allowed edges and
-    the weights on them.
+    the weights on them. If `provisional`, another search will follow, so a start's choice may stand.
     """
 
     solve_step: SolveStep
     monitor: Monitor
     plain: bool
     objective: Callable[[Array, Array], float] | None = None
+    provisional: bool = False
 
     def _monitor(self, step: Step, tol: float, max_iter: int | None = None) -> Monitor:
         """Only a log-det makes a loose residual mean a small error. Other steps are cheap."""
@@ -44,10 +45,10 @@ class Search:
         """Solve a step that only steers the search."""
         return self.solve_step(step, start, self._monitor(step, tol))
 
-    def try_solve(self, step: Step, start: Solution) -> Solution | None:
-        """Solve a trial closely enough to compare it; None if it is infeasible or too hard."""
+    def try_solve(self, step: Step, start: Solution, tol: float) -> Solution | None:
+        """Solve a trial; None if it is infeasible or too hard."""
         try:
-            found = self.solve_step(step, start, self._monitor(step, CLOSE, TRIAL_ITERATIONS))
+            found = self.solve_step(step, start, self._monitor(step, tol, TRIAL_ITERATIONS))
         except InfeasibleError:
             return None
         return found if found.status.solved else None

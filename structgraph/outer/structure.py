@@ -67,6 +67,7 @@ def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
     monitor = search.monitor
     if not model.discrete:
         return Fit(model, reweight(model, search.solve_step, start, monitor, search.plain))
+    provisional = start is not None and bool(model.moving)
     step, start = _first_step(model, search) if start is None else (model.step(start.x), start)
     if model.moving and all(map(has_value, model.moving)):
         search = replace(search, objective=lambda edges, x: model.restrict(edges)[0].objective(x))
@@ -74,8 +75,8 @@ def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
     value = np.inf
     chosen: Array | None = None
     for _ in range(MAX_PASSES):
-        allowed, start = _choose(model, step, start, search)
-        limit = monitor.limit()
+        allowed, start = _choose(model, step, start, replace(search, provisional=provisional))
+        limit, provisional = monitor.limit(), False
         if chosen is not None and np.array_equal(allowed, chosen):
             break
         part, index = model.restrict(allowed)
