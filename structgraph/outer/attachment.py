@@ -18,12 +18,16 @@ SHARE_STEPS = 6  # of Frank-Wolfe, each of which brings in one more neighbour
 
 
 class Attachments(NamedTuple):
-    """For each node that can move: its cost where it is, and its best other component."""
+    """For each node that can move: its cost where it is, and its best other component.
+
+    `merging` has, for each pair of components, about the least that joining them would cost.
+    """
 
     movers: Array
     own: Array
     gain: Array
     destination: Array
+    merging: Array
 
 
 def _best_spread(costs: Array, R: Array) -> Array:
@@ -39,6 +43,19 @@ def _best_spread(costs: Array, R: Array) -> Array:
         linear, uRu = linear + t * (cost - linear), (1 - t) * ((1 - t) * uRu + 2 * t * reach)
         Ru += t[:, None] * (R[vertex] - Ru)
     return np.asarray(linear - uRu / 2)
+
+
+def _merging_floors(costs: Array, R: Array, labels: Array) -> Array:
+    """A dual bound: the resistance between two components can grow until one edge's cost binds."""
+    members = labels[:, None] == np.arange(labels.max() + 1)
+    sizes = members.sum(axis=0)
+    mean = (R @ members / sizes)[np.arange(len(R)), labels]
+    to_centre = mean - (mean @ members / sizes)[labels] / 2
+    room = costs - to_centre[:, None] - to_centre
+    for _ in range(2):
+        room = np.array([room[flags].min(axis=0) for flags in members.T]).T
+    room = room * np.outer(sizes, sizes) / (sizes[:, None] + sizes)
+    return np.asarray(np.log(np.maximum(room, 1e-300)))
 
 
 def attachments(step: GraphStep, labels: Array, x: Array, prices: Array) -> Attachments | None:
@@ -76,4 +93,7 @@ def attachments(step: GraphStep, labels: Array, x: Array, prices: Array) -> Atta
             1 / np.maximum(spread, 1e-12 * forbidden / 1e6), step.low[nodes], step.high[nodes]
         )
         options[outside, label] = d * spread - np.log(d * (size + 1) / size)
-    return Attachments(movers, own, own - options.min(axis=1), options.argmin(axis=1))
+    merging = np.full((len(sizes), len(sizes)), -np.inf)
+    if edges.heads is None and not (step.log_degree or step.general):
+        merging = _merging_floors(costs + prices[:, None], R, labels)
+    return Attachments(movers, own, own - options.min(axis=1), options.argmin(axis=1), merging)

@@ -8,7 +8,7 @@ import numpy as np
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.outer.attachment import Attachments, attachments
 from structgraph.outer.partition import Partition
-from structgraph.outer.search import ROUGH, Search
+from structgraph.outer.search import CLOSE, ROUGH, Search
 
 TRIES = 4  # moves of one kind that may fail before that kind is given up on
 NEAR_MISS = 0.02  # a surrogate favours the partition that it was frozen at by about this much
@@ -87,19 +87,25 @@ class _Regrouping:
     def proposals(self, current: Partition, estimate: Attachments) -> Iterator[Array]:
         """New cuts through two merged components; then merges and splits that gain together."""
         labels, k = current.labels, current.labels.max() + 1
-        losses = []
-        for a, b in _merges(labels, estimate):
-            merged = np.where(labels == b, a, labels)
-            loss, trial = self._price(current, merged == a, labels == b, merged)
-            losses.append((loss, merged, b))
-            for half in _fiedler_half(trial, a) if trial else []:
-                if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):
-                    yield _with(merged, half, b)
+        merges = _merges(labels, estimate)
+        for a, b in merges:
+            if estimate.merging[a, b] <= 0:  # otherwise the join is so weak that it is the best cut
+                merged = np.where(labels == b, a, labels)
+                trial = self._price(current, merged == a, labels == b, merged)[1]
+                for half in _fiedler_half(trial, a) if trial else []:
+                    if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):
+                        yield _with(merged, half, b)
+        splits = [
+            (self._price(current, labels == label, half, _with(labels, half, k))[0], half)
+            for label in range(k)
+            for half in _halves(current, label, estimate)
+        ]
         offers = []
-        for label in range(k):
-            for half in _halves(current, label, estimate):
-                gain = self._price(current, labels == label, half, _with(labels, half, k))[0]
-                offers += [(loss + gain, merged, half, free) for loss, merged, free in losses]
+        for a, b in merges:
+            if any(gain < -estimate.merging[a, b] for gain, _ in splits):
+                merged = np.where(labels == b, a, labels)
+                loss = self._price(current, merged == a, labels == b, merged)[0]
+                offers += [(loss + gain, merged, half, b) for gain, half in splits]
         offers.sort(key=lambda offer: offer[0])
         for total, merged, half, free in offers[:TRIES]:
             if total < 0:
@@ -110,7 +116,10 @@ class _Regrouping:
     ) -> tuple[float, Partition | None]:
         key, trial = members.tobytes() + leaving.tobytes(), None
         if key not in self.known and not self.search.exhausted:
-            trial = current.relabelled(labels, self.search, ROUGH)
+            # A surrogate's price is only a guide, and steep slopes make it slow to refine.
+            trial = current.relabelled(
+                labels, self.search, ROUGH if self.search.objective else CLOSE
+            )
             self.known[key] = np.inf if trial is None else trial.value - current.value
         return self.known.get(key, np.inf), trial
 

@@ -47,9 +47,9 @@ def reweight(
         Extrapolation(MEMORY),
         RUNAWAY * (np.abs(current.x).max(initial=0) or np.inf),
     )
-    at, value, residual, failures = current.x, np.inf, np.inf, 0
+    at, value, residual, failures, exact = current.x, np.inf, np.inf, 0, False
     while True:
-        tol = 0.2 * monitor.tol if plain else max(0.2 * monitor.tol, min(LOOSE, LEAD * residual))
+        tol = max(0.2 * monitor.tol, 0.0 if plain or exact else min(LOOSE, LEAD * residual))
         step = model.step(at) if plain else model.bent_step(at)
         found = solve(step, current, monitor.inner(tol))
         found_value = model.objective(found.x)
@@ -64,7 +64,7 @@ def reweight(
                 "The problem has no solution: the matrix grows without limit as it is reweighted."
                 " Bound it with a constraint or an L1 penalty, or raise StudentT's nu."
             )
-        if found.bent and len(step.bends) == len(model.moving):  # nothing was frozen
+        if exact := found.bent and len(step.bends) == len(model.moving):  # nothing was frozen
             at = found.x
         moved = not np.array_equal(found.x, current.x)
         residual = max(found.residual, movement(at, found.x))
@@ -75,7 +75,7 @@ def reweight(
         if status:
             return replace(current, status=status, residual=residual)
         current = current if plain else rescale(model, current)
-        if guarded and moved and at is not found.x:
+        if guarded and moved and not exact:
             at = extrapolation.propose(at, current.x)
             if at is not current.x and isinstance(space, LaplacianSpace):
                 at = np.maximum(at, 0.0)
