@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -85,38 +85,39 @@ def lasso(args):
         row(name, len(S), alpha, seconds, *peers)
 
 
+def buildable(p, loss, seed, most_terms):
+    """Each combination that has a solution, with its name."""
+    variables, losses, terms = catalogue(clustered(p, 4 * p, np.random.default_rng(seed)))
+    factors = catalogue(sg.datasets.factor_graph(p, 2, seed=seed).sample(4 * p, seed=seed))[1]
+    for variable, names in product(variables, term_sets(terms)):
+        if len(names) <= most_terms:
+            data = (factors if variable == "FactorPrecision" else losses)[loss]()
+            with contextlib.suppress(*REFUSALS, sg.InputError):
+                problem = declare(variables[variable], data, [terms[name] for name in names])
+                problem.solve_quietly(max_iter=1, time_limit=0.01)
+                yield " + ".join((variable, *names)), problem
+
+
+def race(problem, ratio, time_limit):
+    """Our seconds, and the reference's over ours. It is cut off once it has lost by `ratio`."""
+    seconds, fit = timed(lambda: problem.solve_quietly(time_limit=time_limit), 3, 0.1)
+    if not fit.status.solved:
+        return seconds, 0.0
+    slow = timed(lambda: problem.solve_quietly("reference", time_limit=ratio * seconds), 1)[0]
+    return seconds, slow / seconds
+
+
 def reference(args):
-    """Each built-in term on each variable and loss. The reference is cut off once it has lost."""
-    header("p", "loss", "required ratio", "combinations", "met", "short")
+    """Every variable and loss, with no term and each built-in one; with --pairs, each two."""
+    sg.Problem(sg.Laplacian(), sg.Gaussian(np.eye(3))).solve("reference")  # imports CVXPY
+    header("p", "loss", "required ratio", "combinations", "met", "our median, s", "short")
     for p, with_log_det, without in (20, 1, 1), (80, 50, 3):
-        variables, losses, terms = catalogue(clustered(p, 4 * p, np.random.default_rng(args.seed)))
-        factors = catalogue(sg.datasets.factor_graph(p, 2, seed=args.seed).sample(4 * p))[1]
-        for loss in args.only or losses:
-            ratio, count, short = (
-                with_log_det if loss in ("Gaussian", "StudentT") else without,
-                0,
-                [],
-            )
-            for variable, names in ((v, n) for v in variables for n in term_sets(terms)):
-                if len(names) > 1 + args.pairs:
-                    continue
-                data = (factors if variable == "FactorPrecision" else losses)[loss]()
-                try:
-                    problem = declare(variables[variable], data, [terms[name] for name in names])
-                    problem.solve_quietly(max_iter=2)
-                except (*REFUSALS, sg.InputError):
-                    continue
-                seconds, fit = timed(
-                    lambda: problem.solve_quietly(time_limit=args.time_limit), 3, 0.1
-                )
-                start = time.perf_counter()
-                slow = problem.solve_quietly(
-                    "reference", time_limit=min(ratio * seconds, args.time_limit)
-                )
-                found, count = (time.perf_counter() - start) / seconds, count + 1
-                if found < ratio or not fit.status.solved:
-                    bound = "" if slow.status.solved else "at least "
-                    short.append(
-                        f"{' + '.join((variable, *names))}: {bound}{found:.1f} ({seconds:.2g} s)"
-                    )
-            row(p, loss, ratio, count, count - len(short), "; ".join(short))
+        for loss in args.only or ("Gaussian", "StudentT", "Nearest", "Smoothness"):
+            ratio = with_log_det if loss in ("Gaussian", "StudentT") else without
+            races = {
+                name: race(problem, ratio, args.time_limit)
+                for name, problem in buildable(p, loss, args.seed, 1 + args.pairs)
+            }
+            short = [f"{n}: {r:.1f} ({s:.2g} s)" for n, (s, r) in races.items() if r < ratio]
+            median = float(np.median([seconds for seconds, _ in races.values()]))
+            row(p, loss, ratio, len(races), len(races) - len(short), median, "; ".join(short))

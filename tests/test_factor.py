@@ -91,3 +91,19 @@ def test_stock_windows_converge(log_returns, days):
         fit = problem.solve()
         assert fit.status == "converged"
         assert fit.objective < problem.solve_quietly(method="bcd", max_iter=3, tol=1e-3).objective
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_half_as_many_samples_as_nodes(seed):
+    S = oracle.covariance(datasets.factor_graph(60, 5, seed=seed).sample(30, seed=seed))
+    assert gfa(S, 5).solve(max_iter=20_000).status == "converged"
+
+
+@pytest.mark.parametrize("objective", [sg.L1(0.45), sg.LogPenalty(0.02, 0.05)])
+def test_a_penalty_that_leaves_no_factor(objective):
+    S = oracle.covariance(oracle.standardise(datasets.factor_graph(40, 2).sample(160)))
+    problem = sg.Problem(sg.FactorPrecision(2), sg.Gaussian(S) + objective)
+    fit = problem.solve(max_iter=5000)
+    moved = problem.solve_quietly(method="bcd", max_iter=1, start=fit)
+    assert not fit.low_rank.any()
+    assert np.abs(moved.low_rank).max() < 1e-6

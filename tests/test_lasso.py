@@ -70,3 +70,19 @@ def test_mcp_on_a_singular_covariance_is_stationary_or_refused():
 def test_adjacency_holds_partial_correlations():
     fit = lasso([[4.0, 1.0], [1.0, 1.0]], 0.0).solve()
     assert fit.adjacency.toarray() == pytest.approx(np.array([[0, 0.5], [0.5, 0]]))
+
+
+def test_no_penalty_is_the_inverse_at_once():
+    S = oracle.covariance(oracle.clustered_samples(30, 100))
+    fit = lasso(S, 0.0).solve()
+    np.testing.assert_allclose(fit.precision, np.linalg.inv(S), atol=1e-10)
+    assert fit.n_iter == 0
+
+
+@pytest.mark.parametrize("n", [10, 200])
+def test_an_early_stop_keeps_its_progress(n):
+    problem = lasso(oracle.covariance(oracle.clustered_samples(40, n)), 0.05)
+    fits = [problem.solve_quietly(max_iter=sweeps) for sweeps in (1, 2, 4)]
+    for fit in fits:
+        oracle.assert_valid(fit, definite=True)
+    assert 40 > fits[0].objective > fits[2].objective > problem.solve().objective

@@ -8,7 +8,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import structgraph as sg
-from structgraph import datasets
+from structgraph import datasets, metrics
+from structgraph.outer.attachment import attachments
 from tests import oracle
 
 X = oracle.clustered_samples(14, groups=3)
@@ -140,3 +141,48 @@ def test_components_with_unequal_degrees(k):
     fit = sg.Problem(sg.Laplacian(), loss, [sg.Components(k), sg.Degree(degrees)]).solve()
     assert oracle.n_components(fit.laplacian) == k
     assert fit.laplacian.diagonal() == pytest.approx(degrees)
+
+
+@pytest.mark.parametrize("penalty", [sg.LogPenalty(0.03), sg.MCP(0.4), sg.SCAD(0.3)])
+def test_descending_a_concave_penalty_keeps_the_edges_that_reweighting_does(penalty):
+    samples = datasets.modular_graph(40, 4, 0.3, 0.02).sample(200)
+    problem = sg.Problem(sg.Laplacian(), sg.Gaussian.from_samples(samples) + penalty)
+    direct, plain = problem.solve(), problem.solve(method="bcd")
+    oracle.assert_stationary(problem, direct)
+    assert direct.n_iter <= 3 < plain.n_iter
+    assert len(direct.edges()) == pytest.approx(len(plain.edges()), rel=0.03)
+    assert metrics.edge_f1(plain, direct) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("variable", "penalties"),
+    [
+        (sg.Laplacian(), []),
+        (sg.Laplacian(), [sg.LogDegree(0.02), sg.SquaredFrobenius(0.01)]),
+        (sg.Precision(), [sg.L1(0.02)]),
+    ],
+)
+def test_student_t_does_not_crawl_along_its_scale(variable, penalties):
+    loss = sg.StudentT(oracle.clustered_samples(40, 300), 3)
+    problem = sg.Problem(variable, sum(penalties, loss))
+    fit, plain = problem.solve(), problem.solve(method="bcd", tol=1e-8)
+    np.testing.assert_allclose(fit.matrix, plain.matrix, atol=1e-5 * plain.matrix.max())
+    assert fit.n_iter <= 12
+
+
+@pytest.mark.parametrize("degrees", [[], [sg.Degree(1.0)]])
+def test_the_floor_on_a_merge_is_one_below_the_cost_of_a_weak_join(degrees):
+    labels = np.arange(14) % 3 == 0
+    apart = labels[:, None] != labels
+    objective = sg.Gaussian(S) + sg.L1(30.0 * apart)
+    whole = sg.Problem(sg.Laplacian(), objective, degrees)
+    split = sg.Problem(sg.Laplacian(), objective, [sg.Support(~apart), *degrees]).solve()
+    x, prices = whole.step.space.vector(split.laplacian), split._solution.prices
+    floor = attachments(whole.step, labels.astype(int), x, prices).merging[0, 1]
+    assert whole.solve().objective - split.objective == pytest.approx(floor + 1, abs=0.02)
+
+
+def test_reweighting_does_not_creep_towards_a_linear_programs_vertex():
+    objective = sg.Smoothness(oracle.clustered_samples(20, 80, groups=2)) + sg.Spectral(2, 3.0)
+    fit = sg.Problem(sg.Laplacian(), objective, [sg.Degree(1.0)]).solve(max_iter=20)
+    assert fit.status == "converged"

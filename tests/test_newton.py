@@ -48,3 +48,13 @@ def test_unit_degrees_on_a_graph_that_is_nearly_a_matching(seed):
     loss = sg.Gaussian.from_samples(oracle.clustered_samples(60, groups=3, seed=seed))
     problem = sg.Problem(sg.Laplacian(), loss + sg.LogPenalty(0.1), [sg.Degree(1.0)])
     oracle.assert_stationary(problem, problem.solve())
+
+
+@pytest.mark.parametrize("size", [1e-60, 1e-18, 1e-5, 1e5, 1e18, 1e60])
+@pytest.mark.parametrize("likelihood", [False, True])
+def test_a_start_of_the_wrong_magnitude(size, likelihood):
+    X = oracle.clustered_samples(6)
+    objective = sg.Gaussian.from_samples(X) if likelihood else sg.Smoothness(X) + sg.LogDegree(0.5)
+    problem = sg.Problem(sg.Laplacian(), objective)
+    cold = problem.solve()
+    assert problem.solve(start=size * cold.laplacian).objective == pytest.approx(cold.objective)

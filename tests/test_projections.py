@@ -60,3 +60,10 @@ def test_dykstra_starts_warm_from_its_corrections():
 def test_dykstra_warns_when_the_sets_do_not_meet():
     with pytest.warns(sg.ConvergenceWarning, match="intersect"):
         sg.dykstra([0.0], [lambda x: np.maximum(x, 1), lambda x: np.minimum(x, 0)], max_iter=50)
+
+
+def test_zeros_stay_exact_when_the_l1_ball_is_missed_by_rounding():
+    for seed in range(200):
+        A = np.triu(np.random.default_rng(seed).normal(size=(30, 30)), 20)
+        radius = np.nextafter(np.abs(A).sum(), 0)
+        assert not sg.project_off_diagonal_l1(A, radius)[A == 0].any()

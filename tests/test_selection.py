@@ -125,3 +125,9 @@ def test_on_a_dask_cluster():
         used = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert sum(used.values()) > 0
     assert all(map(np.array_equal, everything(1), found))
+
+
+def test_a_tuned_fit_is_the_graph_that_was_judged():
+    fit = sg.LaplacianGraph("auto").fit(datasets.modular_graph(40, 4, 0.3, 0.02).sample(150))
+    judged = fit.selection_["alpha"].table.n_edges[fit.alpha_]
+    assert abs(len(fit.result_.edges()) - judged) <= 1  # the search is less exact than the fit

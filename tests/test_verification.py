@@ -42,7 +42,11 @@ def doubled(A):
         (REGULAR, lambda problem: problem.solve_quietly(max_iter=1), "objective is above"),
         (LASSO, lambda problem: problem.solve_quietly(max_iter=1), "objective is above|differs"),
         (FACTORS, lambda problem: problem.solve_quietly(max_iter=8), "objective is above"),
-        (SPARSE, lambda problem: problem.solve_quietly(max_iter=1), "objective is above"),
+        (
+            SPARSE,
+            lambda problem: problem.solve_quietly(method="bcd", max_iter=1),
+            "objective is above",
+        ),
         (REGULAR, lambda _: sg.Problem(sg.Laplacian(), LOSS).solve(), "violates Degree"),
         (CLUSTERS, lambda _: REGULAR.solve(), "violates Components"),
         (

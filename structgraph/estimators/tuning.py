@@ -92,7 +92,7 @@ def chosen_fit(paths: dict[str, Path]) -> Result | None:
     last = [*paths.values()][-1] if paths else None
     if last is None or not last.results:
         return None
-    return last.results[last.table.index.tolist().index(last.chosen)]
+    return dict(zip(last.table.index, last.results, strict=True))[last.chosen]
 
 
 def _is_auto(value: Any) -> bool:

@@ -144,7 +144,10 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
                 raise UnboundedError(NO_PRECISION)
         else:
             steps = 0
-            ascent.move(primal)
+            if f.has_collapsed(min(monitor.tol, DUST)):
+                f.Y, f.pull, descent.x = f.multipliers(), 0.0, np.zeros_like(descent.x)
+            else:
+                ascent.move(primal)
             descent.refresh()
         monitor.record(descent.value + constant, residual)
 

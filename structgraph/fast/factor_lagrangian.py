@@ -11,7 +11,9 @@ from structgraph.step import PrecisionStep
 SPARE_COLUMNS = 4  # with enough samples, M's rank is seldom more than this above the declared one
 GROWTH, MOST_SPARE = 2, 36  # new columns per spare one, and the limit
 IN_USE = 1e-6  # the squared length from which a column counts
-SHORTEST_ROW = 0.02  # shorter rows of B are tied no more stiffly than this one
+SHORTEST_ROW = 0.02  # shorter rows are tied no more stiffly than this, unless all of B is short
+COLLAPSED = 1e-3  # the trace of an M that may be on its way to zero
+TINY = 1e-2  # the least trace that counts in that
 NEAR_TIE = 0.3  # of the distance to V: an entry of V this small may vanish at any step
 OTHER_CURVATURE = 3.0  # of a row, from the terms that the preconditioner leaves out
 UNREACHABLE = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
@@ -49,7 +51,9 @@ class Lagrangian:
     def retie(self, sigma: float) -> None:
         """Set the stiffness from the last point."""
         self.sigma = sigma
-        self.slack = np.sqrt(np.einsum("ik,ik->i", self.B, self.B) + SHORTEST_ROW**2) / sigma
+        squares = np.einsum("ik,ik->i", self.B, self.B)
+        floor = SHORTEST_ROW**2 * min(max(squares.sum(), TINY), 1.0)
+        self.slack = np.sqrt(squares + floor) / sigma
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         p, rank, tau = len(self.C), self.rank, self.tau
@@ -73,7 +77,7 @@ class Lagrangian:
             value + tau / 2 * (excess @ excess),
             2 * np.column_stack((self.energy - 1, in_B)).ravel(),
         )
-        self.x = x
+        self.x, self.value = x, value
         if not self.pull:
             return float(value), self.gradient
         if len(self.centre) != len(x):
@@ -120,6 +124,17 @@ class Lagrangian:
         own = squares + OTHER_CURVATURE * np.minimum(squares, 1) + rounding
         blocks[:, 1:, 1:] += own[:, None, None] * np.eye(k)
         return np.linalg.inv(2 * blocks + self.pull * np.eye(k + 1))
+
+    def has_collapsed(self, tol: float) -> bool:
+        """Whether M = 0 is as good as the last point, although that one may bend the constraints.
+
+        No multipliers price M = 0 under a strong penalty, so their ascent would only circle it.
+        """
+        if self.level or not 0 < self.mu.sum() < COLLAPSED:
+            return False
+        coupled = float(coupled_eigenvalues(np.zeros(1), self.tau)[0])
+        at_zero = len(self.C) + self.rank * (self.tau / 2 * coupled**2 - np.log1p(coupled))
+        return bool(0 <= at_zero - self.value <= tol * len(self.C))
 
     def roomier(self) -> Array | None:
         """B with more spare columns, if it is using them all; otherwise None.

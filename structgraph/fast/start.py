@@ -16,6 +16,7 @@ NEIGHBOURS = 12  # per node at first; solutions on real data have 10 to 25
 BIPARTITE_NEIGHBOURS = 2
 GOLDEN = 0.6180339887  # its multiples spread evenly
 BALANCING_ROUNDS = 12
+ABSURD = 1e6  # a start this far from the natural size of a weight is worse than none
 
 
 @kernel
@@ -108,6 +109,9 @@ def _neighbour_graphs(step: GraphStep, cost: Array) -> Iterator[Array]:
 
 def starts(step: GraphStep, cost: Array, given: Array | None) -> Iterator[Array]:
     """Feasible points, best first. The last is connected if any feasible point is."""
+    if given is not None and given.any() and not step.low.any():  # lower bounds would rescale it
+        ratio = given.max() / step.weight_scale(cost[[given.argmax()]])[0]
+        given = given if 1 / ABSURD < ratio < ABSURD else None
     if given is not None and (x := _balance(step, given)) is not None:
         yield x
     for cold in _neighbour_graphs(step, cost):

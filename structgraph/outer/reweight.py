@@ -38,7 +38,9 @@ def reweight(
     if not model.moving:
         return solve(model.step(None), start, monitor)
     space = model.space
-    current = start or solve(model.step(None), None, monitor.inner(max(LOOSE, monitor.tol)))
+    # Only a log-det makes a loose residual mean a small error.
+    first_tol = max(LOOSE * model.loss.is_likelihood, monitor.tol)
+    current = start or solve(model.step(None), None, monitor.inner(first_tol))
     movement = space.movement
     if isinstance(space, PrecisionSpace) and model.has_log_det:
         movement = space.likelihood_movement

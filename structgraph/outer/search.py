@@ -28,7 +28,7 @@ class Search:
     """A back end and the limits. If `plain`, the sources' method runs with nothing added.
 
     Where the step is only a surrogate, `objective` gives the true one from the allowed edges and
-    the weights on them. If `provisional`, another search will follow, so a start's choice may stand.
+    the weights on them. If `provisional`, another search follows, so a start's choice may stand.
     """
 
     solve_step: SolveStep
