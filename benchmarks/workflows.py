@@ -80,16 +80,19 @@ def warm(args):
     header(
         "estimator",
         "cold fit, s",
-        "20-point path, in cold fits",
+        "20-point path, s",
+        "in mean cold fits on its grid",
         "in its dearest cold fit",
         "window moved by 5%, in cold fits",
     )
     for estimator in (
-        sg.GraphicalLasso(0.1),
-        sg.LaplacianGraph(),
         sg.KComponentGraph(3),
-        sg.AttractiveGraph(),
+        sg.KComponentGraph(8),
+        sg.KComponentGraph(3, nu=4),
+        sg.LaplacianGraph(),
         sg.GFA(3),
+        sg.GraphicalLasso(0.1),
+        sg.AttractiveGraph(),
     ):
         estimator.fit(X[:n])
         shares, colds = [], []
@@ -105,6 +108,7 @@ def warm(args):
         row(
             repr(estimator),
             float(np.median(colds)),
+            seconds,
             seconds / np.mean(alone),
             seconds / max(alone),
             float(np.median(shares)),

@@ -91,10 +91,10 @@ class _Search:
         stride = -new.room / self.slope if self.slope else -np.sign(new.room) * np.inf
         self._forget_rough_end(new)
         if self.over is None:
-            price = new.price + stride
+            # A precision is dense or unbounded at the floor, so the price comes down in stages.
             least = (new.price - self.floor) / 4
-            dive = self.reciprocal or least < 1e-3 * self.scale
-            self.price = max(price, self.floor + least * (not dive))
+            least = 0.0 if self.reciprocal or least < 1e-3 * self.scale else least
+            self.price = max(new.price + stride, self.floor + least)
         elif self.under is None:
             self.price = new.price + min(stride, max(self.scale, 3 * (new.price - self.floor)))
         else:
@@ -111,9 +111,8 @@ class _Search:
         if other is None or other.solution is None or new.solution is None:
             return
         rough = other.solution.residual > 10 * new.solution.residual + 1e-7
-        if rough and abs(other.price - new.price) < 1e-3 * abs(other.room) * (
-            new.price - self.floor
-        ):
+        plausible = 1e-3 * abs(other.room) * (new.price - self.floor)
+        if rough and abs(other.price - new.price) < plausible:
             self.over, self.under = (new, None) if new.room < 0 else (None, new)
 
     def _mix(self, over: _Trial, under: _Trial) -> Solution | None:

@@ -24,9 +24,9 @@ MAX_ITER = 5000
 PATIENCE = 60  # sweeps without progress before giving up
 COLUMNS = 128  # per kernel call, so that limits and Ctrl-C are noticed soon
 MEMORY = 5
-LOOSE_BOUND = 30.0  # how far the norms can overstate an error; it matters only once within tol
+LOOSE_BOUND = 30.0  # short of tol, a bound on the error this near the slope is not worth refining
 NEAR = 1.5  # times tol: a change so small that the residual is worth measuring
-SHRINKAGE = (0.99, 0.95, 0.8, 0.5, 0.0, 0.0)
+SHRINKAGE = (0.99, 0.95, 0.8, 0.5, 0.0, 0.0)  # of the off-diagonal, after each failure
 
 
 def accepts(step: Step) -> bool:
@@ -69,10 +69,8 @@ class _Block:
         slope -= sigma
         residual, p = float(max(slope.max(), -slope.min())), len(theta)
         # For an ill-conditioned precision a small slope does not mean a small error.
-        norm = np.bincount(used // p, np.abs(entries)).max()
-        if norm * np.linalg.norm(slope) > residual * p * (
-            1 if residual <= self.tol else LOOSE_BOUND
-        ):
+        bound = np.bincount(used // p, np.abs(entries)).max() * np.linalg.norm(slope) / p
+        if bound > residual * (1 if residual <= self.tol else LOOSE_BOUND):
             scaled = theta @ slope
             residual = max(residual, abs(float(np.vdot(scaled, scaled.T))) ** 0.5 / p)
         if residual < self.residual:

@@ -52,12 +52,11 @@ def reweight(
     at, value, residual, failures, exact = current.x, np.inf, np.inf, 0, False
     while True:
         tol = max(0.2 * monitor.tol, 0.0 if plain or exact else min(LOOSE, LEAD * residual))
-        step = model.step(at) if plain else model.bent_step(at)
+        step = model.step(at) if plain or failures else model.bent_step(at)
         found = solve(step, current, monitor.inner(tol))
         found_value = model.objective(found.x)
-        if at is not current.x and not found_value <= value + 1e-10 * (
-            abs(value) + len(space.nodes)
-        ):
+        rounding = 1e-10 * (abs(value) + len(space.nodes))
+        if at is not current.x and not found_value <= value + rounding:
             at = current.x
             extrapolation.reject()
             continue
