@@ -143,9 +143,10 @@ class GraphStep(Step):
             scale = np.where(cost <= 0, larger / push, pull / np.maximum(larger, 1e-300))
         else:
             scale = pull / np.where(cost > 0, cost, np.inf)
-        typical = np.median(scale[scale > 0]) if scale.any() else (self.low.max() or 1.0)
-        scale = np.where(scale > 0, scale, typical)
-        return np.minimum(scale, self.high.max()) if self.bounds_degrees else scale
+        if not scale.all():
+            typical = np.median(scale[scale > 0]) if scale.any() else (self.low.max() or 1.0)
+            scale = np.where(scale > 0, scale, typical)
+        return np.asarray(np.minimum(scale, self.high.max()) if self.bounds_degrees else scale)
 
     def with_trace(self, S: Array) -> Self:
         edges = self.space.edges

@@ -86,3 +86,13 @@ def test_an_early_stop_keeps_its_progress(n):
     for fit in fits:
         oracle.assert_valid(fit, definite=True)
     assert 40 > fits[0].objective > fits[2].objective > problem.solve().objective
+
+
+@pytest.mark.parametrize("ridge", [1e-4, 0.3, 100.0])
+@pytest.mark.parametrize(("p", "n", "alpha"), [(30, 10, 0.0), (30, 10, 0.05), (110, 200, 0.0)])
+def test_a_ridge_on_columns_of_different_sizes(p, n, alpha, ridge):
+    S = oracle.covariance(oracle.clustered_samples(p, n) * np.geomspace(0.5, 2, p))
+    objective = sg.Gaussian(S) + sg.L1(alpha) + sg.SquaredFrobenius(ridge)
+    problem = sg.Problem(sg.Precision(), objective)
+    assert ("ADMM" in problem.explain()) == (p > 100)
+    assert oracle.precision_gap(problem.step, problem.solve().precision) < 1e-6

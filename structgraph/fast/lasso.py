@@ -1,7 +1,8 @@
 """The graphical lasso, by block coordinate ascent on its dual.
 
 The dual maximises ``log det W`` with each W_ij in an interval around S_ij. A forbidden edge has no
-bounds, and an attractive one has no upper bound. Everything is scaled to a unit diagonal.
+bounds, and an attractive one has no upper bound. A ridge turns the bounds into a quadratic cost for
+passing them. Everything is scaled to a unit diagonal.
 """
 
 from typing import Any
@@ -19,41 +20,51 @@ from structgraph.operators import Edges
 from structgraph.step import PrecisionStep, Solution, Step
 
 DESCRIPTION = "exact screening into blocks, then block coordinate ascent on the dual"
-REASON = "The likelihood has only lasso weights, a support and signs."
+REASON = "The likelihood has only lasso weights, a ridge, a support and signs."
 MAX_ITER = 5000
 PATIENCE = 60  # sweeps without progress before giving up
 COLUMNS = 128  # per kernel call, so that limits and Ctrl-C are noticed soon
 MEMORY = 5
+DENSE_DEGREE = 100  # with more neighbours, a sweep costs more than ADMM's eigendecompositions
 LOOSE_BOUND = 30.0  # short of tol, a bound on the error this near the slope is not worth refining
 NEAR = 1.5  # times tol: a change so small that the residual is worth measuring
 SHRINKAGE = (0.99, 0.95, 0.8, 0.5, 0.0, 0.0)  # of the off-diagonal, after each failure
 
 
 def accepts(step: Step) -> bool:
-    """A likelihood with only lasso weights, a support and signs."""
-    plain = not (step.general or step.ridge or step.closeness) and step.budget == np.inf
-    return isinstance(step, PrecisionStep) and step.log_det and plain
+    """A likelihood with only built-in terms and no budget, unless a ridge leaves it dense."""
+    plain = step.log_det and not (step.general or step.closeness) and step.budget == np.inf
+    if not (plain and isinstance(step, PrecisionStep)):
+        return False
+    few = 2 * len(step.l1) <= DENSE_DEGREE * len(step.space.nodes)
+    return bool(not step.ridge or few or step.attractive or step.l1.any())
 
 
 class _Block:
     """One connected block of the screened problem, with the best precision that was judged."""
 
     def __init__(
-        self, C: Array, lower: Array, upper: Array, start: Array | None, tol: float
+        self, C: Array, lower: Array, upper: Array, ridge: Array, start: Array | None, tol: float
     ) -> None:
         self.C, self.lower, self.upper, self.tol, p = C, lower, upper, tol, len(C)
+        self.ridge, self.diagonal = ridge, np.ones(p)
         self.theta: Array | None = None
         self.residual = np.inf
         self.B, self.work = np.zeros((p, p)), np.empty((p, p))
         self.anderson, self.inflation = Anderson(MEMORY, np.float32), 0.0
         self.W: Array | None = None
         self.dual, self.unjudged = -np.inf, False
-        if np.array_equal(lower, upper) and (factor := cholesky(C.copy())) is not None:
+        if (
+            not ridge.any()
+            and np.array_equal(lower, upper)
+            and (factor := cholesky(C.copy())) is not None
+        ):
             start = inverse(factor)  # no penalty
         self.guess = None if start is None else self._judge(start)
         if start is not None and self.guess is not None:
             np.divide(start, -start.diagonal()[:, None], out=self.B)
             np.fill_diagonal(self.B, 0.0)
+            self.diagonal = start.diagonal().copy()
 
     def _judge(self, theta: Array) -> Array | None:
         """Keep a precision if it is the best yet. Return its inverse, if it is feasible."""
@@ -63,6 +74,9 @@ class _Block:
         bounds = np.where(entries > 0, self.upper.take(used), self.lower.take(used))
         if factor is None or not np.isfinite(bounds).all():
             return None
+        if self.ridge.any():
+            i, j = np.divmod(used, len(theta))
+            bounds += (i != j) * self.ridge[i] * self.ridge[j] * entries
         sigma = inverse(factor)
         slope = np.minimum(np.maximum(sigma, self.lower), self.upper)
         slope.put(used, bounds)
@@ -88,6 +102,10 @@ class _Block:
         if self.guess is not None:
             warm = np.clip(self.guess, self.lower, self.upper)
             tries = [warm, 0.8 * warm + 0.2 * cold, 0.4 * warm + 0.6 * cold, cold]
+        if self.ridge.any():  # every definite W is feasible
+            warm = cold if self.guess is None else correlation(self.guess)[0]
+            np.fill_diagonal(warm, 1.0)
+            tries = [warm, np.eye(len(cold))]
         for W in tries:
             if cholesky(W - 1e-9 * np.eye(len(W))) is not None:
                 return W
@@ -122,9 +140,15 @@ class _Block:
         if proposal is image:
             return
         trial = squareform(proposal)
-        np.minimum(np.maximum(trial, self.lower, out=trial), self.upper, out=trial)
+        np.fill_diagonal(trial, 1.0)
+        inside, cost = np.minimum(np.maximum(trial, self.lower), self.upper), 0.0
+        if self.ridge.any():
+            cost = float((1 / self.ridge) @ (trial - inside) ** 2 @ (1 / self.ridge)) / 2
+        else:
+            trial = inside
         factor = cholesky(trial.copy())
-        if factor is not None and (dual := log_determinant(factor)) >= self.dual - 1e-13 * len(W):
+        dual = -np.inf if factor is None else log_determinant(factor) - cost
+        if dual > self.dual - 1e-13 * len(W):
             self.W, self.dual = trial, dual
 
     def sweep(self, monitor: Monitor) -> float:
@@ -135,7 +159,17 @@ class _Block:
         for begin in range(0, len(W), COLUMNS):
             if monitor.seconds_left > 0:
                 end = min(begin + COLUMNS, len(W))
-                moved = update_columns(W, self.B, self.lower, self.upper, begin, end, self.work)
+                moved = update_columns(
+                    W,
+                    self.B,
+                    self.lower,
+                    self.upper,
+                    self.ridge,
+                    self.diagonal,
+                    begin,
+                    end,
+                    self.work,
+                )
                 change = max(change, moved)
         if self.inflation:
             self._deflate(W)
@@ -159,13 +193,13 @@ def _bounds(step: PrecisionStep, C: Array, units: Array) -> tuple[Array, Array]:
 
 
 def _screen(lower: Array, upper: Array) -> list[Any]:
-    """Index each block. Two sets separate exactly where every interval between them holds zero."""
+    """Each block's nodes. Two sets separate exactly if every interval between them holds zero."""
     linked = (lower > 0) | (upper < 0)
     hub = linked[linked.sum(axis=1).argmax()]
     if linked[hub].any(axis=0).all():  # the usual case, and much quicker to see
-        return [np.s_[:, :]]
+        return [slice(None)]
     pieces = Edges.of_mask(np.triu(linked, 1)).pieces
-    return [np.ix_(*[pieces == piece] * 2) for piece in np.flatnonzero(np.bincount(pieces) > 1)]
+    return [pieces == piece for piece in np.flatnonzero(np.bincount(pieces) > 1)]
 
 
 def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solution:
@@ -176,10 +210,15 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
     units = np.outer(scale, scale)
     lower, upper = _bounds(step, C, units)
     warm = None if start is None else step.space.matrix(start.x) * units
-    grids = _screen(lower, upper)
+    ridge, members = np.sqrt(step.ridge) / scale**2, _screen(lower, upper)
+    grids = [
+        (nodes, nodes) if isinstance(nodes, slice) else np.ix_(nodes, nodes) for nodes in members
+    ]
     blocks = [
-        _Block(C[g], lower[g], upper[g], None if warm is None else warm[g], monitor.tol)
-        for g in grids
+        _Block(
+            C[g], lower[g], upper[g], ridge[nodes], None if warm is None else warm[g], monitor.tol
+        )
+        for nodes, g in zip(members, grids, strict=True)
     ]
 
     residual = max((block.residual for block in blocks), default=0.0)

@@ -6,12 +6,15 @@ from structgraph.arrays import Array
 from structgraph.fast.jit import kernel
 
 MAX_PIVOTS = 200
+DIAGONAL_LAG = 1e-3  # relative; the next sweep takes up the rest
 SLACK = 1e-15  # on the unit-diagonal scale
 
 
 @kernel
-def _factor_active(W: Array, active: Array, first: int, count: int, L: Array) -> bool:
-    """Extend the Cholesky factor of W on the active set. Its rows before `first` are still good.
+def _factor_active(
+    W: Array, active: Array, first: int, count: int, L: Array, ridge: Array, t: float
+) -> bool:
+    """Factor ``W + t Diag(ridge)`` on the active set, given the rows before `first`.
 
     Four rows meet two earlier ones at a time, so that each load serves several products.
     """
@@ -19,6 +22,7 @@ def _factor_active(W: Array, active: Array, first: int, count: int, L: Array) ->
         row, source = L[a], W[active[a]]
         for b in range(a + 1):
             row[b] = source[active[b]]
+        row[a] += t * ridge[active[a]]
     for a in range(first, count, 4):
         last, paired = min(a + 3, count - 1), a - a % 2
         r0, r1, r2, r3 = L[a], L[min(a + 1, last)], L[min(a + 2, last)], L[last]
@@ -81,12 +85,23 @@ def _mix_rows(W: Array, active: Array, beta: Array, count: int, out: Array) -> N
 
 @kernel
 def update_columns(
-    W: Array, B: Array, lower: Array, upper: Array, begin: int, end: int, L: Array
+    W: Array,
+    B: Array,
+    lower: Array,
+    upper: Array,
+    ridge: Array,
+    diagonal: Array,
+    begin: int,
+    end: int,
+    L: Array,
 ) -> float:
     """Maximise log det W over each column in turn, within its bounds; return the largest change.
 
     Column j is ``W B[j]``, where B[j] solves a lasso. Block principal pivoting finds it: swap all
     the entries that break optimality, or only the last one when that stops helping.
+
+    Entry (i, j) has the ridge ``ridge[i] * ridge[j]``. Its effect on the lasso depends on the
+    precision's `diagonal`, which is updated in place.
     """
     p, change = len(W), 0.0
     active, side = np.zeros(p, np.intp), np.zeros(p)
@@ -100,11 +115,11 @@ def update_columns(
             if side[i] != 0:
                 active[count] = i
                 count += 1
-        first, fewest, chances, solved = 0, p + 1, 3, False
+        first, fewest, chances, solved, left = 0, p + 1, 3, False, 0.0
         for _ in range(MAX_PIVOTS):
             for a in range(count):
                 rhs[a] = low[active[a]] if side[active[a]] > 0 else high[active[a]]
-            if not _factor_active(W, active, first, count, L):
+            if not _factor_active(W, active, first, count, L, ridge, diagonal[j] * ridge[j]):
                 break
             _solve_factored(L, rhs, count, beta)
             _mix_rows(W, active, beta, count, column)
@@ -117,9 +132,20 @@ def update_columns(
             faults = 0
             for i in range(p):
                 faults += excess[i] > 0
-            solved = faults == 0
-            if solved:
-                break
+            if faults == 0:
+                slack, squares, t = W[j, j], 0.0, diagonal[j]
+                for a in range(count):
+                    slack -= beta[a] * rhs[a]
+                    squares += beta[a] ** 2 * ridge[active[a]] * ridge[j]
+                left = slack + t * squares
+                if squares:  # solve t (slack + t squares) = 1, which contracts
+                    root = np.sqrt(slack**2 + 4 * squares)
+                    diagonal[j] = 2 / (slack + root) if slack > 0 else (root - slack) / squares / 2
+                solved = abs(diagonal[j] - t) * squares <= DIAGONAL_LAG * abs(left)
+                if solved:
+                    break
+                first, fewest, chances = 0, p + 1, 3
+                continue
             last, worst = 0, 0.0
             for i in range(p):
                 if excess[i] > 0:
@@ -144,10 +170,7 @@ def update_columns(
                     side[i] = 1.0 if column[i] < low[i] else -1.0
                     active[count] = i
                     count += 1
-        explained = 0.0
-        for a in range(count):
-            explained += beta[a] * rhs[a]
-        if solved and explained < W[j, j]:
+        if solved and left > 0:
             column[j] = W[j, j]
             for i in range(p):
                 change = max(change, abs(column[i] - W[j, i]))

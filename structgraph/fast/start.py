@@ -13,7 +13,6 @@ from structgraph.operators import Edges
 from structgraph.step import GraphStep
 
 NEIGHBOURS = 12  # per node at first; solutions on real data have 10 to 25
-BIPARTITE_NEIGHBOURS = 2
 GOLDEN = 0.6180339887  # its multiples spread evenly
 BALANCING_ROUNDS = 12
 ABSURD = 1e6  # a start this far from the natural size of a weight is worse than none
@@ -90,7 +89,7 @@ def _neighbour_graphs(step: GraphStep, cost: Array) -> Iterator[Array]:
     # Breaking ties at random keeps equal costs from making a star of the first nodes.
     noise = 1e-9 * (1.0 + np.arange(len(cost)) * GOLDEN % 1)
     score = (reduced.max() - reduced) / (spread or 1.0) + noise
-    count = NEIGHBOURS if edges.heads is None else BIPARTITE_NEIGHBOURS
+    count = NEIGHBOURS if edges.heads is None else min(2 + edges.width // 10, NEIGHBOURS)
     # A few edges from anywhere tie clusters together, which conditions the first steps.
     scattered = (np.arange(p * (edges.heads is None)) * GOLDEN % 1 * len(cost)).astype(np.intp)
     while True:
