@@ -103,8 +103,12 @@ def race(problem, ratio, time_limit):
     seconds, fit = timed(lambda: problem.solve_quietly(time_limit=time_limit), 3, 0.1)
     if not fit.status.solved:
         return seconds, 0.0
-    slow = timed(lambda: problem.solve_quietly("reference", time_limit=ratio * seconds), 1)[0]
-    return seconds, slow / seconds
+
+    def reference():
+        with contextlib.suppress(sg.InfeasibleError):  # a search that is cut off may find nothing
+            problem.solve_quietly("reference", time_limit=ratio * seconds)
+
+    return seconds, timed(reference, 1)[0] / seconds
 
 
 def reference(args):

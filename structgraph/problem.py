@@ -11,7 +11,7 @@ import numpy as np
 from structgraph import inputs, rules
 from structgraph.arrays import Array, Nodes, read_only
 from structgraph.backends import BACKENDS, METHODS, StepSolver
-from structgraph.errors import InputError, UnboundedError, UnsupportedError
+from structgraph.errors import InfeasibleError, InputError, UnboundedError, UnsupportedError
 from structgraph.explanation import explain
 from structgraph.freezing import freeze
 from structgraph.model import Model
@@ -242,6 +242,11 @@ class Problem:
                 fit = loop(model, point, Search(solver, monitor, solver.plain))
             except UnboundedError as error:
                 raise InputError(f"{error}{self._spectrum_note()}") from None
+            except InfeasibleError as error:
+                if not (model.discrete and monitor.limit()):
+                    raise
+                cause = "The search was cut short, so raise time_limit or max_iter first."
+                raise InfeasibleError(f"{error} {cause}") from None
             return self._result(fit, np.array(monitor.history).reshape(-1, 2))
 
     def _spectrum_note(self) -> str:
