@@ -186,3 +186,13 @@ def test_reweighting_does_not_creep_towards_a_linear_programs_vertex():
     objective = sg.Smoothness(oracle.clustered_samples(20, 80, groups=2)) + sg.Spectral(2, 3.0)
     fit = sg.Problem(sg.Laplacian(), objective, [sg.Degree(1.0)]).solve(max_iter=20)
     assert fit.status == "converged"
+
+
+@pytest.mark.parametrize("time_limit", [None, 0])
+def test_a_search_that_finds_nothing_says_whether_it_was_cut_short(time_limit):
+    star = np.zeros((14, 14), dtype=bool)
+    star[0] = star[:, 0] = True
+    problem = sg.Problem(sg.Laplacian(), sg.Gaussian(S), [sg.Support(star), sg.MaxNeighbors(2)])
+    with pytest.raises(sg.InfeasibleError, match="Found no graph") as caught:
+        problem.solve(time_limit=time_limit)
+    assert ("cut short" in str(caught.value)) == (time_limit == 0)
