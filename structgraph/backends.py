@@ -9,6 +9,7 @@ from structgraph.monitor import Monitor, Status
 from structgraph.outer.factor import descend_blocks, first_factors
 from structgraph.spaces import FactorSpace
 from structgraph.step import GraphStep, PrecisionStep, Solution, Step
+from structgraph.threads import threads_for
 
 BACKENDS = ("fast", "reference")
 METHODS = ("auto", "bcd")
@@ -52,7 +53,11 @@ class StepSolver:
                 return Solution(np.zeros(0), Status.OPTIMAL, 0.0)
             if self._separates(step):
                 return self._by_pieces(step, start, monitor)
-        return self.backend.solve_step(step, start, monitor)
+        return self._solve(step, start, monitor)
+
+    def _solve(self, step: Step, start: Solution | None, monitor: Monitor) -> Solution:
+        with threads_for(step.space.edges.width):  # a large problem's components may be small
+            return self.backend.solve_step(step, start, monitor)
 
     def _separates(self, step: GraphStep) -> bool:
         edges = step.space.edges
@@ -76,7 +81,7 @@ class StepSolver:
                 held = None if start.prices is None else start.prices[members]
                 warm = Solution(start.x[index], prices=held)
             inner = monitor.inner(monitor.tol, monitor.max_iter)
-            parts.append(found := self.backend.solve_step(part, warm, inner))
+            parts.append(found := self._solve(part, warm, inner))
             x[index], prices[members] = found.x, 0.0 if found.prices is None else found.prices
             longest = max(longest, inner.history, key=len)
         for _, residual in longest:
