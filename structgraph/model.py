@@ -55,18 +55,17 @@ class Model:
                 step = term.fold(step, None)
         return step
 
-    def step(self, at: Array | None) -> Step:
-        """The step that lies above the objective and touches it at `at`; None gives the first."""
-        step = self.fixed_step
-        for term in self.moving:
-            step = term.fold(step, at)
-        return step
+    def step(self, at: Array | None, bent: bool = False) -> Step:
+        """The step that lies above the objective and touches it at `at`; None gives the first.
 
-    def bent_step(self, at: Array) -> Step:
-        """The same step, with the bends of the concave penalties."""
+        If `bent`, it also holds the bends of the concave penalties.
+        """
         step = self.fixed_step
         for term in self.moving:
-            step = term.bend(step, at) if isinstance(term, Concave) else term.fold(step, at)
+            if bent and at is not None and isinstance(term, Concave):
+                step = term.bend(step, at)
+            else:
+                step = term.fold(step, at)
         return step
 
     def restrict(self, allowed: Array) -> tuple["Model", Array]:

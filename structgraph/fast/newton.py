@@ -135,14 +135,13 @@ def iterate(
             stays = staying_prices((prices - held) * ~fixed, change, point.degrees)
             held, slope = held + stays, slope + float(stays @ change)
         # A short step on a self-concordant function descends, whatever rounding says.
-        safe = step.log_det and descent.curvature + direction @ (softening * direction) < 1e-3
+        curvature = descent.curvature + direction @ (softening * direction)
+        safe = step.log_det and walls is None and curvature < 1e-3
         for t in (*0.5 ** np.arange(30), 0.0):
             x[index] = descent.point if t == 1 else w + t * direction
             trial = objective.at(index, inner, x[index])
             gain = point.value - trial.value - float(held @ (trial.degrees - point.degrees))
-            if np.isfinite(gain) and (
-                (safe and walls is None) or gain >= -0.1 * t * slope - 1e-14 * point.size
-            ):
+            if np.isfinite(gain) and (safe or gain >= -0.1 * t * slope - 1e-14 * point.size):
                 break
         point = trial
         objective.follow(index, x[index])

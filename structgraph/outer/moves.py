@@ -90,8 +90,7 @@ class _Regrouping:
         merges = _merges(labels, estimate)
         for a, b in merges:
             if estimate.merging[a, b] <= 0:  # otherwise the join is so weak that it is the best cut
-                merged = np.where(labels == b, a, labels)
-                trial = self._price(current, merged == a, labels == b, merged)[1]
+                merged, _, trial = self._merge(current, a, b)
                 for half in _fiedler_half(trial, a) if trial else []:
                     if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):
                         yield _with(merged, half, b)
@@ -103,13 +102,17 @@ class _Regrouping:
         offers = []
         for a, b in merges:
             if any(gain < -estimate.merging[a, b] for gain, _ in splits):
-                merged = np.where(labels == b, a, labels)
-                loss = self._price(current, merged == a, labels == b, merged)[0]
+                merged, loss, _ = self._merge(current, a, b)
                 offers += [(loss + gain, merged, half, b) for gain, half in splits]
         offers.sort(key=lambda offer: offer[0])
         for total, merged, half, free in offers[:TRIES]:
             if total < 0:
                 yield _with(merged, half, free)
+
+    def _merge(self, current: Partition, a: int, b: int) -> tuple[Array, float, Partition | None]:
+        leaving = current.labels == b
+        merged = np.where(leaving, a, current.labels)
+        return merged, *self._price(current, merged == a, leaving, merged)
 
     def _price(
         self, current: Partition, members: Array, leaving: Array, labels: Array

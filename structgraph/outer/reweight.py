@@ -52,7 +52,7 @@ def reweight(
     at, value, residual, failures, exact = current.x, np.inf, np.inf, 0, False
     while True:
         tol = max(0.2 * monitor.tol, 0.0 if plain or exact else min(LOOSE, LEAD * residual))
-        step = model.step(at) if plain or failures else model.bent_step(at)
+        step = model.step(at, bent=not (plain or failures))
         found = solve(step, current, monitor.inner(tol))
         found_value = model.objective(found.x)
         rounding = 1e-10 * (abs(value) + len(space.nodes))
