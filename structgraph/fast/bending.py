@@ -14,7 +14,7 @@ from structgraph.step import Bend
 
 # Above this residual, long steps would remove edges that plain reweighting keeps, true ones too.
 STEEP = 0.1
-SETTLED = 1e-3  # below this residual no edge is vanishing, and the true curvature is safe
+SETTLED = 1e-2  # below this residual few edges are vanishing, and the true curvature is safe
 USUAL_SHARE, SETTLED_SHARE = 0.9, 2.0  # of the metric, that the penalties may cancel
 RETREAT, RECOVERY = 0.3, 2.0
 METRIC_FLOOR = 0.3

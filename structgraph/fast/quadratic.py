@@ -64,9 +64,12 @@ def _along_face(
         direction[face] = search
         product = hessian(direction)
         curvature = float(direction @ product)
-        if not curvature > 0:
+        if curvature > 0:
+            length = -float(search @ residual) / curvature
+        elif curvature < 0 and search.min() < 0:  # a concave penalty: on until a weight vanishes
+            length, ceiling = -1 / float((search / at.point[face]).min()), 0.0
+        else:
             break
-        length = -float(search @ residual) / curvature
         step += length * direction
         product *= length
         change += product

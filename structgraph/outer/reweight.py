@@ -20,6 +20,7 @@ MAX_ROUNDS = 3000
 MEMORY = 6
 LOOSE = 1e-2  # the tolerance of the first steps
 LEAD = 0.02  # each step is solved this much better than the loop's own residual
+STILL = 1e-3  # of a step's tolerance: a move this small only mends the constraints
 RUNAWAY = 1e13  # growth of the matrix that only an unbounded problem shows
 
 
@@ -67,7 +68,7 @@ def reweight(
             )
         if exact := found.bent and len(step.bends) == len(model.moving):  # nothing was frozen
             at = found.x
-        moved = not np.array_equal(found.x, current.x)
+        moved = space.movement(current.x, found.x) > STILL * tol
         residual = max(found.residual, movement(at, found.x))
         current, value = found, found_value
         monitor.record(value, residual)
