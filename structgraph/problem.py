@@ -16,6 +16,7 @@ from structgraph.explanation import explain
 from structgraph.freezing import freeze
 from structgraph.model import Model
 from structgraph.monitor import Monitor, Status, progress_bar
+from structgraph.outer.merges import Merges
 from structgraph.outer.search import Search
 from structgraph.outer.structure import Fit, solve_model
 from structgraph.outer.tails import solve_with_nu
@@ -231,6 +232,8 @@ class Problem:
         model, solver = self._model, _step_solver(backend, method)
         solver.backend.check(replace(model.fixed_step, log_det=model.loss.is_likelihood))
         point = None if start is None else as_point(start, model.space, "start")
+        alike = isinstance(start, Result) and start.nodes == self.nodes
+        merges = Merges(inherited=start._merges if alike else {})
         deadline = np.inf if time_limit is None else time.monotonic() + time_limit
         monitor = Monitor(tol, max_iter, deadline, progress_bar(progress, desc="structgraph"))
         with ExitStack() as stack:
@@ -239,7 +242,7 @@ class Problem:
             stack.enter_context(threads_for(model.space.edges.width))
             loop = solve_with_nu if _estimates_nu(model) else solve_model
             try:
-                fit = loop(model, point, Search(solver, monitor, solver.plain))
+                fit = loop(model, point, Search(solver, monitor, solver.plain, merges))
             except UnboundedError as error:
                 raise InputError(f"{error}{self._spectrum_note()}") from None
             except InfeasibleError as error:
@@ -247,14 +250,14 @@ class Problem:
                     raise
                 cause = "The search was cut short, so raise time_limit or max_iter first."
                 raise InfeasibleError(f"{error} {cause}") from None
-            return self._result(fit, np.array(monitor.history).reshape(-1, 2))
+            return self._result(fit, np.array(monitor.history).reshape(-1, 2), merges)
 
     def _spectrum_note(self) -> str:
         if not isinstance(self.loss, Gaussian) or self._model.space.edges.heads is not None:
             return ""
         return f" The smallest eigenvalue of S is {np.linalg.eigvalsh(self.loss.S)[0]:.3g}."
 
-    def _result(self, fit: Fit, record: Array) -> Result:
+    def _result(self, fit: Fit, record: Array, merges: Merges) -> Result:
         model, solution = fit
         status, objective = solution.status, model.objective(solution.x)
         if status is Status.OPTIMAL and not self.is_convex:
@@ -274,6 +277,7 @@ class Problem:
             _space=model.space,
             _solution=solution,
             _violations=violations(model, solution.x),
+            _merges=merges.own,
             _block=type(model.loss.step) if isinstance(model.loss, BlockLoss) else None,
         )
 

@@ -79,6 +79,7 @@ class Result:
     _space: Space
     _solution: Solution
     _violations: dict[str, float]
+    _merges: dict[Any, Any]
     _block: type | None = None
 
     def _require(self, applies: bool, name: str) -> None:

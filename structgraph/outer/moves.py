@@ -9,6 +9,7 @@ from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.outer.attachment import Attachments, attachments
 from structgraph.outer.partition import Partition
 from structgraph.outer.search import CLOSE, ROUGH, Search
+from structgraph.step import Solution
 
 TRIES = 4  # moves of one kind that may fail before that kind is given up on
 NEAR_MISS = 0.02  # a surrogate favours the partition that it was frozen at by about this much
@@ -112,17 +113,25 @@ class _Regrouping:
     def _merge(self, current: Partition, a: int, b: int) -> tuple[Array, float, Partition | None]:
         leaving = current.labels == b
         merged = np.where(leaving, a, current.labels)
-        return merged, *self._price(current, merged == a, leaving, merged)
+        space, members, merges = current.step.space, merged == a, self.search.merges
+        loss, trial = self._price(current, members, leaving, merged, merges.recall(space, members))
+        if trial is not None:
+            merges.keep(space, members, trial.x, trial.prices)
+        return merged, loss, trial
 
     def _price(
-        self, current: Partition, members: Array, leaving: Array, labels: Array
+        self,
+        current: Partition,
+        members: Array,
+        leaving: Array,
+        labels: Array,
+        start: Solution | None = None,
     ) -> tuple[float, Partition | None]:
         key, trial = members.tobytes() + leaving.tobytes(), None
         if key not in self.known and not self.search.exhausted:
             # A surrogate's price is only a guide, and steep slopes make it slow to refine.
-            trial = current.relabelled(
-                labels, self.search, ROUGH if self.search.objective else CLOSE
-            )
+            tol = ROUGH if self.search.objective else CLOSE
+            trial = current.relabelled(labels, self.search, tol, start)
             self.known[key] = np.inf if trial is None else trial.value - current.value
         return self.known.get(key, np.inf), trial
 
