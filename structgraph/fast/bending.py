@@ -18,6 +18,13 @@ SETTLED = 1e-2  # below this residual few edges are vanishing, and the true curv
 USUAL_SHARE, SETTLED_SHARE = 0.9, 2.0  # of the metric, that the penalties may cancel
 RETREAT, RECOVERY = 0.3, 2.0
 METRIC_FLOOR = 0.3
+BULK = 0.97
+
+
+def bulk_residual(w: Array, gradient: Array, resistances: Array) -> float:
+    """The residual on all but a few edges. A vanishing edge's is large however near the end is."""
+    relative = np.sort(np.abs(gradient / resistances)[w > 0])
+    return float(relative[int(BULK * len(relative))])
 
 
 class Bending:
@@ -44,14 +51,12 @@ class Bending:
         index: Array,
         w: Array,
         residual: float,
-    ) -> tuple[Callable[[Array], Array], Metric, Array | float]:
+    ) -> tuple[Callable[[Array], Array], Metric, Array]:
         """Take the penalties' curvature off the Hessian and the metric, and return it too."""
-        if not self.bends:
-            return hessian, metric, 0.0
         share = self.trust * (USUAL_SHARE if residual > SETTLED else SETTLED_SHARE)
         softening = sum(bend.select(index).softening(w) for bend in self.bends)
         taken = np.minimum(softening, share / metric.ease)
-        taken *= min(STEEP / residual, 1.0)
+        taken *= STEEP / max(residual, STEEP)
         ease = metric.ease / np.maximum(1 - taken * metric.ease, METRIC_FLOOR)
         return lambda v: hessian(v) - taken * v, metric._replace(ease=ease), taken
 

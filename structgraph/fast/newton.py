@@ -7,6 +7,7 @@ import numpy as np
 from structgraph.arrays import Array
 from structgraph.fast import hubs
 from structgraph.fast.barrier import unsigned
+from structgraph.fast.bending import bulk_residual
 from structgraph.fast.graph_objective import Derivatives, Objective, Point
 from structgraph.fast.quadratic import Effort, minimise_quadratic, staying_prices
 from structgraph.fast.start import best_per_node, bound_violation, starts
@@ -118,9 +119,11 @@ def iterate(
             accuracy=min(max(1e-5 * residual, 1e-13), 1e-6),
             stride=BARRIER_STRIDE if step.log_det else 1.0,
         )
-        hessian, metric, softening = bending.soften(
-            model.hessian(index, inner), model.metric(index, inner), index, w, residual
-        )
+        hessian, metric = model.hessian(index, inner), model.metric(index, inner)
+        softening = np.zeros(len(w))
+        if bending.bends:
+            bulk = min(residual, bulk_residual(w, gradient, model.resistances[index]))
+            hessian, metric, softening = bending.soften(hessian, metric, index, w, bulk)
         if walls is not None:
             hessian, metric = walls.stiffen(hessian, metric, index, w)
         descent = minimise_quadratic(hessian, metric, w, gradient, prices - held, effort)
