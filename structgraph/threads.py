@@ -32,18 +32,24 @@ class _SingleThreaded:
         self.lock = threading.Lock()
         self.holders = 0
         self.limiter: Any = None
+        self.this_thread = threading.local()
+
+    def __call__(self) -> AbstractContextManager[None]:
+        return nullcontext() if getattr(self.this_thread, "holds", False) else self._hold()
 
     @contextmanager
-    def __call__(self) -> Iterator[None]:
+    def _hold(self) -> Iterator[None]:
         shared, others, none = _libraries()
         with self.lock, none.limit():
             if self.holders == 0:
                 self.limiter = shared.limit(limits=1)
             self.holders += 1
         try:
+            self.this_thread.holds = True
             with others.limit(limits=1):
                 yield
         finally:
+            self.this_thread.holds = False
             with self.lock, none.limit():
                 self.holders -= 1
                 if self.holders == 0:
