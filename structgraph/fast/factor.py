@@ -25,6 +25,7 @@ MAX_ITER = 300_000
 FIRST_SIGMA = 0.1  # a loose tie at first leads to lower local optima
 USUAL_SIGMA = 20.0  # a stiffer one costs L-BFGS more than it saves in rounds
 MAX_SIGMA = 320.0
+FAR, FAR_SIGMA = 1e-2, 2.0  # a warm start with this residual is tied no more stiffly than this
 LAG, MIN_LAG = 3.0, 0.5  # how far the gradient may trail the distance between M and V
 MIN_STEPS, MAX_STEPS = 3, 100  # per round of multipliers
 MAX_MOMENTUM, MIN_MOMENTUM, DAMPING = 0.9, 0.6, 0.9  # momentum amplifies inexactness late on
@@ -32,6 +33,7 @@ PATIENCE = 16  # rounds without progress before something is changed
 SWING, NEARLY = 2.0, 10.0
 FIRST_PULL, LAST_PULL, CENTRE_RATE = 0.1, 2.0, 0.7
 DUST = 1e-6  # a row of M that is shorter than this and the tolerance is on its way to zero
+DEAD = 1e-10  # the squared length of a column that only slows a warm start down
 FIRST_LOOK, LOOK_GROWTH = 500, 2  # the iterations at which to see whether B needs more columns
 RANK_SLACK = 300.0  # the multipliers, which the test for a higher rank rests on, lag the residual
 RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrinks
@@ -48,11 +50,20 @@ class _Memory(NamedTuple):
     sigma: float
 
 
-def _first_memory(space: FactorSpace, start: Solution) -> _Memory:
+def _resumed(memory: _Memory, rank: int, excess: float) -> _Memory:
+    """Drop the spare columns that have died, and shrink an M that is `excess` times its budget."""
+    squares, turn = np.linalg.eigh(memory.B.T @ memory.B)
+    live = turn[:, -max(rank, int((squares > DEAD).sum())) :]
+    return memory._replace(B=memory.B @ live / max(excess, 1.0) ** 0.5)
+
+
+def _first_memory(step: PrecisionStep, start: Solution) -> _Memory:
+    space, B = step.space, start.memory
+    assert isinstance(space, FactorSpace)
     p = len(space.nodes)
-    if isinstance(start.memory, _Memory):
-        return start.memory
-    B = start.memory
+    if isinstance(B, _Memory):
+        spent = 2 * float(np.abs(space.weights(start.x)).sum())
+        return _resumed(B, space.rank, spent / (step.budget or np.inf))
     if not isinstance(B, np.ndarray):
         values, vectors = leading_eigenpairs(space.matrix(start.x), space.rank)
         B = vectors * np.sqrt(np.maximum(values, 1e-4))
@@ -117,9 +128,12 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
     space = step.space
     assert start is not None and isinstance(space, FactorSpace) and step.covariance is not None
     C, scale = correlation(step.covariance)
-    B, Y, sigma = _first_memory(space, start)
+    B, Y, sigma = _first_memory(step, start)
     f = Lagrangian(step, C, B, Y, sigma)
     descent = QuasiNewton(f, np.c_[np.log(space.scales(start.x) * scale), B].ravel())
+    if sigma > FAR_SIGMA and max(f.residuals(f.gradient)) > FAR:
+        f.retie(FAR_SIGMA)
+        descent.refresh()
     ascent, constant = _Ascent(f, monitor.tol), 2 * float(np.log(scale).sum())
     steps, next_look = 0, FIRST_LOOK
     while True:

@@ -15,7 +15,7 @@ SHORTEST_ROW = 0.02  # shorter rows are tied no more stiffly than this, unless a
 TINY = 1e-2  # the trace of M below which that limit shrinks no further
 COLLAPSED = 1e-3  # the trace of an M that may be on its way to zero
 NEAR_TIE = 0.3  # of the distance to V: an entry of V this small may vanish at any step
-OTHER_CURVATURE = 3.0  # of a row, from the terms that the preconditioner leaves out
+OTHER_CURVATURE = 1.0  # of a row, from the terms that the preconditioner leaves out
 UNREACHABLE = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
 
 
@@ -72,11 +72,10 @@ class Lagrangian:
         excess[-rank:] -= coupled
         self.turn, self.excess = Q, excess
         value = self.energy.sum() - 2 * logs.sum() - np.log1p(coupled).sum() + self.envelope
-        in_B = self.G @ B + B @ ((Q * (tau * excess)) @ Q.T)
-        value, self.gradient = (
-            value + tau / 2 * (excess @ excess),
-            2 * np.column_stack((self.energy - 1, in_B)).ravel(),
-        )
+        value += tau / 2 * (excess @ excess)
+        rows = np.empty((p, 1 + B.shape[1]))
+        rows[:, 0], rows[:, 1:] = self.energy - 1, self.G @ B + B @ ((Q * (tau * excess)) @ Q.T)
+        self.gradient = 2 * rows.ravel()
         self.x, self.value = x, value
         if not self.pull:
             return float(value), self.gradient
@@ -119,7 +118,7 @@ class Lagrangian:
         blocks = np.empty((p, k + 1, k + 1))
         blocks[:, 1:, 1:] = (ties @ outers).reshape(p, k, k)
         blocks[:, 0, 1:] = blocks[:, 1:, 0] = squares[:, None] * self.B
-        blocks[:, 0, 0] = 1 + squares * self.M.diagonal()
+        blocks[:, 0, 0] = 1 + squares * (1 + self.M.diagonal())
         rounding = 1e-5 * blocks[:, 1:, 1:].max(axis=(1, 2))
         own = squares + OTHER_CURVATURE * np.minimum(squares, 1) + rounding
         blocks[:, 1:, 1:] += own[:, None, None] * np.eye(k)

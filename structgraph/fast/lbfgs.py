@@ -10,7 +10,7 @@ import numpy as np
 from structgraph.arrays import Array
 from structgraph.fast.jit import kernel
 
-MEMORY = 30
+MEMORY = 100  # pairs, held in float32
 REFRESH = 30  # steps between two preconditioners, or twice the size of a block if that is more
 
 
@@ -32,24 +32,24 @@ def _precondition(blocks: Array, vector: Array) -> Array:
 def _direction(steps: Array, changes: Array, count: int, gradient: Array, blocks: Array) -> Array:
     """The two-loop recursion over a ring of pairs, each scaled so that ``s'y = 1``."""
     depth, n = steps.shape
-    out, mix = gradient.copy(), np.zeros(depth)
+    out, mix = gradient.astype(np.float32), np.zeros(depth, np.float32)
     held, scale = min(count, depth), 0.5
     for age in range(held):
-        slot, total = (count - 1 - age) % depth, 0.0
+        slot, total = (count - 1 - age) % depth, np.float32(0)
         for i in range(n):
             total += steps[slot, i] * out[i]
         mix[slot] = total
         for i in range(n):
             out[i] -= total * changes[slot, i]
     if held:
-        last, total = changes[(count - 1) % depth], 0.0
+        last, size = changes[(count - 1) % depth], 0.0
         eased = _precondition(blocks, last)
         for i in range(n):
-            total += last[i] * eased[i]
-        scale = 1 / total
-    out = _precondition(blocks, out)
+            size += last[i] * eased[i]
+        scale = 1 / size
+    eased = _precondition(blocks, out)
     for i in range(n):
-        out[i] *= -scale
+        out[i] = -scale * eased[i]
     for age in range(held - 1, -1, -1):
         slot = (count - 1 - age) % depth
         total = mix[slot]
@@ -57,7 +57,7 @@ def _direction(steps: Array, changes: Array, count: int, gradient: Array, blocks
             total += changes[slot, i] * out[i]
         for i in range(n):
             out[i] -= total * steps[slot, i]
-    return out
+    return out.astype(np.float64)
 
 
 class Function(Protocol):
@@ -75,7 +75,7 @@ class QuasiNewton:
 
     def __init__(self, function: Function, x: Array) -> None:
         self.function, self.x = function, x
-        self.steps, self.changes = np.zeros((2, MEMORY, len(x)))
+        self.steps, self.changes = np.zeros((2, MEMORY, len(x)), np.float32)
         self.count = self.shelf_life = 0
         self.refresh()
 
