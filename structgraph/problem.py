@@ -209,7 +209,7 @@ class Problem:
             Whether to show a bar. ``"auto"`` does in a terminal or notebook, after two seconds.
         """
         result = self.solve_quietly(backend, method, tol, max_iter, time_limit, start, progress)
-        warn_if_early([result], tol)
+        warn_if_early([result._ending], tol)
         return result
 
     def solve_quietly(

@@ -44,6 +44,13 @@ def violations(model: Model, x: Array) -> dict[str, float]:
     return found
 
 
+class Ending(NamedTuple):
+    """How a solve ended, for when its result is too large to keep."""
+
+    status: Status
+    residual: float
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
     """A learned graph. It is frozen, and its dense arrays are read-only.
@@ -85,6 +92,10 @@ class Result:
     def _require(self, applies: bool, name: str) -> None:
         if not applies:
             raise AttributeError(f"A result for {self._variable!r} has no {name}.")
+
+    @property
+    def _ending(self) -> Ending:
+        return Ending(self.status, self.residual)
 
     @property
     def nodes(self) -> Nodes:
@@ -242,19 +253,12 @@ class Result:
         return f"{table}<caption>{caption}</caption>{body}</table>"
 
 
-class Ending(NamedTuple):
-    """How a solve ended, for when its result is too large to keep."""
-
-    status: Status
-    residual: float
-
-
-def warn_if_early(results: Iterable[Result | Ending], tol: float) -> None:
+def warn_if_early(endings: Iterable[Ending], tol: float) -> None:
     """Raise one warning, at the caller's caller, if any of these solves stopped early."""
-    results = list(results)
-    if early := [result for result in results if not result.status.solved]:
-        worst = max(early, key=lambda result: result.residual)
-        who = "The solve" if len(results) == 1 else f"{len(early)} of {len(results)} solves"
+    endings = list(endings)
+    if early := [ending for ending in endings if not ending.status.solved]:
+        worst = max(early, key=lambda ending: ending.residual)
+        who = "The solve" if len(endings) == 1 else f"{len(early)} of {len(endings)} solves"
         warnings.warn(
             f"{who} stopped early ({worst.status}) at residual {worst.residual:.1e}, "
             f"with tol = {tol:g}. {worst.status.advice}",

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.covariance import EmpiricalCovariance
+from sklearn.model_selection import KFold
 
 import structgraph as sg
 from structgraph import datasets
@@ -84,6 +85,24 @@ def test_many_early_stops_give_one_warning():
     with pytest.warns(sg.ConvergenceWarning, match="of 11 solves") as caught:
         sg.rolling(sg.LaplacianGraph(max_iter=1), RETURNS, 100, 20)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_fold_that_stops_early_is_reported_though_the_final_fit_converges(n_jobs):
+    independent = np.random.default_rng(0).standard_normal((40, 12))
+    estimator = sg.GraphicalLasso(max_iter=2, n_jobs=n_jobs)
+    with pytest.warns(sg.ConvergenceWarning, match=r"\d+ of \d+ solves") as caught:
+        estimator.fit(independent)
+    assert estimator.result_.status.solved
+    assert len(caught) == 1
+
+
+def test_every_rank_is_judged_on_the_same_folds():
+    X = datasets.factor_graph(18, 3).sample(300)
+    splits = list(KFold(3, shuffle=True, random_state=0).split(X))
+    listed, once = (sg.GFA(cv=cv).fit(X).selection_["rank"].table for cv in (splits, iter(splits)))
+    assert len(listed) > 1
+    pd.testing.assert_frame_equal(listed, once)
 
 
 def everything(n_jobs):

@@ -141,18 +141,19 @@ class GraphEstimator(BaseEstimator):
     def fit(self, X: Any, y: Any = None, *, start: Result | None = None) -> Self:
         """Learn the graph. `y` is ignored, and `start` is an earlier `result_` to start from."""
         self._fit(X, start, self.progress)
-        warn_if_early([self.result_], self.tol)
+        warn_if_early(self._endings, self.tol)
         return self
 
     def _fit(self, X: Any, start: Result | None, progress: Any) -> None:
         data, rows = self._read(X)
         self.location_, self.scale_ = data.location, data.scale
         with threads_for(len(data.nodes)):
-            values, self.selection_ = resolve(self, data, rows, progress)
+            values, self.selection_, endings = resolve(self, data, rows, progress)
             self.problem_ = self._problem(data, **values)
             start = chosen_fit(self.selection_) if start is None else start
             self.result_ = result = self._solve(self.problem_, start, self.tol, progress)
             self._expose(result)
+        self._endings = [*endings, result._ending]
         self.__dict__.update({f"{name}_": value for name, value in values.items()})
         self.adjacency_, self.node_labels_ = result.adjacency, result.labels
         self.nu_, self.n_iter_ = result.nu, max(result.n_iter, 1)

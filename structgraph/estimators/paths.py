@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import check_cv
 
 from structgraph.arrays import Array
-from structgraph.errors import InputError
-from structgraph.estimators.data import Data, log_likelihood, pairwise_moments
+from structgraph.estimators.data import Data, log_likelihood
 from structgraph.parallel import CHAIN, run_chains
-from structgraph.result import Result
+from structgraph.result import Ending, Result
 
 if TYPE_CHECKING:
     from structgraph.estimators.base import GraphEstimator
@@ -58,44 +56,32 @@ class Path:
 
 @dataclass(frozen=True)
 class Sweep:
-    """An estimator with every parameter but one at a value."""
+    """An estimator with every parameter but one at a value. `endings` gathers how its fits end."""
 
     estimator: "GraphEstimator"
     name: str
     values: dict[str, Any]
     tol: float
     progress: bool | str
+    endings: list[Ending]
 
-    def fit(self, data: Data, value: Any, start: Result | None) -> Result:
-        """Solve at one value."""
+    def _solve(self, data: Data, value: Any, start: Result | None) -> Result:
         problem = self.estimator._problem(data, **{**self.values, self.name: value})
         return self.estimator._solve(problem, start, self.tol)
+
+    def fit(self, data: Data, value: Any) -> Result:
+        """Solve at one value, from scratch."""
+        result = self._solve(data, value, None)
+        self.endings.append(result._ending)
+        return result
 
     def along(self, data: Data, grid: Array, n_jobs: int | None) -> list[Result]:
         """Solve at each value, from the fit at the one before."""
         length = 1 if self.name in COUNTS else CHAIN
-        return run_chains(partial(self.fit, data), grid.tolist(), length, n_jobs, self.progress)
-
-    def cv_loss(self, data: Data, rows: Array | None, grid: Array) -> Array:
-        """The negative held-out log-likelihood at each value, averaged over the folds."""
-        if rows is None:
-            raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
-        estimator = self.estimator
-        quiet = Sweep(estimator, self.name, self.values, self.tol, progress=False)
-
-        def fold(split: tuple[Array, Array], _: Any) -> list[float]:
-            train, test = estimator._prepare_rows(rows[split[0]], data.nodes), rows[split[1]]
-            Z = (test - train.location) / train.scale
-            held_out = (None, pairwise_moments(Z)) if np.isnan(Z).any() else (Z, None)
-            return [-log_likelihood(result, *held_out) for result in quiet.along(train, grid, 1)]
-
-        try:
-            splits = list(check_cv(estimator.cv).split(rows))
-        except ValueError as error:
-            raise InputError(f"Cannot cross-validate {self.name}: {error}") from error
-        return np.asarray(
-            np.mean(run_chains(fold, splits, 1, estimator.n_jobs, self.progress), axis=0)
-        )
+        solve = partial(self._solve, data)
+        results = run_chains(solve, grid.tolist(), length, n_jobs, self.progress)
+        self.endings.extend(result._ending for result in results)
+        return results
 
 
 def count_edges(result: Result) -> int:

@@ -1,7 +1,7 @@
 """Turn "auto" and a target mean degree into numbers."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,9 @@ from structgraph import inputs
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.errors import GridEdgeWarning, InputError
 from structgraph.estimators.data import Data
+from structgraph.estimators.folds import Folds
 from structgraph.estimators.paths import COUNTS, Path, Sweep, count_edges, tabulate
-from structgraph.result import Result
+from structgraph.result import Ending, Result
 
 if TYPE_CHECKING:
     from structgraph.estimators.base import GraphEstimator
@@ -24,9 +25,17 @@ BISECTIONS = 14
 DEGREE_SLACK = 0.02  # relative
 
 
+class Tuning(NamedTuple):
+    """A number for each parameter, the evidence for those that were chosen, and how fits ended."""
+
+    values: dict[str, Any]
+    paths: dict[str, Path]
+    endings: list[Ending]
+
+
 def _by_eigengap(sweep: Sweep, data: Data, grid: Array) -> Path:
     """Likelihoods with different k are not comparable, but the connected fit shows its clusters."""
-    connected = sweep.fit(data, 1, None)
+    connected = sweep.fit(data, 1)
     if hasattr(connected, "left"):
         grid = grid[: min(connected.left.sum(), (~connected.left).sum())]
     gaps = -np.diff(leading_eigenpairs(-connected.laplacian, len(grid) + 1)[0])
@@ -36,9 +45,9 @@ def _by_eigengap(sweep: Sweep, data: Data, grid: Array) -> Path:
     return Path(sweep.name, table, (), int(grid[gaps.argmax()]), gaps.argmax() == len(grid) - 1)
 
 
-def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> Path:
+def _by_criterion(sweep: Sweep, data: Data, folds: Folds, grid: Array) -> Path:
     estimator = sweep.estimator
-    criterion = estimator.criterion or ("ebic" if rows is None else estimator.usual_criterion)
+    criterion = estimator.criterion or ("ebic" if folds.rows is None else estimator.usual_criterion)
     inputs.check_choice(criterion, "criterion", ("ebic", "cv"))
     if criterion == "ebic" and data.n_samples is None:
         raise InputError(
@@ -51,7 +60,7 @@ def _by_criterion(sweep: Sweep, data: Data, rows: Array | None, grid: Array) -> 
         results += (fits := sweep.along(data, values, estimator.n_jobs))
         parts.append(part := tabulate(sweep.name, values, fits, data))
         if criterion == "cv":
-            part["cv_loss"] = sweep.cv_loss(data, rows, values)
+            part["cv_loss"] = folds.loss(sweep, values)
         table = pd.concat(parts)
         losses = table.get("cv_loss", table.get("ebic", 0) / (2 * (data.n_samples or 1)))
         best = int((losses <= losses.min() + TIE * counts).argmax())
@@ -74,7 +83,7 @@ def _by_mean_degree(sweep: Sweep, data: Data, grid: Array) -> Path:
     for _ in range(BISECTIONS):
         middle = (low + high) / 2
         value = float(np.exp(middle))
-        fits[value] = sweep.fit(data, value, None)
+        fits[value] = sweep.fit(data, value)
         misses[value] = 2 * count_edges(fits[value]) / p - target
         if abs(misses[value]) <= max(DEGREE_SLACK * target, 1 / p):
             break
@@ -101,25 +110,25 @@ def _is_auto(value: Any) -> bool:
 
 def resolve(
     estimator: "GraphEstimator", data: Data, rows: Array | None, progress: Any, skip: str = ""
-) -> tuple[dict[str, Any], dict[str, Path]]:
-    """Choose each parameter that is left open, but `skip`, in turn. Return the paths too."""
+) -> Tuning:
+    """Choose each parameter that is left open, but `skip`, in turn."""
     values = estimator._values(data)
     targeted = estimator.sparsity_parameter if estimator.mean_degree is not None else None
     pending = [name for name in values if _is_auto(values[name]) or name == targeted]
     values |= {name: estimator._provisional(name, data) for name in pending}
-    paths = {}
+    paths, endings, folds = {}, list[Ending](), Folds(estimator.cv, rows, data.nodes)
     for name in pending:
         if name == skip:
             continue
         tol = estimator.tol if name == targeted else max(estimator.tol, SEARCH_TOL)
-        sweep = Sweep(estimator, name, values, tol, progress)
+        sweep = Sweep(estimator, name, values, tol, progress, endings)
         grid = estimator._grid(name, data, GRID_SIZE, values)
         if name == targeted:
             path = _by_mean_degree(sweep, data, grid)
         elif name == "n_components":
             path = _by_eigengap(sweep, data, grid)
         else:
-            path = _by_criterion(sweep, data, rows, grid)
+            path = _by_criterion(sweep, data, folds, grid)
         paths[name], values[name] = path, path.chosen
         # No count lies beyond half the nodes.
         if path.on_edge and not (name in COUNTS and 2 * values[name] + 1 >= len(data.nodes)):
@@ -129,4 +138,4 @@ def resolve(
                 GridEdgeWarning,
                 stacklevel=4,
             )
-    return values, paths
+    return Tuning(values, paths, endings)

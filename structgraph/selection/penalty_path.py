@@ -45,7 +45,7 @@ def path(
     name = estimator.sparsity_parameter
     data, rows = estimator._read(X)
     with threads_for(len(data.nodes)):
-        fixed, _ = resolve(estimator, data, rows, progress, skip=name)
+        fixed, _, endings = resolve(estimator, data, rows, progress, skip=name)
         if np.ndim(values) == 0:
             check_count(values, "The number of values")
             grid = estimator._grid(name, data, values, fixed)
@@ -54,6 +54,7 @@ def path(
             grid = np.unique(np.asarray(values, dtype=float))[:: 1 if first < last else -1]
             if not len(grid):
                 raise InputError("values is empty.")
-        results = Sweep(estimator, name, fixed, estimator.tol, progress).along(data, grid, n_jobs)
-        warn_if_early(results, estimator.tol)
+        sweep = Sweep(estimator, name, fixed, estimator.tol, progress, endings)
+        results = sweep.along(data, grid, n_jobs)
+        warn_if_early(endings, estimator.tol)
         return Path(name, tabulate(name, grid, results, data), tuple(results))

@@ -75,8 +75,8 @@ def edge_stability(
         rows = bootstrap_rows(len(frame), block_length, np.random.default_rng([seed, number]))
         result = refit(tuned, frame.iloc[rows]).result_
         sizes = np.abs(result.adjacency[i, j]) if len(i) else np.zeros(0)
-        return (sizes > 0) & (sizes >= min_weight), Ending(result.status, result.residual)
+        return (sizes > 0) & (sizes >= min_weight), result._ending
 
     kept, endings = zip(*run_chains(resample, range(n_resamples), 1, n_jobs, progress), strict=True)
-    warn_if_early([whole.result_, *endings], estimator.tol)
+    warn_if_early([*whole._endings, *endings], estimator.tol)
     return whole.result_.edges(min_weight).assign(stability=np.mean(kept, axis=0))

@@ -80,7 +80,7 @@ def rolling(
     ends = _ends(window, step, len(frame))
     fits = _fit_windows(estimator, frame, ends, n_jobs, progress)
     if isinstance(estimator, GraphEstimator):
-        warn_if_early((fit.result_ for fit in fits), estimator.tol)
+        warn_if_early((ending for fit in fits for ending in fit._endings), estimator.tol)
     held = np.empty(len(fits), dtype=object)  # pandas would unpack a Pipeline as a sequence
     for position, fit in enumerate(fits):
         held[position] = fit
@@ -143,7 +143,7 @@ def backtest(
     if getattr(fits[0], "precision_", None) is None:
         raise UnsupportedError(f"{type(estimator).__name__} has no precision_ once it is fitted.")
     if isinstance(estimator, GraphEstimator):
-        warn_if_early((fit.result_ for fit in fits), estimator.tol)
+        warn_if_early((ending for fit in fits for ending in fit._endings), estimator.tol)
     sums = np.array([fit.precision_.sum(axis=1) for fit in fits])
     weights = sums / sums.sum(axis=1, keepdims=True)
     later = frame.iloc[window:]
