@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import structgraph as sg
 from structgraph import datasets
+from structgraph.estimators import tuning
 from tests import oracle
 
 KINDS = [
@@ -101,6 +102,24 @@ def test_auto_beats_both_ends_of_its_range(estimator, truth, criterion):
 
     for end in path.table.index[[0, -1]]:
         assert merit(fitted) > merit(clone(estimator).set_params(**{name: end}).fit(X))
+
+
+@at_grid_edge
+def test_skipping_the_densest_penalties_leaves_the_choice_alone(monkeypatch):
+    rng, skipped = np.random.default_rng(0), 0
+    for seed in range(12):
+        X = datasets.sector_returns(20, 4, 80 + 40 * (seed % 3), seed=seed)[0].to_numpy().copy()
+        copies = seed % 4
+        X[:, :copies] = X[:, 10 : 10 + copies] + rng.choice([0.02, 0.3]) * X[:, :copies]
+        estimator = (sg.GraphicalLasso, sg.AttractiveGraph)[seed > 7]("auto")
+        short = estimator.fit(X).selection_["alpha"]
+        with monkeypatch.context() as patch:
+            patch.setattr(tuning, "_overfits", lambda losses: False)
+            whole = estimator.fit(X).selection_["alpha"]
+        assert len(whole.table) == 20
+        assert short.chosen == whole.chosen
+        skipped += len(short.table) < 20
+    assert skipped >= 2
 
 
 def test_a_choice_on_the_edge_of_the_grid_is_reported():

@@ -21,6 +21,7 @@ GRID_SIZE = 20
 SEARCH_TOL = 1e-3  # the criteria are no more exact than this
 TIE = 1e-3  # in log-likelihood per sample; among ties the simplest model wins
 FRUITLESS_COUNTS = 2
+DENSEST = 5  # penalties that take about half of a precision's search
 BISECTIONS = 14
 DEGREE_SLACK = 0.02  # relative
 
@@ -45,6 +46,20 @@ def _by_eigengap(sweep: Sweep, data: Data, grid: Array) -> Path:
     return Path(sweep.name, table, (), int(grid[gaps.argmax()]), gaps.argmax() == len(grid) - 1)
 
 
+def _stages(name: str, grid: Array, criterion: str) -> list[Array]:
+    """The parts of a grid after which a search may stop, since what follows is slow to fit."""
+    if name in COUNTS:
+        return np.array_split(grid, len(grid))
+    ends_dense = name == "alpha" and grid[0] > grid[-1]
+    return np.split(grid, [-DENSEST]) if ends_dense and criterion == "cv" else [grid]
+
+
+def _overfits(losses: Array) -> bool:
+    """Whether the loss rises ever faster. One that levels off can fall again, for near copies."""
+    before, last = np.diff(losses[-3:])
+    return bool(0 < before < last)
+
+
 def _by_criterion(sweep: Sweep, data: Data, folds: Folds, grid: Array) -> Path:
     estimator = sweep.estimator
     criterion = estimator.criterion or ("ebic" if folds.rows is None else estimator.usual_criterion)
@@ -54,9 +69,8 @@ def _by_criterion(sweep: Sweep, data: Data, folds: Folds, grid: Array) -> Path:
             f'{sweep.name}="auto" needs n_samples with a precomputed covariance. '
             f"Give n_samples, or a number for {sweep.name}."
         )
-    # Spare factors are slow to fit, so counts are tried in turn until they stop helping.
     counts, results, parts = sweep.name in COUNTS, list[Result](), []
-    for values in np.array_split(grid, len(grid) if counts else 1):
+    for values in _stages(sweep.name, grid, criterion):
         results += (fits := sweep.along(data, values, estimator.n_jobs))
         parts.append(part := tabulate(sweep.name, values, fits, data))
         if criterion == "cv":
@@ -64,7 +78,7 @@ def _by_criterion(sweep: Sweep, data: Data, folds: Folds, grid: Array) -> Path:
         table = pd.concat(parts)
         losses = table.get("cv_loss", table.get("ebic", 0) / (2 * (data.n_samples or 1)))
         best = int((losses <= losses.min() + TIE * counts).argmax())
-        if len(table) - best > FRUITLESS_COUNTS:
+        if len(table) - best > FRUITLESS_COUNTS if counts else _overfits(losses.to_numpy()):
             break
     # Nothing lies beyond rank 1 or an empty graph.
     final = (sweep.name in COUNTS and best == 0) or table["n_edges"].iloc[best] == 0
