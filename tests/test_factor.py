@@ -107,3 +107,21 @@ def test_a_penalty_that_leaves_no_factor(objective):
     moved = problem.solve_quietly(method="bcd", max_iter=1, start=fit)
     assert not fit.low_rank.any()
     assert np.abs(moved.low_rank).max() < 1e-6
+
+
+@pytest.mark.parametrize("tol", [1e-2, 3e-3])
+def test_a_loose_fit_is_semidefinite_and_keeps_its_scale(tol):
+    S = datasets.sector_returns(100, 5, 600)[0].corr().to_numpy()
+    fit = gfa(S, 5).solve(tol=tol)
+    assert np.linalg.eigvalsh(fit.low_rank)[0] >= -1e-9
+    assert np.vdot(S, fit.precision) / len(S) == pytest.approx(1, abs=4 * tol)  # 1 at any optimum
+
+
+def test_a_warm_start_regains_the_columns_that_it_dropped():
+    truth = datasets.factor_graph(40, 5)
+    plenty, few = (np.corrcoef(truth.sample(n).T) for n in (2000, 20))
+    first = gfa(plenty, 5).solve()
+    second = gfa(few, 5).solve(start=first)
+    ranks = [np.count_nonzero(np.linalg.eigvalsh(fit.low_rank) > 1e-3) for fit in (first, second)]
+    assert ranks[0] == 5 < ranks[1]
+    assert second.status == "converged"

@@ -123,6 +123,13 @@ class _Ascent:
         self.previous, self.last = Y, primal
 
 
+def _lift(space: FactorSpace, x: Array) -> None:
+    """Raise M's diagonal until M is semidefinite, in place, and keep the precision's diagonal."""
+    before = 1 + space.diagonal(x)
+    space.diagonal(x)[:] -= min(np.linalg.eigvalsh(space.matrix(x))[0], 0.0)
+    space.scales(x)[:] *= np.sqrt(before / (1 + space.diagonal(x)))
+
+
 def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solution:
     """Go from a start to a stationary point. An iteration is a step of L-BFGS or the ascent."""
     space = step.space
@@ -172,5 +179,5 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
     if step.budget < np.inf:
         space.weights(x)[:] = project_l1_ball(space.weights(x), step.budget / 2)
     if not status.solved or primal * (1 + f.mu[-1]) > 1e-2:  # V may be far from semidefinite
-        space.diagonal(x)[:] -= min(np.linalg.eigvalsh(space.matrix(x))[0], 0.0)
+        _lift(space, x)
     return Solution(x, status, residual, memory=_Memory(f.B, f.Y, f.sigma))
