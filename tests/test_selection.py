@@ -1,5 +1,8 @@
 """Paths, resamples, windows and backtests."""
 
+import pickle
+from dataclasses import replace
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ from sklearn.model_selection import KFold
 
 import structgraph as sg
 from structgraph import datasets
+from structgraph.fast import newton
 from structgraph.selection.resampling import bootstrap_rows
 
 RETURNS, _ = datasets.sector_returns(12, 3, 300)
@@ -58,6 +62,35 @@ def test_windows_never_see_the_future(estimator):
 def test_windows_start_warm():
     fits = sg.rolling(sg.LaplacianGraph(), RETURNS, 200, 2)
     assert np.mean([fit.n_iter_ for fit in fits.iloc[1:10]]) < fits.iloc[0].n_iter_ - 1
+
+
+def test_a_warm_search_tries_the_same_merges_in_fewer_steps(monkeypatch):
+    returns, _ = datasets.sector_returns(60, 2, 420)  # too few sectors, so merges are close calls
+    first = sg.KComponentGraph(5).fit(returns[:400]).result_
+    steps, minimise = [], newton.minimise_quadratic
+    monkeypatch.setattr(newton, "minimise_quadratic", lambda *a: steps.append(1) or minimise(*a))
+
+    def moved(start):
+        steps.clear()
+        return sg.KComponentGraph(5).fit(returns[20:], start=start).result_, len(steps)
+
+    fit, count = moved(pickle.loads(pickle.dumps(first)))
+    forgetful, more = moved(replace(first, _merges={}))
+    assert count < more
+    assert np.array_equal(fit.labels, forgetful.labels)
+    assert fit.objective == pytest.approx(forgetful.objective, abs=1e-6)
+
+
+def test_merges_from_other_edges_or_another_order_do_not_spoil_a_start():
+    returns, _ = datasets.sector_returns(30, 2, 300)
+    first = sg.KComponentGraph(4).fit(returns).result_
+    assert first._merges
+    allowed = ~np.eye(30, dtype=bool)
+    allowed[0, 29] = allowed[29, 0] = False
+    assert first.laplacian[0, 29] == 0
+    for X, terms in (returns.iloc[:, ::-1], ()), (returns, sg.Support(allowed)):
+        fit = sg.KComponentGraph(4, constraints=terms).fit(X, start=first)
+        assert fit.result_.objective == pytest.approx(first.objective, abs=1e-6)
 
 
 def test_the_backtest_by_hand():
