@@ -122,6 +122,17 @@ def test_skipping_the_densest_penalties_leaves_the_choice_alone(monkeypatch):
     assert skipped >= 2
 
 
+@pytest.mark.parametrize("estimator", [sg.GraphicalLasso(), sg.GFA(3, "auto")])
+def test_the_search_scores_fits_as_if_they_had_converged(estimator, monkeypatch):
+    X = datasets.sector_returns(40, 4, 200)[0]
+    (quick,) = estimator.fit(X).selection_.values()
+    monkeypatch.setattr(tuning, "CONVEX_TOL", 0.0)
+    monkeypatch.setattr(tuning, "OTHER_TOL", 0.0)
+    (exact,) = estimator.fit(X).selection_.values()
+    assert quick.chosen == exact.chosen
+    assert np.abs(quick.table.cv_loss - exact.table.cv_loss).max() <= tuning.TIE
+
+
 def test_a_choice_on_the_edge_of_the_grid_is_reported():
     X = datasets.factor_graph(8, 1, loadings=(2, 3)).sample(20_000)
     with pytest.warns(sg.GridEdgeWarning, match="alpha"):

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from structgraph.estimators.base import GraphEstimator
 
 GRID_SIZE = 20
-SEARCH_TOL = 1e-3  # the criteria are no more exact than this
+CONVEX_TOL = 1e-3  # the criteria are no more exact than this
+OTHER_TOL = 1e-4  # at the same residual, a fit that is not convex is further from where it settles
 TIE = 1e-3  # in log-likelihood per sample; among ties the simplest model wins
 FRUITLESS_COUNTS = 2
 DENSEST = 5  # penalties that take about half of a precision's search
@@ -134,9 +135,10 @@ def resolve(
     for name in pending:
         if name == skip:
             continue
-        tol = estimator.tol if name == targeted else max(estimator.tol, SEARCH_TOL)
-        sweep = Sweep(estimator, name, values, tol, progress, endings)
         grid = estimator._grid(name, data, GRID_SIZE, values)
+        convex = estimator._problem(data, **{**values, name: grid[0].item()}).is_convex
+        enough = 0.0 if name == targeted else CONVEX_TOL if convex else OTHER_TOL
+        sweep = Sweep(estimator, name, values, max(estimator.tol, enough), progress, endings)
         if name == targeted:
             path = _by_mean_degree(sweep, data, grid)
         elif name == "n_components":
