@@ -9,7 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import structgraph as sg
 from structgraph import datasets, metrics
-from structgraph.outer.attachment import attachments
+from structgraph.outer.attachment import attachments, splitting_floor
 from tests import oracle
 
 X = oracle.clustered_samples(14, groups=3)
@@ -171,7 +171,7 @@ def test_student_t_does_not_crawl_along_its_scale(variable, penalties):
 
 
 @pytest.mark.parametrize("degrees", [[], [sg.Degree(1.0)]])
-def test_the_floor_on_a_merge_is_one_below_the_cost_of_a_weak_join(degrees):
+def test_the_floor_on_a_merge_is_the_cost_of_a_weak_join(degrees):
     labels = np.arange(14) % 3 == 0
     apart = labels[:, None] != labels
     objective = sg.Gaussian(S) + sg.L1(30.0 * apart)
@@ -179,7 +179,7 @@ def test_the_floor_on_a_merge_is_one_below_the_cost_of_a_weak_join(degrees):
     split = sg.Problem(sg.Laplacian(), objective, [sg.Support(~apart), *degrees]).solve()
     x, prices = whole.step.space.vector(split.laplacian), split._solution.prices
     floor = attachments(whole.step, labels.astype(int), x, prices).merging[0, 1]
-    assert whole.solve().objective - split.objective == pytest.approx(floor + 1, abs=0.02)
+    assert whole.solve().objective - split.objective == pytest.approx(floor, abs=0.02)
 
 
 def test_reweighting_does_not_creep_towards_a_linear_programs_vertex():
@@ -196,3 +196,25 @@ def test_a_search_that_finds_nothing_says_whether_it_was_cut_short(time_limit):
     with pytest.raises(sg.InfeasibleError, match="Found no graph") as caught:
         problem.solve(time_limit=time_limit)
     assert ("cut short" in str(caught.value)) == (time_limit == 0)
+
+
+@pytest.mark.parametrize("terms", [[], [sg.Degree(1.0)]], ids=["free", "unit"])
+def test_the_bounds_on_splits_and_merges_hold_and_are_close(terms):
+    X, _ = datasets.sector_returns(12, 3, 200)
+    S = X.corr().to_numpy()
+
+    def solved(labels):
+        within = sg.Support(labels[:, None] == labels, allow_isolated=True)
+        return sg.Problem(sg.Laplacian(), sg.Gaussian(S), [*terms, within]).solve(tol=1e-9)
+
+    labels, step = np.arange(12) // 4, sg.Problem(sg.Laplacian(), sg.Gaussian(S), terms).step
+    fit = solved(labels)
+    x = step.space.vector(fit.laplacian)
+    floors = attachments(step, labels, x, fit._solution.prices).merging
+    for a, b in (0, 1), (0, 2), (1, 2):
+        loss = solved(np.where(labels == b, a, labels)).objective - fit.objective
+        assert loss - 2 < floors[a, b] <= loss
+    for half in [0, 1], [4, 7], [9, 10]:
+        gain = solved(np.where(np.isin(np.arange(12), half), 3, labels)).objective - fit.objective
+        floor = splitting_floor(step, x, labels == labels[half[0]], np.array(half))
+        assert gain - 0.5 < floor <= gain

@@ -55,7 +55,17 @@ def _merging_floors(costs: Array, R: Array, labels: Array) -> Array:
     for _ in range(2):
         room = np.array([room[flags].min(axis=0) for flags in members.T]).T
     room = room * np.outer(sizes, sizes) / (sizes[:, None] + sizes)
-    return np.asarray(np.log(np.maximum(room, 1e-300)))
+    return np.asarray(np.log(np.maximum(room, 1e-300)) + 1)
+
+
+def splitting_floor(step: GraphStep, x: Array, members: Array, half: Array) -> float:
+    """A dual bound on the change in the objective when the nodes `half` leave their component.
+
+    The log-det loses only the direction u that tells the two parts apart: ``log(u' L u) - 1``.
+    """
+    used, leaving = np.flatnonzero(x), np.isin(np.arange(len(members)), half)
+    cut = float(x[used] @ ~step.space.edges.select(used).joins(leaving))
+    return float(np.log(cut / len(half) + cut / (members.sum() - len(half)) + 1e-300)) - 1
 
 
 def attachments(step: GraphStep, labels: Array, x: Array, prices: Array) -> Attachments | None:

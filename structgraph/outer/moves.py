@@ -6,13 +6,15 @@ from itertools import combinations
 import numpy as np
 
 from structgraph.arrays import Array, leading_eigenpairs
-from structgraph.outer.attachment import Attachments, attachments
+from structgraph.outer.attachment import Attachments, attachments, splitting_floor
 from structgraph.outer.partition import Partition
 from structgraph.outer.search import CLOSE, ROUGH, Search
 from structgraph.step import Solution
 
 TRIES = 4  # moves of one kind that may fail before that kind is given up on
 NEAR_MISS = 0.02  # a surrogate favours the partition that it was frozen at by about this much
+WEAK_JOIN = 1.0  # if a merge must cost more than this, the join is its own best cut
+SURROGATE_SLACK = 1.0  # a merge can cost this much less than its surrogate says
 EXHAUSTIVE_NODES = 10  # in graphs this small the estimates are poor, and solves are cheap
 
 
@@ -89,20 +91,25 @@ class _Regrouping:
         """New cuts through two merged components; then merges and splits that gain together."""
         labels, k = current.labels, current.labels.max() + 1
         merges = _merges(labels, estimate)
+        slack = SURROGATE_SLACK if self.search.objective else 0.0
+        losses = {pair: estimate.merging[pair] - slack for pair in merges}  # the least they can be
         for a, b in merges:
-            if estimate.merging[a, b] <= 0:  # otherwise the join is so weak that it is the best cut
-                merged, _, trial = self._merge(current, a, b)
+            if estimate.merging[a, b] <= WEAK_JOIN:
+                merged, losses[a, b], trial = self._merge(current, a, b)
                 for half in _fiedler_half(trial, a) if trial else []:
                     if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):
                         yield _with(merged, half, b)
+        # A concave penalty gains more from a split than its tangent does, so it has no bound.
+        bar = np.inf if self.search.objective else -min(losses.values(), default=np.inf)
         splits = [
             (self._price(current, labels == label, half, _with(labels, half, k))[0], half)
             for label in range(k)
             for half in _halves(current, label, estimate)
+            if splitting_floor(current.step, current.x, labels == label, half) < bar
         ]
         offers = []
         for a, b in merges:
-            if any(gain < -estimate.merging[a, b] for gain, _ in splits):
+            if any(gain < -losses[a, b] for gain, _ in splits):
                 merged, loss, _ = self._merge(current, a, b)
                 offers += [(loss + gain, merged, half, b) for gain, half in splits]
         offers.sort(key=lambda offer: offer[0])
