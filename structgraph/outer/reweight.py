@@ -20,6 +20,7 @@ MAX_ROUNDS = 3000
 MEMORY = 6
 LOOSE = 1e-2  # the tolerance of the first steps
 LEAD = 0.02  # each step is solved this much better than the loop's own residual
+BENT_LEAD = 0.005  # an edge that is left to vanish in a later round unsettles the others again
 STILL = 1e-3  # of a step's tolerance: a move this small only mends the constraints
 RUNAWAY = 1e13  # growth of the matrix that only an unbounded problem shows
 
@@ -52,7 +53,8 @@ def reweight(
     )
     at, value, residual, failures, exact = current.x, np.inf, np.inf, 0, False
     while True:
-        tol = max(0.2 * monitor.tol, 0.0 if plain or exact else min(LOOSE, LEAD * residual))
+        lead = BENT_LEAD if current.bent else LEAD
+        tol = max(0.2 * monitor.tol, 0.0 if plain or exact else min(LOOSE, lead * residual))
         step = model.step(at, bent=not (plain or failures))
         found = solve(step, current, monitor.inner(tol))
         found_value = model.objective(found.x)
