@@ -6,6 +6,7 @@ from hypothesis import given, settings
 
 import structgraph as sg
 from structgraph import datasets, metrics, strategies
+from structgraph.fast.factor_lagrangian import SPARE_COLUMNS
 from tests import oracle
 
 
@@ -66,7 +67,7 @@ def test_too_high_a_rank_converges():
     assert gfa(S, 7).solve().status == "converged"
 
 
-def test_columns_are_added_when_m_needs_a_higher_rank():
+def test_too_low_a_rank_under_a_weak_coupling():
     S = oracle.covariance(datasets.factor_graph(24, 8).sample(500))
     problem = gfa(S, 1, tau=0.3, rho=5)
     fit = problem.solve()
@@ -117,11 +118,13 @@ def test_a_loose_fit_is_semidefinite_and_keeps_its_scale(tol):
     assert np.vdot(S, fit.precision) / len(S) == pytest.approx(1, abs=4 * tol)  # 1 at any optimum
 
 
-def test_a_warm_start_regains_the_columns_that_it_dropped():
-    truth = datasets.factor_graph(40, 5)
-    plenty, few = (np.corrcoef(truth.sample(n).T) for n in (2000, 20))
-    first = gfa(plenty, 5).solve()
-    second = gfa(few, 5).solve(start=first)
-    ranks = [np.count_nonzero(np.linalg.eigvalsh(fit.low_rank) > 1e-3) for fit in (first, second)]
-    assert ranks[0] == 5 < ranks[1]
-    assert second.status == "converged"
+def test_columns_are_added_when_m_needs_a_higher_rank():
+    truth = datasets.factor_graph(80, 10, seed=1)
+    plenty, few = (gfa(np.corrcoef(truth.sample(n, seed=1).T), 10) for n in (4000, 40))
+    first = plenty.solve()
+    ranks = [
+        np.count_nonzero(np.linalg.eigvalsh(fit.low_rank) > 1e-6)
+        for fit in (first, few.solve(start=first), few.solve())
+    ]
+    assert ranks[0] == 10 < ranks[1]  # a warm start drops the spare columns, and must regain them
+    assert ranks[2] > 10 + SPARE_COLUMNS
