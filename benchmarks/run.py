@@ -6,6 +6,7 @@ from pathlib import Path
 
 import features
 import peers
+import refits
 import workflows
 
 SUITES = {
@@ -14,7 +15,8 @@ SUITES = {
     "lasso": peers.lasso,
     "reference": peers.reference,
     "user": workflows.user_constraint,
-    "warm": workflows.warm,
+    "warm": refits.warm,
+    "tuning": refits.tuning,
     "details": workflows.details,
 }
 

@@ -1,4 +1,4 @@
-"""Large problems, warm starts, users' constraints, and starting up."""
+"""Large problems, users' constraints, and starting up."""
 
 import os
 import subprocess
@@ -8,7 +8,6 @@ import tempfile
 import numpy as np
 from features import MaxWeight
 from harness import clustered, header, isolated, real, row, standardise, timed
-from sklearn.base import clone
 
 import structgraph as sg
 
@@ -68,51 +67,6 @@ def large(args):
 
         figures, peak = isolated(work, 2)
         row(name, p, *figures, round(peak))
-
-
-def warm(args):
-    X = (
-        real(args.prices)[:, :120]
-        if args.prices
-        else clustered(120, 1000, np.random.default_rng(args.seed))
-    )
-    n = len(X) // 2
-    header(
-        "estimator",
-        "cold fit, s",
-        "20-point path, s",
-        "in mean cold fits on its grid",
-        "in its dearest cold fit",
-        "window moved by 5%, in cold fits",
-    )
-    for estimator in (
-        sg.KComponentGraph(3),
-        sg.KComponentGraph(8),
-        sg.KComponentGraph(3, nu=4),
-        sg.LaplacianGraph(),
-        sg.GFA(3),
-        sg.GraphicalLasso(0.1),
-        sg.AttractiveGraph(),
-    ):
-        estimator.fit(X[:n])
-        shares, colds = [], []
-        for first in range(n // 20, n // 2, n // 20):
-            start, rows = estimator.result_, X[first : first + n]
-            colds.append(timed(lambda: clone(estimator).fit(rows), 3)[0])
-            shares.append(timed(lambda: estimator.fit(rows, start=start), 3)[0] / colds[-1])
-        seconds, path = timed(lambda: sg.path(estimator, X[:n], progress=False), 3)
-        alone = [
-            timed(lambda: clone(estimator).set_params(**{path.parameter: value}).fit(X[:n]), 3)[0]
-            for value in path.table.index
-        ]
-        row(
-            repr(estimator),
-            float(np.median(colds)),
-            seconds,
-            seconds / np.mean(alone),
-            seconds / max(alone),
-            float(np.median(shares)),
-        )
 
 
 def details(args):
