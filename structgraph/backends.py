@@ -6,7 +6,7 @@ import numpy as np
 
 from structgraph.boundedness import check_bounded
 from structgraph.monitor import Monitor, Status
-from structgraph.outer.factor import descend_blocks, first_factors
+from structgraph.outer.factor import descend_blocks, first_factors, in_units
 from structgraph.spaces import FactorSpace
 from structgraph.step import GraphStep, PrecisionStep, Solution, Step
 from structgraph.threads import threads_for
@@ -45,7 +45,7 @@ class StepSolver:
         check_bounded(step)
         if isinstance(step.space, FactorSpace):
             assert isinstance(step, PrecisionStep)
-            start = start or first_factors(step)
+            start = first_factors(step) if start is None else in_units(step, start)
             if not self.backend.takes_factors(step):
                 return descend_blocks(step, self.backend.solve_step, start, monitor, self.plain)
         if isinstance(step, GraphStep):

@@ -128,3 +128,13 @@ def test_columns_are_added_when_m_needs_a_higher_rank():
     ]
     assert ranks[0] == 10 < ranks[1]  # a warm start drops the spare columns, and must regain them
     assert ranks[2] > 10 + SPARE_COLUMNS
+
+
+@pytest.mark.parametrize("method", ["auto", "bcd"])
+@pytest.mark.parametrize("powers", [(-6, -6), (6, 6), (-6, 6)])
+def test_a_start_in_other_units(powers, method):
+    S = oracle.covariance(datasets.factor_graph(12, 2).sample(300))
+    units, first = np.logspace(*powers, 12), gfa(S, 2).solve()
+    fit = gfa(S * np.outer(units, units), 2).solve(start=first, method=method)
+    shifted = first.objective + 2 * np.log(units).sum()
+    assert fit.objective == pytest.approx(shifted, abs=1e-6 * len(S))

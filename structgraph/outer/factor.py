@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from structgraph.acceleration import Anderson
-from structgraph.arrays import Array, correlation, leading_eigenpairs, symmetrise
+from structgraph.arrays import Array, Nodes, correlation, leading_eigenpairs, symmetrise
 from structgraph.monitor import Monitor, Status
 from structgraph.operators import Edges
 from structgraph.spaces import FactorSpace, PrecisionSpace, coupled_eigenvalues
@@ -34,6 +34,22 @@ def first_factors(step: PrecisionStep) -> Solution:
     share = min(1.0, max(step.budget, 1e-2) / (2 * np.abs(space.weights(x)).sum() + 1e-300))
     space.low_rank(x)[:] *= share
     return Solution(x, memory=B * np.sqrt(share))
+
+
+def in_units(step: PrecisionStep, start: Solution) -> Solution:
+    """Keep a start's M, but not a Psi that is worse than none, as one in other units would be."""
+    space = step.space
+    assert isinstance(space, FactorSpace) and step.covariance is not None
+    plain, M = step.covariance.diagonal() ** -0.5, space.matrix(start.x)
+    value = _diagonal_step(space.nodes, step.covariance, M).value
+    if value(space.scales(start.x)) <= value(plain):
+        return start
+    return replace(start, x=np.append(space.low_rank(start.x), plain))
+
+
+def _diagonal_step(nodes: Nodes, S: Array, M: Array) -> DiagonalStep:
+    space = PrecisionSpace(nodes, Edges.none(len(M)))
+    return DiagonalStep(space=space, gamma=S * (M + np.eye(len(M))))
 
 
 class Blocks:
@@ -65,8 +81,7 @@ class Blocks:
 
     def diagonal_step(self, M: Array) -> DiagonalStep:
         """Step (9), where ``Gamma = S o (M + I)``."""
-        space = PrecisionSpace(self.space.nodes, Edges.none(len(M)))
-        return DiagonalStep(space=space, gamma=self.S * (M + np.eye(len(M))))
+        return _diagonal_step(self.space.nodes, self.S, M)
 
 
 def descend_blocks(
