@@ -11,7 +11,6 @@ from structgraph.arrays import Array
 from structgraph.fast.jit import kernel
 
 MEMORY = 100  # pairs, held in float32
-BOLDNESS = 2.0  # times the usual scale, which is too timid where the pairs have not been
 REFRESH = 30  # steps between two preconditioners, or twice the size of a block if that is more
 
 
@@ -47,7 +46,7 @@ def _direction(steps: Array, changes: Array, count: int, gradient: Array, blocks
         eased = _precondition(blocks, last)
         for i in range(n):
             size += last[i] * eased[i]
-        scale = BOLDNESS / size
+        scale = 1 / size
     eased = _precondition(blocks, out)
     for i in range(n):
         out[i] = -scale * eased[i]
