@@ -100,6 +100,7 @@ def buildable(p, loss, seed, most_terms):
 
 def race(problem, ratio, time_limit):
     """Our seconds, and the reference's over ours. It is cut off once it has lost by `ratio`."""
+    problem.solve_quietly(time_limit=time_limit)  # the first use of a kernel compiles it
     seconds, fit = timed(lambda: problem.solve_quietly(time_limit=time_limit), 3, 0.1)
     if not fit.status.solved:
         return seconds, 0.0
