@@ -9,7 +9,7 @@ from structgraph.step import GraphStep, PrecisionStep, Solution, Step
 
 DESCRIPTION = "Dykstra's alternating projections"
 REASON = 'method="bcd" asks for it, and the step is a projection.'
-MAX_ITER = 500_000  # a nearly degenerate projection can need 300,000 rounds at p = 10
+MAX_ITER = 500_000  # a nearly degenerate projection can need over 200,000 rounds at p = 10
 MARGIN = 0.005  # the corrections settle slowly, so their change understates the error
 
 

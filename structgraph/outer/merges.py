@@ -1,6 +1,6 @@
 """The graphs that a search found on pairs of merged components, kept as starts for the next.
 
-Most of a search goes on solving merges that it then rejects. From the two components' own graphs
+Much of a search goes on solving merges that it then rejects. From the two components' own graphs
 that takes as long as from nothing, but a fit on similar data tries the same merges.
 """
 
