@@ -136,9 +136,11 @@ def resolve(
         if name == skip:
             continue
         grid = estimator._grid(name, data, GRID_SIZE, values)
-        convex = estimator._problem(data, **{**values, name: grid[0].item()}).is_convex
-        enough = 0.0 if name == targeted else CONVEX_TOL if convex else OTHER_TOL
-        sweep = Sweep(estimator, name, values, max(estimator.tol, enough), progress, endings)
+        tol = estimator.tol
+        if name != targeted:
+            convex = estimator._problem(data, **{**values, name: grid[0].item()}).is_convex
+            tol = max(tol, CONVEX_TOL if convex else OTHER_TOL)
+        sweep = Sweep(estimator, name, values, tol, progress, endings)
         if name == targeted:
             path = _by_mean_degree(sweep, data, grid)
         elif name == "n_components":

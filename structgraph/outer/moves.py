@@ -100,12 +100,12 @@ class _Regrouping:
                     if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):
                         yield _with(merged, half, b)
         # A concave penalty gains more from a split than its tangent does, so it has no bound.
-        bar = np.inf if self.search.objective else -min(losses.values(), default=np.inf)
+        unbounded, bar = self.search.objective is not None, -min(losses.values(), default=np.inf)
         splits = [
             (self._price(current, labels == label, half, _with(labels, half, k))[0], half)
             for label in range(k)
             for half in _halves(current, label, estimate)
-            if splitting_floor(current.step, current.x, labels == label, half) < bar
+            if unbounded or splitting_floor(current.step, current.x, labels == label, half) < bar
         ]
         offers = []
         for a, b in merges:

@@ -70,7 +70,7 @@ def reweight(
             )
         if exact := found.bent and len(step.bends) == len(model.moving):  # nothing was frozen
             at = found.x
-        moved = space.movement(current.x, found.x) > STILL * tol
+        extrapolates = guarded and not exact and space.movement(current.x, found.x) > STILL * tol
         residual = max(found.residual, movement(at, found.x))
         current, value = found, found_value
         monitor.record(value, residual)
@@ -79,7 +79,7 @@ def reweight(
         if status:
             return replace(current, status=status, residual=residual)
         current = current if plain else rescale(model, current)
-        if guarded and moved and not exact:
+        if extrapolates:
             at = extrapolation.propose(at, current.x)
             if at is not current.x and isinstance(space, LaplacianSpace):
                 at = np.maximum(at, 0.0)
