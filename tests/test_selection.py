@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.model_selection import KFold
 
@@ -62,6 +63,35 @@ def test_windows_never_see_the_future(estimator):
 def test_windows_start_warm():
     fits = sg.rolling(sg.LaplacianGraph(), RETURNS, 200, 2)
     assert np.mean([fit.n_iter_ for fit in fits.iloc[1:10]]) < fits.iloc[0].n_iter_ - 1
+
+
+@pytest.mark.parametrize("estimator", [sg.AttractiveGraph(nu=4), sg.KComponentGraph(3)])
+def test_heavy_tails_and_components_start_warm_too(estimator):
+    first, second = sg.rolling(estimator, RETURNS[:210], 200, 10)
+    warm, cold = (
+        np.abs(clone(estimator).fit(RETURNS[10:210], start=start).adjacency_ - second.adjacency_)
+        for start in (first.result_, None)
+    )
+    assert warm.max() < 1e-3 * cold.max()
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        sg.GFA(3),
+        sg.LaplacianGraph(0.01),
+        sg.LaplacianGraph(constraints=sg.KyFan(5, 5.0)),
+        sg.LaplacianGraph(constraints=sg.Spectral(5, 10.0)),
+        sg.LaplacianGraph(nu=4, constraints=sg.Tree()),
+        sg.LaplacianGraph(nu=4, constraints=sg.MaxNeighbors(3)),
+        sg.BipartiteGraph(nu=4),
+    ],
+)
+def test_an_earlier_window_does_not_hold_a_fit_in_its_local_optimum(estimator):
+    returns, _ = datasets.sector_returns(20, 2, 180)
+    for number, fit in enumerate(sg.rolling(estimator, returns, 80, 25)):
+        fresh = clone(estimator).fit(returns[25 * number :][:80])
+        assert fit.result_.objective == pytest.approx(fresh.result_.objective, abs=1e-4)
 
 
 def test_a_warm_search_tries_the_same_merges_in_fewer_steps(monkeypatch):

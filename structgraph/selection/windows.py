@@ -13,16 +13,18 @@ from structgraph.inputs import check_count, check_finite
 from structgraph.parallel import CHAIN, run_chains
 from structgraph.result import Result, warn_if_early
 from structgraph.selection.refit import as_frame, refit
-from structgraph.terms.concave import Concave
+from structgraph.spaces import FactorSpace
+from structgraph.terms.discrete import Components
 
 
 def _start(previous: Any) -> Result | None:
     """The last window's fit, unless it would hold this one back."""
-    if not isinstance(previous, GraphEstimator):
+    if not isinstance(previous, GraphEstimator) or previous.selection_:  # a count may change
         return None
-    # A concave penalty never lets a removed edge return, and a tuned count may change.
-    sticky = any(isinstance(term, Concave) for term in previous.problem_.objective.terms)
-    return None if sticky or previous.selection_ else previous.result_
+    # Only the search for components moves freely enough to leave an old local optimum.
+    model = previous.problem_._model
+    free = all(term.is_convex or isinstance(term, Components) for term in model.terms)
+    return previous.result_ if free and not isinstance(model.space, FactorSpace) else None
 
 
 def _fit_windows(
@@ -58,7 +60,9 @@ def rolling(
     n_jobs: int | None = None,
     progress: bool | str = "auto",
 ) -> pd.Series:
-    """Fit on each window of rows, starting from the window before. No fit sees a later row.
+    """Fit on each window of rows. No fit sees a later row.
+
+    A fit starts from the window before, unless that would hold it in an old local optimum.
 
     Parameters
     ----------
