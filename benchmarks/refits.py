@@ -3,7 +3,7 @@
 import warnings
 
 import numpy as np
-from harness import clustered, header, real, row, timed
+from harness import clustered, header, isolated, real, row, timed
 from sklearn.base import clone
 
 import structgraph as sg
@@ -74,10 +74,22 @@ def warm(args):
         row(estimator, *path(estimator, X[:n]), *windows(estimator, X, n))
 
 
+def wide(args):
+    """The default lasso on 100 samples of 3,000 nodes, as in a study of gene expression."""
+    rng = np.random.default_rng(args.seed)
+    chain, modules = rng.standard_normal((2, 100, 3000))
+    for node in range(1, 3000):
+        chain[:, node] = 0.6 * chain[:, node - 1] + 0.8 * chain[:, node]
+    modules += np.tile(rng.standard_normal((100, 60)), 50) * rng.uniform(0.3, 1.3, 3000)
+    header("truth", "seconds", "peak MB")
+    for name, X in ("a chain", chain), ("60 modules", modules):
+        row(name, *isolated(lambda: timed(lambda: sg.GraphicalLasso().fit(X), 1)[0], 2))
+
+
 def tuning(args):
     X = samples(args)
     header("estimator", "120 nodes, s", f"{X.shape[1]} nodes, s")
-    warnings.simplefilter("ignore", sg.GridEdgeWarning)
+    warnings.simplefilter("ignore")
     for estimator in (
         sg.KComponentGraph(),
         sg.KComponentGraph(3, alpha="auto"),

@@ -4,12 +4,14 @@ import argparse
 import secrets
 from pathlib import Path
 
+import clusters
 import features
 import peers
 import refits
 import workflows
 
 SUITES = {
+    "clusters": clusters.run,
     "features": features.run,
     "large": workflows.large,
     "lasso": peers.lasso,
@@ -17,12 +19,14 @@ SUITES = {
     "user": workflows.user_constraint,
     "warm": refits.warm,
     "tuning": refits.tuning,
+    "wide": refits.wide,
     "details": workflows.details,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; all by default")
 parser.add_argument("--prices", type=Path, help="a CSV of prices, to run on real data too")
+parser.add_argument("--sectors", type=Path, help="a CSV of each ticker's sector, for clusters")
 parser.add_argument("--sizes", type=int, nargs="+", default=[20, 100, 500, 2000])
 parser.add_argument("--ratios", type=float, nargs="+", default=[2.0, 0.5], help="n over p")
 parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])

@@ -19,7 +19,7 @@ WINDOW, HOLD, TOL = 60, 20, 1e-4
 
 args = options(__doc__, "gfa_backtest.png", ("prices", PRICES))
 draws, stocks, days = (1, 8, 80) if args.small else (50, 50, 260)
-returns = np.expm1(log_returns(args.prices))
+returns = np.expm1(log_returns(args))
 early = returns.index < "2018"
 periods = {"before 2018": returns[early], "from 2018": returns[~early]}
 

@@ -1,32 +1,41 @@
-"""Learn three clusters of stocks, check the answer against CVXPY, and draw it."""
+"""Find the clusters among stocks, check the answer against CVXPY, and draw it."""
 
+import sys
+import warnings
+
+import numpy as np
 from common import PRICES, log_returns, options, save
 
 import structgraph as sg
 
-LARGEST_CHECKED = 40  # the reference takes minutes at 80 nodes
+LARGEST_CHECKED = 40  # nodes in a cluster; the reference is slow on large ones
 
 args = options(__doc__, "quickstart.png", ("prices?", f"{PRICES}; generated returns by default"))
-returns = (
-    log_returns(args.prices)
-    if args.prices
-    else sg.datasets.sector_returns(12 if args.small else 36)[0]
-)
+generated, _ = sg.datasets.sector_returns(12 if args.small else 36)
+returns = log_returns(args) if args.prices else generated
 
-S = returns.corr()
-problem = sg.Problem(sg.Laplacian(), sg.Gaussian(S), [sg.Components(3), sg.Degree(1.0)])
-fit = problem.solve()
-print(fit)
+warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
+try:
+    # A stock that is listed late has gaps, so each pair is compared on the days that both have.
+    model = sg.KComponentGraph(missing="pairwise").fit(returns)
+except sg.InputError as error:
+    sys.exit(f"Cannot fit {args.prices}: {error}")
+print(f"{model.n_components_} cluster(s) among {returns.shape[1]} stocks, from {len(returns)} days")
 
-# With the partition frozen, the final convex step falls apart into one problem per cluster.
-for label in range(3):
-    inside = fit.labels == label
-    print(f"\nCluster {label + 1} ({inside.sum()} stocks): {' '.join(S.columns[inside])}")
+# With the clusters fixed, the problem falls apart into a convex one for each.
+for label in range(model.n_components_):
+    inside = model.node_labels_ == label
+    print(f"\nCluster {label + 1} ({inside.sum()} stocks): {' '.join(returns.columns[inside])}")
     if inside.sum() > LARGEST_CHECKED:
         print(f"  Not checked: above {LARGEST_CHECKED} nodes the reference is slow.")
         continue
-    step = sg.Problem(sg.Laplacian(), sg.Gaussian(S.loc[inside, inside]), [sg.Degree(1.0)])
-    block = fit.laplacian[inside][:, inside]
-    print(f"  Against CVXPY: {sg.verify(lambda _, block=block: block, step)}\n")
+    block = np.ix_(inside, inside)
+    masks = [
+        term.mask[block] for term in model.problem_.constraints if isinstance(term, sg.Support)
+    ]
+    loss = sg.Gaussian(model.problem_.loss.S[block])
+    step = sg.Problem(sg.Laplacian(), loss, [sg.Degree(1.0), *map(sg.Support, masks)])
+    print(f"  Against CVXPY: {sg.verify(lambda _, block=block: model.laplacian_[block], step)}")
 
-save(fit.plot().figure, args.output)
+print()
+save(model.plot().figure, args.output)

@@ -12,7 +12,7 @@ import structgraph as sg
 args = options(
     __doc__, "sectors.png", ("prices", PRICES), ("sectors", "a CSV: ticker, then sector")
 )
-returns = log_returns(args.prices).loc["2016":"2018-12-31"]
+returns = log_returns(args).loc["2016":"2018-12-31"]
 sectors = pd.read_csv(args.sectors, index_col=0)["sector"].reindex(returns.columns)
 sectors = sectors[sectors.isin(["Industrials", "Consumer Staples", "Energy"])][
     :: 4 if args.small else 1

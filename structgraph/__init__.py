@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from structgraph.errors import (
     ConvergenceWarning,
+    DataWarning,
     GridEdgeWarning,
     InfeasibleError,
     InputError,
+    SearchError,
     UnsupportedError,
 )
 from structgraph.monitor import Status
@@ -64,6 +66,7 @@ __all__ = [
     "Components",
     "Constraint",
     "ConvergenceWarning",
+    "DataWarning",
     "Degree",
     "DegreeRange",
     "FactorPrecision",
@@ -87,6 +90,7 @@ __all__ = [
     "Problem",
     "Report",
     "Result",
+    "SearchError",
     "Smoothness",
     "Spectral",
     "SpikeSlab",

@@ -38,7 +38,9 @@ def log_determinant(factor: Array) -> float:
 
 def inverse(factor: Array) -> Array:
     """Return the inverse of A from A's Cholesky factor, which is overwritten."""
-    triangle = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
+    triangle, info = lapack.dpotri(factor, lower=True, overwrite_c=True)
+    if info:
+        raise np.linalg.LinAlgError("The Cholesky factor is singular.")
     full: Array = np.add(triangle.T, triangle, order="C")
     np.fill_diagonal(full, triangle.diagonal())
     return full

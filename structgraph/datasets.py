@@ -44,11 +44,24 @@ class Planted:
         """The boolean mask of its edges."""
         return np.asarray((self.matrix != 0) & ~np.eye(len(self.matrix), dtype=bool))
 
-    def sample(self, n_samples: int, *, nu: float | None = None, seed: int = 0) -> Array:
-        """Draw rows whose scatter is the pseudo-inverse of `matrix`: Gaussian, or Student-t.
+    def sample(
+        self, n_samples: int, *, nu: float | None = None, levels: bool = True, seed: int = 0
+    ) -> Array:
+        """Draw rows whose scatter is the pseudo-inverse of `matrix`, plus any levels.
 
-        A Laplacian leaves each component's level free. If there are several, each gets a level
-        of its own, without which the data would not tell the components apart.
+        Parameters
+        ----------
+        n_samples
+            The number of rows.
+        nu
+            The degrees of freedom of Student-t rows, or None for Gaussian ones.
+        levels
+            For a Laplacian with several components, whether to add a random level to each, which
+            makes its nodes move together as real clusters do. False is the sampling of the
+            field's papers: the scatter is exactly the pseudo-inverse, so that every row sums to
+            zero within each component.
+        seed
+            For the rows.
         """
         check_count(n_samples, "n_samples")
         rng = np.random.default_rng([seed, 1])  # not the stream that drew the graph
@@ -57,7 +70,7 @@ class Planted:
         # The symmetric root does not depend on which eigenvectors LAPACK returns.
         root = kept / np.sqrt(values[self.nullity :]) @ kept.T
         X = rng.standard_normal((n_samples, len(root))) @ root
-        if self.nullity > 1:
+        if levels and self.nullity > 1:
             spread = LEVEL * np.linalg.norm(root) / np.sqrt(len(root))
             X += spread * rng.standard_normal((n_samples, self.nullity))[:, self.labels]
         if nu is not None:

@@ -1,20 +1,35 @@
 """The errors and the warnings that structgraph raises."""
 
+from collections.abc import Hashable
+
 
 class InputError(ValueError):
     """The data or a parameter is malformed, too large, or leaves the problem unbounded."""
 
 
 class UnboundedError(InputError):
-    """The objective falls without limit, so the problem has no solution."""
+    """The objective falls without limit, so the problem has no solution.
+
+    If two columns are copies, `copies` holds their names.
+    """
+
+    copies: tuple[Hashable, ...] = ()
 
 
 class InfeasibleError(ValueError):
-    """No graph meets the constraints."""
+    """It is proven that no graph meets the constraints."""
 
 
 class UnsupportedError(Exception):
     """The terms have no meaning together, or the back end lacks a method that it needs."""
+
+
+class SearchError(UnsupportedError):
+    """A search found no graph that meets the non-convex constraints, although one may exist."""
+
+
+class DataWarning(UserWarning):
+    """The data can be fitted, but something in it is likely to mislead the fit."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -20,7 +20,7 @@ from structgraph.terms.spectral import KyFan, Spectral
 from structgraph.variables import Variable
 
 FROZEN: dict[type, str] = {
-    StudentT: "Gaussian, with each sample weighted by (p + nu) / (nu + its energy)",
+    StudentT: "Gaussian, with each sample weighted by (p - k + nu) / (nu + its energy)",
     Concave: "L1, with its slope at the current entries as weights",
     KyFan: "gamma tr(F' A F), with F the k lowest eigenvectors",
     Spectral: "the distance to the current U Lambda U'",

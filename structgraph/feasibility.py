@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from structgraph.arrays import Array
-from structgraph.errors import InfeasibleError
+from structgraph.errors import InfeasibleError, SearchError
 from structgraph.inputs import flagged
 from structgraph.step import GraphStep, Step
 
@@ -28,7 +28,9 @@ def widest_weights(step: GraphStep) -> Array:
         b_ub=np.zeros(rows.shape[0]),
         bounds=[(0, 1)] * m + [(0, None)] * m + [(1, None)],
     )
-    if found.status != 0:
+    if found.status not in (0, 2):  # only 2 proves that there are none
+        raise SearchError(f"Could not tell whether these degrees can be met: {found.message}")
+    if found.status == 2:
         raise InfeasibleError(
             "No graph on the allowed edges has these degrees: some nodes need more weight than "
             "their neighbours can take. Allow more edges, or loosen the degrees."
@@ -101,6 +103,6 @@ def is_feasible(step: Step) -> bool:
     try:
         if isinstance(step, GraphStep):
             check_degrees(step)
-    except InfeasibleError:
+    except (InfeasibleError, SearchError):
         return False
     return True

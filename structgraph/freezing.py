@@ -6,7 +6,7 @@ from structgraph.inputs import check_choice
 from structgraph.model import Model
 from structgraph.outer.factor import Blocks
 from structgraph.spaces import FactorSpace
-from structgraph.step import PrecisionStep
+from structgraph.step import GraphStep, PrecisionStep
 from structgraph.terms.base import Loss, Penalty, Term, build
 from structgraph.terms.losses import BlockLoss, Gaussian, Nearest
 from structgraph.variables import Bipartite, Laplacian, LowRankBlock, Variable, VectorBlock
@@ -23,7 +23,9 @@ def _spectral_loss(model: Model, loss: Loss, x: Array) -> Loss:
     """Completing the square joins the loss and Spectral's pull in one distance."""
     assert model.spectral is not None
     weight = model.spectral.beta / 2
-    target = model.spectral.target(model.space.matrix(x), loss.is_likelihood)
+    step = Model(model.space, loss, model.terms).fixed_step
+    assert isinstance(step, GraphStep)
+    target = model.spectral.target(step, x)
     if isinstance(loss, Nearest):
         total = weight + loss.weight
         return _nearest(model, (weight * target + loss.weight * loss.L0) / total, total)

@@ -110,8 +110,10 @@ def as_table(data: Any, what: str) -> tuple[Array, Nodes]:
     return values, tuple(range(values.shape[1]))
 
 
-def check_finite(values: Array, nodes: Nodes, what: str) -> None:
+def check_finite(values: Array, nodes: Nodes, what: str, *, allow_nan: bool = False) -> None:
     """Require finite values of a size that float64 can square."""
+    if allow_nan:
+        values = np.where(np.isnan(values), 0.0, values)
     largest = max(-values.min(initial=0), values.max(initial=0))
     if not np.isfinite(largest):
         columns = flagged(nodes, ~np.isfinite(values).all(axis=0))
@@ -213,6 +215,14 @@ def aligned_matrix(data: Any, nodes: Nodes, what: str) -> Array:
     if len(values) != len(nodes):
         raise InputError(f"{what} has shape {values.shape}, but there are {len(nodes)} nodes.")
     return values
+
+
+def aligned_mask(data: Any, nodes: Nodes, what: str) -> Array:
+    """Flag the non-zero entries of a symmetric matrix over the nodes."""
+    boolean = type(data) is np.ndarray and data.dtype == bool and data.shape == (len(nodes),) * 2
+    if boolean and np.array_equal(data, data.T):  # an eighth of the memory of the general way
+        return read_only(data.copy())
+    return read_only(aligned_matrix(data, nodes, what) != 0)
 
 
 def is_labelled(data: Any) -> bool:

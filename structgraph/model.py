@@ -24,7 +24,8 @@ class Model:
     def moving(self) -> tuple[Term, ...]:
         """The terms whose surrogate moves with the point."""
         every = (self.loss, *self.terms)
-        return tuple(t for t in every if not t.is_convex and not isinstance(t, Discrete))
+        moving = [t for t in every if not t.is_convex and not isinstance(t, Discrete)]
+        return tuple(sorted(moving, key=lambda term: not isinstance(term, Loss | Spectral)))
 
     @cached_property
     def discrete(self) -> tuple[Discrete, ...]:
@@ -72,6 +73,11 @@ class Model:
         """The model with only the flagged edges, and the index in x of what remains."""
         space, index = self.space.restrict(allowed)
         return Model(space, self.loss, self.terms), index
+
+    def reordered(self, order: Array) -> tuple["Model", Array]:
+        """The model on the nodes taken in this order, and the index in x of its entries."""
+        space, index = self.space.reordered(order)
+        return Model(space, self.loss.reordered(order), self.terms), index
 
     def objective(self, x: Array) -> float:
         """The declared objective. Each piece of the space counts as one component."""

@@ -2,9 +2,13 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
+
+from structgraph.inputs import check_choice, check_count, check_number
 
 PROGRESS_DELAY = 2.0  # seconds before an automatic bar appears
 
@@ -37,11 +41,20 @@ class Status(StrEnum):
         }.get(self, "")
 
 
+class _NoBar:
+    """Stands in for a bar that is not shown."""
+
+    def update(self, count: int = 1) -> None: ...
+    def set_postfix_str(self, text: str, refresh: bool) -> None: ...
+    def close(self) -> None: ...
+
+
 def progress_bar(progress: bool | str, **options: Any) -> Any:
-    """Open a tqdm bar, or return None. "auto" needs a terminal or a notebook, and waits a while."""
+    """Open a tqdm bar, if one is wanted. "auto" needs a terminal or a notebook, and waits."""
+    check_choice(progress, "progress", ("auto", True, False))
     interactive = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     if not (interactive if progress == "auto" else progress):
-        return None
+        return _NoBar()
     from tqdm.auto import tqdm
 
     return tqdm(delay=PROGRESS_DELAY if progress == "auto" else 0, leave=False, **options)
@@ -57,6 +70,25 @@ class Monitor:
     bar: Any = None
     history: list[tuple[float, float]] = field(default_factory=list)
 
+    @classmethod
+    def checked(cls, tol: float, max_iter: int | None, time_limit: float | None) -> "Monitor":
+        """Check a caller's limits, and start the clock."""
+        check_number(tol, "tol", strict=True)
+        if max_iter is not None:
+            check_count(max_iter, "max_iter")
+        if time_limit is None:
+            return cls(tol, max_iter)
+        check_number(time_limit, "time_limit")
+        return cls(
+            tol, max_iter, time.time() + time_limit
+        )  # workers on other hosts share this clock
+
+    @contextmanager
+    def showing(self, progress: bool | str) -> Iterator[None]:
+        """Show the iterations on a bar for a while."""
+        with closing(progress_bar(progress, desc="structgraph")) as self.bar:
+            yield
+
     def inner(self, tol: float, max_iter: int | None = None) -> "Monitor":
         """A monitor for a loop within this one, with the same deadline."""
         return Monitor(tol, max_iter, self.deadline)
@@ -71,7 +103,7 @@ class Monitor:
     @property
     def seconds_left(self) -> float:
         """Time to the deadline."""
-        return self.deadline - time.monotonic()
+        return self.deadline - time.time()
 
     def limit(self, default_max_iter: int = sys.maxsize) -> Status | None:
         """The limit that has been reached, if any."""

@@ -65,6 +65,21 @@ class Edges:
         inner = Edges(int(members.sum()), number[self.head[keep]], number[self.tail[keep]], heads)
         return inner, keep
 
+    def renumbered(self, number: Array) -> "Edges":
+        """The same list, with node i called ``number[i]``."""
+        return Edges(self.n_nodes, number[self.head], number[self.tail])
+
+    def reordered(self, order: Array) -> tuple["Edges", Array]:
+        """The sorted edges on the nodes taken in this order, and their index in this list."""
+        if self.is_complete and self.heads is None:
+            return self, self.renumbered(order).triangle_index()
+        moved, heads = self.renumbered(np.argsort(order)), None
+        head, tail = np.minimum(moved.head, moved.tail), np.maximum(moved.head, moved.tail)
+        if self.heads is not None:
+            head, tail, heads = moved.head, moved.tail, self.heads[order]
+        index = np.argsort(head * self.n_nodes + tail)
+        return Edges(self.n_nodes, head[index], tail[index], heads), index
+
     def joins(self, labels: Array) -> Array:
         """Flag the edges whose ends have the same label."""
         return np.asarray(labels[self.head] == labels[self.tail])
@@ -140,7 +155,11 @@ class Edges:
     def symmetric(self, off_diagonal: Array, diagonal: Array | float = 0.0) -> Array:
         """Build a dense symmetric matrix."""
         matrix = np.zeros((self.n_nodes, self.n_nodes))
-        matrix[self.head, self.tail] = matrix[self.tail, self.head] = off_diagonal
+        head, tail = self.head, self.tail
+        if len(self) > 100_000 and 4 * np.count_nonzero(off_diagonal) < len(self):
+            used = np.flatnonzero(off_diagonal)  # writing down the columns is slow
+            head, tail, off_diagonal = head[used], tail[used], off_diagonal[used]
+        matrix[head, tail] = matrix[tail, head] = off_diagonal
         np.fill_diagonal(matrix, diagonal)
         return matrix
 

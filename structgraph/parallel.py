@@ -36,9 +36,7 @@ def run_chains(
         workers = Parallel(n_jobs, return_as="generator")
         for done in workers(delayed(_run_chain)(work, chain) for chain in chains):
             outputs += done
-            if bar is not None:
-                bar.update(len(done))
+            bar.update(len(done))
     finally:
-        if bar is not None:
-            bar.close()
+        bar.close()
     return outputs

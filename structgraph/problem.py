@@ -1,8 +1,6 @@
 """A declared problem: it checks the combination, and hands it to the loops and a back end."""
 
-import time
 from collections.abc import Iterable
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -11,19 +9,26 @@ import numpy as np
 from structgraph import inputs, rules
 from structgraph.arrays import Array, Nodes, read_only
 from structgraph.backends import BACKENDS, METHODS, StepSolver
-from structgraph.errors import InfeasibleError, InputError, UnboundedError, UnsupportedError
+from structgraph.boundedness import precision_advice
+from structgraph.errors import (
+    InfeasibleError,
+    InputError,
+    SearchError,
+    UnboundedError,
+    UnsupportedError,
+)
 from structgraph.explanation import explain
 from structgraph.freezing import freeze
 from structgraph.model import Model
-from structgraph.monitor import Monitor, Status, progress_bar
-from structgraph.outer.merges import Merges
-from structgraph.outer.search import Search
+from structgraph.monitor import Monitor, Status
+from structgraph.outer.reweight import reweight
+from structgraph.outer.search import ROUGH, Search
 from structgraph.outer.structure import Fit, solve_model
 from structgraph.outer.tails import solve_with_nu
 from structgraph.points import as_point
 from structgraph.result import Result, violations, warn_if_early
 from structgraph.spaces import FactorSpace
-from structgraph.step import Step
+from structgraph.step import PrecisionStep, Solution, Step
 from structgraph.terms.base import (
     Constraint,
     Loss,
@@ -36,6 +41,7 @@ from structgraph.terms.base import (
 from structgraph.terms.constraints import DegreeBounds, Support
 from structgraph.terms.discrete import Components, TwoSides
 from structgraph.terms.losses import BlockLoss, Gaussian, StudentT
+from structgraph.terms.spectral import Spectral
 from structgraph.threads import threads_for
 from structgraph.variables import Bipartite, Variable
 
@@ -109,6 +115,9 @@ class Problem:
         masks = [term.mask for term in terms if isinstance(term, Support)]
         space = variable.space(loss.nodes, np.all(masks, axis=0) if masks else None)
         learned = (TwoSides(),) * (isinstance(variable, Bipartite) and variable.left is None)
+        if isinstance(loss, StudentT):
+            counts = [term.k for term in terms if isinstance(term, Components | Spectral)]
+            loss = loss.evolve(nullity=max([space.nullity, *counts]))
         model = Model(space, loss, terms + learned)
         with threads_for(space.edges.width):
             rules.check_solvable(model)
@@ -150,7 +159,7 @@ class Problem:
 
     def explain(self, backend: str = "fast", *, method: str = "auto") -> str:
         """Describe the formulation, each convex step, and which solver takes it and why."""
-        return explain(self.variable, self._model, _step_solver(backend, method))
+        return explain(self.variable, self._model, step_solver(backend, method))
 
     def convex_step(self, at: Any, block: str | None = None) -> "Problem":
         """Freeze the non-convex parts at a result or a matrix, to get an ordinary convex problem.
@@ -223,41 +232,54 @@ class Problem:
         progress: bool | str = False,
     ) -> Result:
         """As `solve`, but an early stop shows only in the status."""
-        inputs.check_number(tol, "tol", strict=True)
-        inputs.check_choice(progress, "progress", ("auto", True, False))
-        if max_iter is not None:
-            inputs.check_count(max_iter, "max_iter")
-        if time_limit is not None:
-            inputs.check_number(time_limit, "time_limit")
-        model, solver = self._model, _step_solver(backend, method)
-        solver.backend.check(replace(model.fixed_step, log_det=model.loss.is_likelihood))
+        monitor = Monitor.checked(tol, max_iter, time_limit)
+        with monitor.showing(progress):
+            return self._solve(step_solver(backend, method), monitor, start)
+
+    def _solve(
+        self,
+        solver: StepSolver,
+        monitor: Monitor,
+        start: Any,
+        *,
+        canonical: bool = False,
+        keep_support: bool = False,
+    ) -> Result:
+        """Solve within the monitor's limits.
+
+        A non-convex problem, or any if `canonical`, is solved with its nodes in an order that the
+        data sets, so that the caller's order cannot choose among local optima. With
+        `keep_support`, the discrete constraints keep the choice of `start`, a result.
+        """
+        model = self._model
+        if keep_support and model.discrete:
+            model = replace(model, space=start._space)
         point = None if start is None else as_point(start, model.space, "start")
-        alike = isinstance(start, Result) and start.nodes == self.nodes
-        merges = Merges(inherited=start._merges if alike else {})
-        deadline = np.inf if time_limit is None else time.monotonic() + time_limit
-        monitor = Monitor(tol, max_iter, deadline, progress_bar(progress, desc="structgraph"))
-        with ExitStack() as stack:
-            if monitor.bar is not None:
-                stack.callback(monitor.bar.close)
-            stack.enter_context(threads_for(model.space.edges.width))
-            loop = solve_with_nu if _estimates_nu(model) else solve_model
-            try:
-                fit = loop(model, point, Search(solver, monitor, solver.plain, merges))
-            except UnboundedError as error:
-                raise InputError(f"{error}{self._spectrum_note()}") from None
-            except InfeasibleError as error:
-                if not (model.discrete and monitor.limit()):
-                    raise
-                cause = "The search was cut short, so raise time_limit or max_iter first."
-                raise InfeasibleError(f"{error} {cause}") from None
-            return self._result(fit, np.array(monitor.history).reshape(-1, 2), merges)
+        inherited = (
+            start._order if isinstance(start, Result) and start.nodes == self.nodes else None
+        )
+        order = None
+        if canonical or not self.is_convex:
+            order = np.argsort(model.loss.fingerprints()) if inherited is None else inherited
+        if point is not None and order is not inherited:
+            point = replace(point, memory=None)
+        with threads_for(model.space.edges.width):
+            ordered = model
+            if order is not None:
+                ordered, index = model.reordered(order)
+                point = point and point.reordered(index, order)
+            solver.backend.check(replace(ordered.fixed_step, log_det=model.loss.is_likelihood))
+            fit = _run(ordered, point, Search(solver, monitor, solver.plain), keep_support)
+            if order is not None:
+                back = np.argsort(order)
+                space, index = fit.model.space.reordered(back)
+                loss = (
+                    model.loss.evolve(nu=fit.model.loss.nu) if _estimates_nu(model) else model.loss
+                )
+                fit = Fit(Model(space, loss, model.terms), fit.solution.reordered(index, back))
+            return self._result(fit, np.array(monitor.history).reshape(-1, 2), order)
 
-    def _spectrum_note(self) -> str:
-        if not isinstance(self.loss, Gaussian) or self._model.space.edges.heads is not None:
-            return ""
-        return f" The smallest eigenvalue of S is {np.linalg.eigvalsh(self.loss.S)[0]:.3g}."
-
-    def _result(self, fit: Fit, record: Array, merges: Merges) -> Result:
+    def _result(self, fit: Fit, record: Array, order: Array | None) -> Result:
         model, solution = fit
         status, objective = solution.status, model.objective(solution.x)
         if status is Status.OPTIMAL and not self.is_convex:
@@ -277,9 +299,40 @@ class Problem:
             _space=model.space,
             _solution=solution,
             _violations=violations(model, solution.x),
-            _merges=merges.own,
+            _order=order,
             _block=type(model.loss.step) if isinstance(model.loss, BlockLoss) else None,
         )
+
+
+def _run(model: Model, start: Solution | None, search: Search, keep_support: bool) -> Fit:
+    """Run the loops, and make sure that an error claims no more than is known."""
+    try:
+        if keep_support:
+            return Fit(
+                model, reweight(model, search.solve_step, start, search.monitor, search.plain)
+            )
+        return (solve_with_nu if _estimates_nu(model) else solve_model)(model, start, search)
+    except UnboundedError as error:
+        step, loss = model.fixed_step, model.loss
+        if isinstance(loss, Gaussian) and model.space.edges.heads is None:
+            note = f"The smallest eigenvalue of S is {np.linalg.eigvalsh(loss.S)[0]:.3g}."
+            if isinstance(step, PrecisionStep) and not error.copies:
+                note = precision_advice(model.step(None), loss.S)  # type: ignore[arg-type]
+            error.args = (f"{error} {note}",)
+        elif isinstance(step, PrecisionStep) and not error.copies:
+            error.args = (f"{error} Add or raise an L1 penalty, or bound the matrix.",)
+        raise
+    except (InfeasibleError, SearchError) as error:
+        if all(term.is_convex for term in model.terms if isinstance(term, Constraint)):
+            raise
+        message = str(error)
+        if isinstance(error, InfeasibleError):  # only a conflict among convex terms is a proof
+            convex = tuple(term for term in model.terms if term.is_convex)
+            search.solve(replace(model, terms=convex).step(None), None, ROUGH)
+            message = "The other constraints cannot be met on the edges that the search chose."
+        if search.monitor.limit():
+            message += " The search was cut short, so raise time_limit or max_iter first."
+        raise SearchError(message) from None
 
 
 def declare(variable: Variable, loss: Loss, terms: Iterable[Term]) -> Problem:
@@ -293,7 +346,7 @@ def _estimates_nu(model: Model) -> bool:
     return isinstance(model.loss, StudentT) and model.loss.nu == "auto"
 
 
-def _step_solver(backend: str, method: str) -> StepSolver:
+def step_solver(backend: str, method: str) -> StepSolver:
     inputs.check_choice(backend, "backend", BACKENDS)
     inputs.check_choice(method, "method", METHODS)
     return StepSolver(backend, method)

@@ -86,7 +86,7 @@ class Result:
     _space: Space
     _solution: Solution
     _violations: dict[str, float]
-    _merges: dict[Any, Any]
+    _order: Array | None = None  # of the nodes during the solve, which the solver's memory is in
     _block: type | None = None
 
     def _require(self, applies: bool, name: str) -> None:
@@ -257,10 +257,11 @@ def warn_if_early(endings: Iterable[Ending], tol: float) -> None:
     """Raise one warning, at the caller's caller, if any of these solves stopped early."""
     endings = list(endings)
     if early := [ending for ending in endings if not ending.status.solved]:
-        worst = max(early, key=lambda ending: ending.residual)
+        worst = max(early, key=lambda ending: np.nan_to_num(ending.residual))
+        where = "" if np.isnan(worst.residual) else f" at residual {worst.residual:.1e}"
         who = "The solve" if len(endings) == 1 else f"{len(early)} of {len(endings)} solves"
         warnings.warn(
-            f"{who} stopped early ({worst.status}) at residual {worst.residual:.1e}, "
+            f"{who} stopped early ({worst.status}){where}, "
             f"with tol = {tol:g}. {worst.status.advice}",
             ConvergenceWarning,
             stacklevel=3,

@@ -75,14 +75,13 @@ def _check_tree(model: Model, step: GraphStep, k: int) -> None:
         raise InfeasibleError(
             f"A Tree is connected, so it cannot have {max(k, edges.n_pieces)} components."
         )
-    if (step.low == step.high).all() and edges.n_nodes > 2:
+    if step.low.min() == step.high.max() and edges.n_nodes > 2:
         raise InfeasibleError(
-            "A Tree cannot have fixed degrees: its p - 1 weights cannot meet p equations, "
-            "and a leaf's neighbour always has the higher degree."
+            "A Tree cannot have equal degrees: a leaf's neighbour always has the higher degree."
         )
 
 
-def _check_tails(model: Model, k: int) -> None:
+def _check_tails(model: Model) -> None:
     """Zero rows and LogDegree reward an ever larger matrix, unless something holds its scale."""
     loss, step = model.loss, model.fixed_step
     if not isinstance(loss, StudentT) or loss.nu == "auto":
@@ -95,13 +94,13 @@ def _check_tails(model: Model, k: int) -> None:
     else:  # nothing built in holds a precision's diagonal
         held, zero = False, ~loss.X.any(axis=1)
     reward = getattr(step, "log_degree", 0.0) * len(loss.nodes)
-    most = (loss.nu + k - reward) / (loss.nu + len(loss.nodes))
+    most = (loss.nu - reward) / (loss.nu + loss.rank)
     if held or zero.mean() < most:
         return
     if most <= 0:
         raise UnboundedError(
             "The problem has no solution: LogDegree gains more from a larger scale than StudentT "
-            f"loses, unless alpha is below (nu + k) / p = {(loss.nu + k) / len(loss.nodes):.3g}."
+            f"loses, unless alpha is below nu / p = {loss.nu / len(loss.nodes):.3g}."
         )
     raise UnboundedError(
         f"The problem has no solution: {zero.sum()} of the {len(zero)} rows are zero (or, for a "
@@ -121,7 +120,7 @@ def check_solvable(model: Model) -> None:
     is_tree = any(isinstance(term, Tree) for term in model.terms)
     if isinstance(model.loss, Nearest):
         model.loss.check_laplacian(model.space)
-    _check_tails(model, k)
+    _check_tails(model)
     if not isinstance(step, GraphStep):
         return
     masks = [term for term in model.terms if isinstance(term, Support)]
@@ -138,7 +137,7 @@ def check_solvable(model: Model) -> None:
     if counts:
         _check_components(model, step, k)
     ends = edges.n_nodes / 2 if edges.heads is None else edges.width
-    if model.loss.is_likelihood and cap * ends < edges.n_nodes - k:
+    if model.has_log_det and cap * ends < edges.n_nodes - k:
         raise InfeasibleError(
             f"With at most {cap} neighbour(s) each, there are too few edges to join "
             f"{edges.n_nodes} nodes into {k} component(s)."

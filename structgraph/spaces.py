@@ -1,26 +1,65 @@
 """How each kind of matrix is held as a vector x, and what terms can see of it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
+from scipy.sparse.linalg import splu
 
 from structgraph.arrays import Array, Nodes, cholesky, leading_eigenpairs, log_determinant
 from structgraph.determinant import LaplacianFactor
 from structgraph.operators import Edges
 
+SMALL = 500  # nodes, up to which dense factors are the faster
+SPARSE_EDGES = 3  # per node
 VIEWS = ("weights", "degrees", "matrix")
 
 
 @dataclass(frozen=True, eq=False)
 class Space(ABC):
-    """Matrices over `nodes` whose off-diagonal entries lie on `edges`. x starts with those."""
+    """Matrices over `nodes` whose off-diagonal entries lie on `edges`. x starts with those.
+
+    If the nodes have been reordered, `order` holds the position at which each was declared. Terms
+    always see the declared order.
+    """
 
     nodes: Nodes
     edges: Edges
+    order: Array | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def positions(self) -> Array:
+        """The position at which each node was declared."""
+        return np.arange(len(self.nodes)) if self.order is None else self.order
+
+    @cached_property
+    def declared_edges(self) -> Edges:
+        """The edges, with their ends numbered as they were declared."""
+        return self.edges if self.order is None else self.edges.renumbered(self.order)
+
+    @property
+    def declared_nodes(self) -> Nodes:
+        """The nodes, in the order in which they were declared."""
+        return tuple(self.nodes[i] for i in np.argsort(self.positions))
+
+    def entries(self, values: Array | float) -> Array:
+        """Read a term's matrix, or number, at the edges."""
+        return (
+            self.declared_edges.entries(values) if np.ndim(values) else self.edges.entries(values)
+        )
+
+    def reordered(self, order: Array) -> tuple[Self, Array]:
+        """The space on the nodes taken in this order, and the index in x of its entries."""
+        edges, index = self.edges.reordered(order)
+        on_nodes = [first + order for first in range(len(edges), self.size, len(order))]
+        nodes, positions = tuple(self.nodes[i] for i in order), self.positions[order]
+        declared = (np.diff(positions) > 0).all()
+        space = replace(self, nodes=nodes, edges=edges, order=None if declared else positions)
+        return space, np.concatenate([index, *on_nodes])
 
     @property
     def size(self) -> int:
@@ -46,7 +85,8 @@ class Space(ABC):
         """The space on the flagged nodes, and the index in x of its edges."""
         edges, index = self.edges.within(members)
         nodes = tuple(self.nodes[i] for i in np.flatnonzero(members))
-        return replace(self, nodes=nodes, edges=edges), index
+        order = self.order if members.all() else None  # terms never see a part of the nodes
+        return replace(self, nodes=nodes, edges=edges, order=order), index
 
     def embed(self, index: Array, part: Array) -> Array:
         """Undo `restrict` for a vector."""
@@ -59,8 +99,11 @@ class Space(ABC):
         if source.edges is self.edges:
             return x
         used = np.flatnonzero(source.weights(x))
-        W = source.edges.select(used).adjacency(x[used])
-        weights = W[self.edges.head, self.edges.tail] if len(self.edges) else np.zeros(0)
+        edges, weights = source.edges.select(used), np.zeros(len(self.edges))
+        if self.edges.is_complete:
+            weights[edges.triangle_index()] = x[used]
+        elif len(self.edges):
+            weights = edges.adjacency(x[used])[self.edges.head, self.edges.tail]
         return np.concatenate([weights, x[len(source.edges) :]])
 
     def scaled(self, x: Array, factor: float) -> Array:
@@ -75,16 +118,22 @@ class Space(ABC):
     def view(self, acts_on: str, x: Array) -> Array:
         """What a term sees of x, as a new array."""
         if acts_on == "matrix":
-            return self.matrix(x)
+            if self.order is None:
+                return self.matrix(x)
+            return self.matrix(x)[np.ix_(*[np.argsort(self.order)] * 2)]
         if acts_on == "degrees":
-            return self.edges.degrees(self.weights(x))
+            return self.declared_edges.degrees(self.weights(x))
         triangle = np.zeros(self.shape(acts_on))
-        triangle[self.edges.triangle_index()] = self.weights(x)
+        triangle[self.declared_edges.triangle_index()] = self.weights(x)
         return triangle
+
+    def own_operator(self, acts_on: str) -> sparse.csr_array:
+        """As `operator`, but with the nodes in the space's own order."""
+        return replace(self, order=None).operator(acts_on)
 
     def operator(self, acts_on: str) -> sparse.csr_array:
         """The sparse matrix of `view`, flattened."""
-        edges, p = self.edges, len(self.nodes)
+        edges, p = self.declared_edges, len(self.nodes)
         every = np.arange(len(edges))
         if acts_on == "weights":
             rows, columns, values = edges.triangle_index(), every, np.ones(len(edges))
@@ -94,7 +143,7 @@ class Space(ABC):
         else:
             nodes, sources, sign = self._diagonal_sources()
             pairs = [edges.head * p + edges.tail, edges.tail * p + edges.head]
-            rows = np.concatenate([*pairs, nodes * (p + 1)])
+            rows = np.concatenate([*pairs, self.positions[nodes] * (p + 1)])
             columns = np.concatenate([every, every, sources])
             values = np.concatenate([np.full(2 * len(edges), sign), np.ones(len(nodes))])
         shape = (int(np.prod(self.shape(acts_on))), self.size)
@@ -211,8 +260,21 @@ class PrecisionSpace(Space):
         return np.concatenate([self.edges.entries(matrix), matrix.diagonal()])
 
     def log_gdet(self, x: Array) -> float:
+        if len(self.nodes) > SMALL and (used := self._sparse(x)) is not None:
+            try:  # without pivoting, so that U's diagonal tells whether the matrix is definite
+                options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0}
+                pivots = splu(used.tocsc(), **options).U.diagonal()
+            except RuntimeError:
+                return -np.inf
+            return float(np.log(pivots).sum()) if pivots.min() > 0 else -np.inf
         factor = cholesky(self.matrix(x))
         return -np.inf if factor is None else log_determinant(factor)
+
+    def _sparse(self, x: Array) -> sparse.csr_array | None:
+        """The matrix, if it has so few edges that its factor stays sparse too."""
+        if np.count_nonzero(self.weights(x)) > SPARSE_EDGES * len(self.nodes):
+            return None
+        return self.edges.adjacency(self.weights(x)) + sparse.diags_array(self.diagonal(x))
 
     def movement(self, before: Array, after: Array) -> float:
         """The largest change of an entry, relative to the largest entry."""
@@ -228,7 +290,10 @@ class PrecisionSpace(Space):
         return float(np.abs(solve_triangular(factor, half.T, lower=True, check_finite=False)).max())
 
     def trace(self, S: Array, x: Array) -> float:
-        return float(np.vdot(S, self.precision(x)))
+        used = np.flatnonzero(self.weights(x))
+        return float(
+            S.diagonal() @ self.diagonal(x) + 2 * self.edges.select(used).entries(S) @ x[used]
+        )
 
     def energies(self, X: Array, x: Array) -> Array:
         return np.asarray(np.maximum(np.einsum("ti,ti->t", X @ self.precision(x), X), 0.0))
@@ -256,7 +321,7 @@ class FactorSpace(PrecisionSpace):
     @property
     def low_rank_space(self) -> PrecisionSpace:
         """The space of M alone."""
-        return PrecisionSpace(self.nodes, self.edges)
+        return PrecisionSpace(self.nodes, self.edges, order=self.order)
 
     def scales(self, x: Array) -> Array:
         """The vector alpha."""
@@ -272,6 +337,9 @@ class FactorSpace(PrecisionSpace):
     def pack(self, M: Array, alpha: Array) -> Array:
         """Build x."""
         return np.concatenate([self.vector(M), alpha])
+
+    def trace(self, S: Array, x: Array) -> float:
+        return float(np.vdot(S, self.precision(x)))
 
     def precision(self, x: Array) -> Array:
         theta = self.edges.symmetric(self.weights(x), self.diagonal(x) + 1)

@@ -253,6 +253,11 @@ class Solution:
     memory: Any = None
     bent: bool = False
 
+    def reordered(self, index: Array, order: Array) -> "Solution":
+        """The same point, given where its entries and its nodes come from."""
+        prices = None if self.prices is None else self.prices[order]
+        return replace(self, x=self.x[index], prices=prices)
+
 
 SolveStep: TypeAlias = Callable[[Step, Solution | None, Monitor], Solution]
 """A back end: it takes a step, a start if there is one, and the limits."""

@@ -27,6 +27,10 @@ class Variable(ABC):
         inputs.check_size(len(nodes), n_samples)
         return self
 
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        """The variable for a fit that has only the flagged nodes."""
+        return self
+
     @abstractmethod
     def space(self, nodes: Nodes, mask: Array | None) -> Space:
         """The matrices of this kind whose edges lie within a mask."""
@@ -74,6 +78,9 @@ class Bipartite(Variable):
             raise InfeasibleError(f"Bipartite's {side} side is empty: each side needs a node.")
         inputs.check_size(len(nodes), n_samples, int(min(left.sum(), (~left).sum())))
         return type(self)(left)
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        return self if self.left is None else type(self)(self.bind(nodes, None).left[kept])
 
     def space(self, nodes: Nodes, mask: Array | None) -> Space:
         if self.left is None:

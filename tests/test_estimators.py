@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import structgraph as sg
 from structgraph import datasets
-from structgraph.estimators import tuning
+from structgraph.estimators import criteria, tuning
 from tests import oracle
 
 KINDS = [
@@ -48,15 +48,15 @@ def test_defaults_on_raw_returns_pickle_and_take_a_covariance(kind):
 @pytest.mark.parametrize("estimator", [sg.GraphicalLasso(0.1), sg.GFA(2)])
 def test_a_precisions_score_is_its_density(estimator, nu):
     fitted, held_out = clone(estimator).set_params(nu=nu).fit(RETURNS[:300]), RETURNS[300:]
-    law = stats.multivariate_t(fitted.location_, fitted.covariance_, df=nu or np.inf)
+    law = stats.multivariate_t(fitted.location_, fitted.scatter_, df=nu or np.inf)
     assert fitted.score(held_out) == pytest.approx(law.logpdf(held_out).mean())
 
 
 @pytest.mark.parametrize("nu", [None, 4])
 def test_a_laplacians_score_is_its_density_on_its_range(nu):
     fitted = sg.KComponentGraph(3, nu=nu).fit(RETURNS[:300])
-    values, vectors = np.linalg.eigh(fitted.laplacian_)
-    Z = ((RETURNS[300:] - fitted.location_) / fitted.scale_).to_numpy() @ vectors[:, 3:]
+    values, vectors = np.linalg.eigh(fitted.laplacian_ / np.outer(fitted.scale_, fitted.scale_))
+    Z = (RETURNS[300:] - fitted.location_).to_numpy() @ vectors[:, 3:]
     law = stats.multivariate_t(shape=np.diag(1 / values[3:]), df=nu or np.inf)
     assert fitted.score(RETURNS[300:]) == pytest.approx(law.logpdf(Z).mean())
 
@@ -95,48 +95,50 @@ def test_auto_finds_the_planted_rank():
 def test_auto_beats_both_ends_of_its_range(estimator, truth, criterion):
     X, fresh = truth.sample(200), truth.sample(5000, seed=1)
     fitted = clone(estimator).set_params(criterion=criterion).fit(X)
-    ((name, path),) = fitted.selection_.items()
+    name = estimator.sparsity_parameter
 
     def merit(fit):  # cross-validation aims at prediction, and the extended BIC at the edges
         return fit.score(fresh) if criterion == "cv" else sg.metrics.edge_f1(truth, fit.result_)
 
-    for end in path.table.index[[0, -1]]:
+    for end in sg.path(estimator, X, 2).table.index:
         assert merit(fitted) > merit(clone(estimator).set_params(**{name: end}).fit(X))
 
 
 @at_grid_edge
-def test_skipping_the_densest_penalties_leaves_the_choice_alone(monkeypatch):
+def test_stopping_once_the_score_has_turned_costs_no_likelihood(monkeypatch):
     rng, skipped = np.random.default_rng(0), 0
     for seed in range(12):
-        X = datasets.sector_returns(20, 4, 80 + 40 * (seed % 3), seed=seed)[0].to_numpy().copy()
+        X = datasets.sector_returns(20, 4, 3080 + 40 * (seed % 3), seed=seed)[0].to_numpy().copy()
         copies = seed % 4
         X[:, :copies] = X[:, 10 : 10 + copies] + rng.choice([0.02, 0.3]) * X[:, :copies]
         estimator = (sg.GraphicalLasso, sg.AttractiveGraph)[seed > 7]("auto")
-        short = estimator.fit(X).selection_["alpha"]
+        short = clone(estimator).fit(X[3000:])
         with monkeypatch.context() as patch:
-            patch.setattr(tuning, "_overfits", lambda losses: False)
-            whole = estimator.fit(X).selection_["alpha"]
-        assert len(whole.table) == 20
-        assert short.chosen == whole.chosen
-        skipped += len(short.table) < 20
-    assert skipped >= 2
+            patch.setattr(criteria, "_has_turned", lambda *_: False)
+            whole = estimator.fit(X[3000:])
+        assert len(whole.selection_["alpha"].table) == 20
+        assert short.score(X[:3000]) > whole.score(X[:3000]) - 0.25
+        skipped += len(short.selection_["alpha"].table) < 20
+    assert skipped >= 6
 
 
 @pytest.mark.parametrize("estimator", [sg.GraphicalLasso(), sg.GFA(3, "auto")])
 def test_the_search_scores_fits_as_if_they_had_converged(estimator, monkeypatch):
     X = datasets.sector_returns(40, 4, 200)[0]
-    (quick,) = estimator.fit(X).selection_.values()
+    quick = estimator.fit(X).selection_[estimator.sparsity_parameter]
     monkeypatch.setattr(tuning, "CONVEX_TOL", 0.0)
     monkeypatch.setattr(tuning, "OTHER_TOL", 0.0)
-    (exact,) = estimator.fit(X).selection_.values()
+    exact = estimator.fit(X).selection_[estimator.sparsity_parameter]
     assert quick.chosen == exact.chosen
-    assert np.abs(quick.table.cv_loss - exact.table.cv_loss).max() <= tuning.TIE
+    assert np.abs(quick.table.cv_loss - exact.table.cv_loss).max() <= criteria.TIE
 
 
 def test_a_choice_on_the_edge_of_the_grid_is_reported():
     X = datasets.factor_graph(8, 1, loadings=(2, 3)).sample(20_000)
     with pytest.warns(sg.GridEdgeWarning, match="alpha"):
-        assert sg.GraphicalLasso().fit(X).selection_["alpha"].on_edge
+        assert sg.GraphicalLasso(relax=1).fit(X).selection_["alpha"].on_edge
+    with pytest.warns(sg.GridEdgeWarning, match="rank = 4"):  # half the nodes, with a market factor
+        sg.GFA().fit(datasets.sector_returns(8, 1, 2000)[0])
 
 
 @pytest.mark.parametrize(

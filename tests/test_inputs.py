@@ -476,7 +476,7 @@ def test_a_noise_column_is_not_isolated(seed):
 
 
 LARGER = oracle.clustered_samples(24, groups=3)
-LIMITS = [({"max_iter": 2}, "max_iter"), ({"time_limit": 1e-9}, "time_limit")]
+LIMITS = [({"max_iter": 2, "tol": 1e-9}, "max_iter"), ({"time_limit": 1e-9}, "time_limit")]
 
 
 @both_back_ends

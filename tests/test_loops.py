@@ -193,7 +193,7 @@ def test_a_search_that_finds_nothing_says_whether_it_was_cut_short(time_limit):
     star = np.zeros((14, 14), dtype=bool)
     star[0] = star[:, 0] = True
     problem = sg.Problem(sg.Laplacian(), sg.Gaussian(S), [sg.Support(star), sg.MaxNeighbors(2)])
-    with pytest.raises(sg.InfeasibleError, match="Found no graph") as caught:
+    with pytest.raises(sg.SearchError, match="Found no graph") as caught:
         problem.solve(time_limit=time_limit)
     assert ("cut short" in str(caught.value)) == (time_limit == 0)
 

@@ -53,7 +53,7 @@ def test_losses():
     degree = [sg.Degree(1.0)]
     fit = sg.Problem(sg.Laplacian(), sg.StudentT(X, 3), degree).solve()
     energies = np.diag(X @ fit.laplacian @ X.T)
-    misfit = 11 * np.log1p(energies / 3).mean()
+    misfit = (8 - 1 + 3) * np.log1p(energies / 3).mean()
     assert fit.objective == pytest.approx(misfit - oracle.log_gdet(fit.laplacian, 1))
     smooth = sg.Problem(sg.Laplacian(), sg.Smoothness(X), degree).solve()
     assert smooth.objective == pytest.approx(np.trace(X @ smooth.laplacian @ X.T) / len(X))

@@ -133,18 +133,18 @@ def test_size_limits_refuse_before_allocating():
 
 
 @linux_only
-@pytest.mark.parametrize(("backend", "p"), [("fast", 300), ("reference", 70)])
+@pytest.mark.parametrize(("backend", "p"), [("fast", 300), ("reference", 140)])
 def test_ctrl_c_stops_a_solve(backend, p):
     code = f"""
         import numpy as np, signal, structgraph as sg, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
         def problem(p):
             X = np.random.default_rng(0).normal(size=(60, p))
-            budget = [sg.OffDiagonalBudget(p)]
-            return sg.Problem(sg.FactorPrecision(5), sg.Gaussian.from_samples(X), budget)
+            variable = sg.FactorPrecision(5) if {backend!r} == "fast" else sg.Precision()
+            return sg.Problem(variable, sg.Gaussian.from_samples(X), [sg.OffDiagonalBudget(9 * p)])
         problem(8).solve_quietly({backend!r}, max_iter=2)
         endless = problem({p})
-        threading.Timer(1, print, ["solving"], dict(flush=True)).start()
+        threading.Timer(2, print, ["solving"], dict(flush=True)).start()
         try:
             endless.solve({backend!r}, tol=1e-300, max_iter=10**9)
         except KeyboardInterrupt:

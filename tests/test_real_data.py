@@ -7,6 +7,8 @@ from sklearn.metrics import adjusted_rand_score
 import structgraph as sg
 from tests import oracle
 
+pytestmark = pytest.mark.filterwarnings("ignore:One value holds")  # as real returns sometimes do
+
 
 def test_three_sectors_from_raw_returns(log_returns, sectors):
     returns = log_returns("stocks471").loc["2016":"2018-12-31"]
@@ -14,6 +16,14 @@ def test_three_sectors_from_raw_returns(log_returns, sectors):
     fit = sg.KComponentGraph().fit(returns.loc[:, chosen])
     assert (chosen.sum(), fit.n_components_) == (118, 3)
     assert adjusted_rand_score(sectors[list(fit.result_.nodes)], fit.node_labels_) >= 0.9
+
+
+@pytest.mark.parametrize(("n_components", "least"), [(11, 0.58), ("auto", 0.5)])
+@pytest.mark.parametrize("days", [slice(None), slice(500)], ids=["all", "first 500"])
+def test_eleven_sectors(log_returns, sectors, n_components, least, days):
+    returns = log_returns("stocks471").iloc[days]
+    truth, fit = sectors.reindex(returns.columns), sg.KComponentGraph(n_components).fit(returns)
+    assert adjusted_rand_score(truth.dropna(), fit.node_labels_[truth.notna()]) >= least
 
 
 def test_heavy_tails_give_sector_sized_clusters(log_returns):

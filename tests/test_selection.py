@@ -1,8 +1,5 @@
 """Paths, resamples, windows and backtests."""
 
-import pickle
-from dataclasses import replace
-
 import joblib
 import numpy as np
 import pandas as pd
@@ -13,7 +10,6 @@ from sklearn.model_selection import KFold
 
 import structgraph as sg
 from structgraph import datasets
-from structgraph.fast import newton
 from structgraph.selection.resampling import bootstrap_rows
 
 RETURNS, _ = datasets.sector_returns(12, 3, 300)
@@ -65,20 +61,15 @@ def test_windows_start_warm():
     assert np.mean([fit.n_iter_ for fit in fits.iloc[1:10]]) < fits.iloc[0].n_iter_ - 1
 
 
-@pytest.mark.parametrize("estimator", [sg.AttractiveGraph(nu=4), sg.KComponentGraph(3)])
-def test_heavy_tails_and_components_start_warm_too(estimator):
-    first, second = sg.rolling(estimator, RETURNS[:210], 200, 10)
-    warm, cold = (
-        np.abs(clone(estimator).fit(RETURNS[10:210], start=start).adjacency_ - second.adjacency_)
-        for start in (first.result_, None)
-    )
-    assert warm.max() < 1e-3 * cold.max()
-
-
 @pytest.mark.parametrize(
     "estimator",
     [
         sg.GFA(3),
+        sg.GFA(2, nu=4),
+        sg.KComponentGraph(5),
+        sg.KComponentGraph(nu=4, alpha=0.01),
+        sg.GraphicalLasso(0.4, relax=0.2, nu=4),
+        sg.GraphicalLasso(),
         sg.LaplacianGraph(0.01),
         sg.LaplacianGraph(constraints=sg.KyFan(5, 5.0)),
         sg.LaplacianGraph(constraints=sg.Spectral(5, 10.0)),
@@ -87,40 +78,42 @@ def test_heavy_tails_and_components_start_warm_too(estimator):
         sg.BipartiteGraph(nu=4),
     ],
 )
-def test_an_earlier_window_does_not_hold_a_fit_in_its_local_optimum(estimator):
+def test_a_window_equals_a_fresh_fit(estimator):
     returns, _ = datasets.sector_returns(20, 2, 180)
     for number, fit in enumerate(sg.rolling(estimator, returns, 80, 25)):
         fresh = clone(estimator).fit(returns[25 * number :][:80])
-        assert fit.result_.objective == pytest.approx(fresh.result_.objective, abs=1e-4)
+        np.testing.assert_allclose(fit.result_.matrix, fresh.result_.matrix, atol=1e-4)
 
 
-def test_a_warm_search_tries_the_same_merges_in_fewer_steps(monkeypatch):
-    returns, _ = datasets.sector_returns(60, 2, 420)  # too few sectors, so merges are close calls
-    first = sg.KComponentGraph(5).fit(returns[:400]).result_
-    steps, minimise = [], newton.minimise_quadratic
-    monkeypatch.setattr(newton, "minimise_quadratic", lambda *a: steps.append(1) or minimise(*a))
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        sg.LaplacianGraph(),
+        sg.KComponentGraph(4),
+        sg.GFA(2),
+        sg.GraphicalLasso(relax=0.2),
+        sg.AttractiveGraph(nu=4),
+    ],
+    ids=repr,
+)
+def test_a_point_of_a_path_equals_a_fresh_fit(estimator):
+    returns, _ = datasets.sector_returns(24, 3, 100)
+    path = sg.path(estimator, returns, 6)
+    for value, point in zip(path.table.index, path.results, strict=True):
+        fresh = clone(estimator).set_params(**{path.parameter: value}).fit(returns)
+        np.testing.assert_allclose(point.matrix, fresh.result_.matrix, atol=1e-4)
 
-    def moved(start):
-        steps.clear()
-        return sg.KComponentGraph(5).fit(returns[20:], start=start).result_, len(steps)
 
-    fit, count = moved(pickle.loads(pickle.dumps(first)))
-    forgetful, more = moved(replace(first, _merges={}))
-    assert count < more
-    assert np.array_equal(fit.labels, forgetful.labels)
-    assert fit.objective == pytest.approx(forgetful.objective, abs=1e-6)
-
-
-def test_merges_from_other_edges_or_another_order_do_not_spoil_a_start():
+def test_a_start_in_another_order_or_on_other_edges():
     returns, _ = datasets.sector_returns(30, 2, 300)
-    first = sg.KComponentGraph(4).fit(returns).result_
-    assert first._merges
+    terms = [sg.Components(4), sg.Degree(1.0)]
+    first = sg.Problem(sg.Laplacian(), sg.Gaussian(returns.corr()), terms).solve()
     allowed = ~np.eye(30, dtype=bool)
     allowed[0, 29] = allowed[29, 0] = False
     assert first.laplacian[0, 29] == 0
-    for X, terms in (returns.iloc[:, ::-1], ()), (returns, sg.Support(allowed)):
-        fit = sg.KComponentGraph(4, constraints=terms).fit(X, start=first)
-        assert fit.result_.objective == pytest.approx(first.objective, abs=1e-6)
+    for X, more in (returns.iloc[:, ::-1], []), (returns, [sg.Support(allowed)]):
+        fit = sg.Problem(sg.Laplacian(), sg.Gaussian(X.corr()), terms + more).solve(start=first)
+        assert fit.objective == pytest.approx(first.objective, abs=1e-6)
 
 
 def test_the_backtest_by_hand():
@@ -139,9 +132,32 @@ def test_backtests_that_make_no_sense_are_refused():
         sg.backtest(sg.KComponentGraph(), RETURNS)
     with pytest.raises(sg.InputError, match="too long"):
         sg.backtest(sg.AttractiveGraph(), RETURNS, window=300)
-    for newest_first in RETURNS[::-1], RETURNS[::-1].rename(index=str):
+
+
+DAYS = RETURNS.index
+TIME_INDEXES = {
+    "datetime": DAYS,
+    "zoned": DAYS.tz_localize("Asia/Tokyo"),
+    "text": DAYS.astype(str),
+    "day first": DAYS.strftime("%d/%m/%Y"),
+    "date objects": pd.Index(DAYS.date),
+    "categorical": pd.CategoricalIndex(DAYS),
+    "weeks": pd.period_range("2015-01-05", periods=300, freq="W"),
+    "quarters": pd.period_range("1940", periods=300, freq="Q"),
+    "elapsed": DAYS - DAYS[0],
+    "first level": pd.MultiIndex.from_arrays([DAYS, ["close"] * 300]),
+    "second level": pd.MultiIndex.from_arrays([["close"] * 300, DAYS.to_period("D")]),
+}
+
+
+@pytest.mark.parametrize("kind", TIME_INDEXES)
+def test_rows_newest_first_are_refused_under_any_time_index(kind):
+    frame = RETURNS.set_axis(TIME_INDEXES[kind])
+    assert list(sg.rolling(sg.LaplacianGraph(), frame, 200, 50).index) == list(frame.index[199::50])
+    assert len(sg.backtest(sg.AttractiveGraph(), frame, 200, 50).returns) == 100
+    for run in sg.rolling, sg.backtest:
         with pytest.raises(sg.InputError, match="future"):
-            sg.backtest(sg.AttractiveGraph(), newest_first)
+            run(sg.AttractiveGraph(), frame.iloc[::-1], 200, 50)
 
 
 def test_many_early_stops_give_one_warning():
@@ -207,9 +223,3 @@ def test_on_a_dask_cluster():
         used = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert sum(used.values()) > 0
     assert all(map(np.array_equal, everything(1), found))
-
-
-def test_a_tuned_fit_is_the_graph_that_was_judged():
-    fit = sg.LaplacianGraph("auto").fit(datasets.modular_graph(40, 4, 0.3, 0.02).sample(150))
-    judged = fit.selection_["alpha"].table.n_edges[fit.alpha_]
-    assert abs(len(fit.result_.edges()) - judged) <= 1  # the search is less exact than the fit

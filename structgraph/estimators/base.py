@@ -1,6 +1,9 @@
 """What the six estimators share."""
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,14 +12,25 @@ from sklearn.utils.validation import check_is_fitted
 
 from structgraph import inputs
 from structgraph.arrays import Array, Nodes
-from structgraph.errors import InputError
-from structgraph.estimators import data as prepare
-from structgraph.estimators.data import Data
-from structgraph.estimators.tuning import chosen_fit, resolve
-from structgraph.problem import Problem
+from structgraph.errors import DataWarning, GridEdgeWarning, InputError
+from structgraph.estimators.criteria import Tuner
+from structgraph.estimators.data import Data, from_covariance, from_samples
+from structgraph.estimators.density import Density
+from structgraph.estimators.fits import Fit, Start
+from structgraph.estimators.paths import Path
+from structgraph.estimators.screening import suspicions
+from structgraph.estimators.table import partial_table, read_rows, whole_table
+from structgraph.estimators.tails import fit_heavy_tails
+from structgraph.estimators.tuning import GRID_SIZE, resolve
+from structgraph.monitor import Monitor, Status
+from structgraph.problem import Problem, declare, step_solver
 from structgraph.result import Result, warn_if_early
 from structgraph.terms.base import Term
+from structgraph.terms.constraints import DegreeBounds, Support
 from structgraph.threads import threads_for
+from structgraph.variables import Variable
+
+SEARCH_SHARE = 0.7  # of a time limit; the rest is kept for the fit itself
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -27,7 +41,8 @@ class GraphEstimator(BaseEstimator):
     ----------
     nu
         Degrees of freedom for heavy tails, ``"auto"`` to estimate them, or None for a Gaussian.
-        With `nu`, rows that are all zero (forward-filled holidays) are dropped.
+        With `nu`, the mean and the scale are weighted too, and rows that are all zero
+        (forward-filled holidays) are dropped.
     constraints
         Further constraints or penalties, on the matrix of the standardised data.
     covariance
@@ -46,21 +61,25 @@ class GraphEstimator(BaseEstimator):
         A target for the mean number of neighbours. If given, it sets `alpha` or `rho`.
     criterion
         How ``"auto"`` chooses `alpha`, `rho` and `rank`: ``"ebic"`` or ``"cv"``. By default a
-        precision is cross-validated if there are samples, since on a few months of returns the
-        extended BIC keeps no edge. A Laplacian, which stays connected, takes the extended BIC.
+        precision is cross-validated if there are samples, and a Laplacian takes the extended BIC.
+    ebic_gamma
+        The extended BIC's gamma. 0 gives the plain BIC, and higher values give sparser graphs.
     cv
-        The number of contiguous folds, or a scikit-learn splitter.
+        The number of contiguous folds, or a scikit-learn splitter. By default there are five, of
+        which two are used above 1,000 nodes.
     n_jobs
         Workers for the grids and folds. The result does not depend on it.
-    backend, method, tol, max_iter, time_limit, progress
+    backend, method, tol, max_iter, progress
         As for `Problem.solve`.
+    time_limit
+        Seconds for the whole fit, with its searches.
 
     Attributes
     ----------
     result_
         The `Result`, on the standardised data.
     problem_
-        The `Problem` that was solved.
+        The `Problem` that was solved last. With `nu`, its loss is that of the weighted samples.
     adjacency_
         Edge weights, or partial correlations.
     node_labels_
@@ -84,7 +103,8 @@ class GraphEstimator(BaseEstimator):
     missing: str = "raise"
     mean_degree: float | None = None
     criterion: str | None = None
-    cv: Any = 5
+    ebic_gamma: float = 0.5
+    cv: Any = None
     n_jobs: int | None = None
     backend: str = "fast"
     method: str = "auto"
@@ -93,100 +113,217 @@ class GraphEstimator(BaseEstimator):
     time_limit: float | None = None
     progress: bool | str = "auto"
 
-    def _problem(self, data: Data, **values: Any) -> Problem:
-        """Declare the problem, with a number for each tunable parameter."""
+    # What each estimator declares
+
+    def _problem(self, values: dict[str, Any], support: Array | None, data: Data) -> Problem:
+        """Declare the problem, with a number for each tunable parameter, within any support."""
         raise NotImplementedError
 
     def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
-        """A parameter's range on this data, in the order in which warm starts work."""
+        """A parameter's range on this data, from the values that are quickest to fit."""
         raise NotImplementedError
 
-    def _values(self, data: Data) -> dict[str, Any]:
-        """The tunable parameters, some of which may be ``"auto"``."""
+    def _search_grid(self, name: str, tuner: Tuner, values: dict[str, Any]) -> Array:
+        """The values among which ``"auto"`` chooses."""
+        return self._grid(name, tuner.data, GRID_SIZE, values)
+
+    def _values(self, data: Data, searching: bool) -> dict[str, Any]:
+        """The tunable parameters, some of which may be ``"auto"``. A path is not `searching`."""
         return {name: getattr(self, name) for name in self.tunable}
 
     def _provisional(self, name: str, data: Data) -> float:
         """What stands for a parameter while an earlier one is being chosen."""
         return 0.0
 
-    def _expose(self, result: Result) -> None:
-        """Set the attributes that belong to one kind of matrix."""
+    def _is_convex(self, name: str) -> bool:
+        """Whether the fits along a parameter's grid are convex."""
+        return False
 
-    def _log_jacobian(self) -> float:
-        """What turns a density of the standardised data into one in the caller's units."""
-        return 0.0
+    def _count_clusters(self, tuner: Tuner) -> Path:
+        """Choose `n_components`."""
+        raise NotImplementedError
+
+    def _relax(self, plain: Fit, values: dict[str, Any], limits: Monitor, start: Start) -> Fit:
+        """Refit on a fit's edges with a weaker penalty."""
+        raise NotImplementedError
+
+    def _matrices(self, fit: Fit) -> dict[str, Any]:
+        """The attributes that belong to one kind of matrix."""
+        return {}
 
     @property
     def _extra_terms(self) -> list[Term]:
         given = self.constraints
         return [given] if isinstance(given, Term) else list(given or ())
 
-    def _solve(self, problem: Problem, start: Any, tol: float, progress: Any = False) -> Result:
-        limits = (self.max_iter, self.time_limit)
-        return problem.solve_quietly(self.backend, self.method, tol, *limits, start, progress)
+    def _declare(
+        self, data: Data, variable: Variable, terms: Iterable[Term], support: Array | None = None
+    ) -> Problem:
+        """Declare terms that are given over all the columns, on those that the data has."""
+        columns, kept, left = data.table.columns, data.table.kept, getattr(variable, "left", None)
+        if not kept.all():
+            left = getattr(variable.bind(columns, None), "left", None) if left is not None else None
+            variable = variable.on_subset(columns, kept)
+            terms = [
+                term.on_subset(columns, kept, *[left] * isinstance(term, DegreeBounds))
+                for term in terms
+            ]
+        masks = [support, None if data.unpaired is None else ~data.unpaired]
+        supports = [Support(mask, allow_isolated=True) for mask in masks if mask is not None]
+        return declare(variable, data.loss(keep_samples=left is not None), [*terms, *supports])
 
-    def _prepare_rows(self, values: Array, nodes: Nodes) -> Data:
-        return prepare.from_samples(values, nodes, not self.assume_centered, self.standardize)
+    # One fit at given values
 
-    def _read(self, X: Any) -> tuple[Data, Array | None]:
-        """The prepared data, and the rows that it came from."""
+    def _fit_declared(
+        self,
+        problem_on: Callable[[Data], Problem],
+        data: Data,
+        limits: Monitor,
+        start: Start | None = None,
+        *,
+        canonical: bool = False,
+    ) -> Fit:
+        """Solve the problem on the data, or with `nu` on the data as the fit itself weighs it."""
+
+        def solve(data: Data, previous: Result | None, tol: float, settled: bool) -> Fit:
+            problem = problem_on(data)
+            if not (settled or problem.is_convex or (start and start.required)):
+                previous = None
+            monitor, solver = (
+                limits.inner(tol, self.max_iter),
+                step_solver(self.backend, self.method),
+            )
+            monitor.bar = limits.bar if self.nu is None or data.weights is None else None
+            options = {"canonical": canonical, "keep_support": settled}
+            return Fit(data, problem, problem._solve(solver, monitor, previous, **options))
+
+        result = start and start.result
+        if self.nu is None or data.weights is not None:
+            return solve(data, result, limits.tol, False)
+        weights = start.weights if start and problem_on(data).is_convex else None
+        monitor = replace(limits.inner(limits.tol, self.max_iter), bar=limits.bar)
+        options = {"centre": not self.assume_centered, "standardize": self.standardize}
+        return fit_heavy_tails(solve, data, result, weights, monitor, nu=self.nu, **options)
+
+    def _fit_plain(
+        self, data: Data, values: dict[str, Any], limits: Monitor, start: Start | None = None
+    ) -> Fit:
+        """Fit without any relaxation."""
+        return self._fit_declared(partial(self._problem, values, None), data, limits, start)
+
+    def _fit_at(
+        self, data: Data, values: dict[str, Any], limits: Monitor, start: Start | None = None
+    ) -> Fit:
+        """Fit with a number for each tunable parameter."""
+        inputs.check_number(relax := values.get("relax", 1), "relax")
+        if relax > 1:
+            raise InputError(f"relax is a share of alpha, so it is at most 1, not {relax!r}.")
+        plain = self._fit_plain(data, values, limits, start)
+        return plain if relax == 1 else self._relax(plain, values, limits, plain.as_start())
+
+    # The whole fit
+
+    def _prepare(self, values: Array, columns: Nodes, *, partial: bool = False) -> Data:
+        """If `partial`, these are some of the caller's rows, and columns may be left out."""
+        inputs.check_choice(self.missing, "missing", ("raise", "drop", "pairwise"))
+        choose = partial_table if partial else whole_table
+        table = choose(values, columns, self.missing, self.nu is not None)
+        return from_samples(table, not self.assume_centered, self.standardize)
+
+    def _read(self, X: Any) -> Data:
+        """Prepare the caller's data, and warn at the caller's caller of what may mislead."""
         inputs.check_choice(self.covariance, "covariance", (None, "precomputed"))
         if self.covariance:
-            return prepare.from_covariance(X, self.standardize, self.n_samples), None
-        values, nodes = prepare.read_rows(X)
-        prepare.warn_if_covariance(values)
-        rows = prepare.usable_rows(values, nodes, self.missing, self.nu is not None)
-        return self._prepare_rows(rows, nodes), rows
+            return from_covariance(X, self.standardize, self.n_samples)
+        values, columns = read_rows(X)
+        data = self._prepare(values, columns)
+        for message in suspicions(X, values, data, self.missing, self.nu is not None):
+            warnings.warn(message, DataWarning, stacklevel=3)
+        return data
+
+    def _limits(self) -> Monitor:
+        return Monitor.checked(self.tol, self.max_iter, self.time_limit)
 
     def fit(self, X: Any, y: Any = None, *, start: Result | None = None) -> Self:
-        """Learn the graph. `y` is ignored, and `start` is an earlier `result_` to start from."""
-        self._fit(X, start, self.progress)
-        warn_if_early(self._endings, self.tol)
+        """Learn the graph. `y` is ignored, and `start` is an earlier `result_` to start from.
+
+        If the fit fails, the estimator is left unfitted.
+        """
+        for name in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, name)
+        limits, begin = self._limits(), None if start is None else Start(start, required=True)
+        fitted = self._attributes(self._read(X), limits, begin, self.progress)
+        warn_of_grid_edges(fitted["selection_"].values())
+        warn_if_early(fitted["_endings"], self.tol)
+        self.__dict__.update(fitted)
         return self
 
-    def _fit(self, X: Any, start: Result | None, progress: Any) -> None:
-        data, rows = self._read(X)
-        self.location_, self.scale_ = data.location, data.scale
+    def _attributes(
+        self, data: Data, limits: Monitor, start: Start | None, progress: bool | str
+    ) -> dict[str, Any]:
+        """Choose what is left to the data, fit, and return the fitted attributes."""
+        reserve = (1 - SEARCH_SHARE) * (self.time_limit or 0.0)
+        tuner = Tuner(self, data, replace(limits, deadline=limits.deadline - reserve), progress)
         with threads_for(len(data.nodes)):
-            values, self.selection_, endings = resolve(self, data, rows, progress)
-            self.problem_ = self._problem(data, **values)
-            start = chosen_fit(self.selection_) if start is None else start
-            self.result_ = result = self._solve(self.problem_, start, self.tol, progress)
-            self._expose(result)
-        self._endings = [*endings, result._ending]
-        self.__dict__.update({f"{name}_": value for name, value in values.items()})
-        self.adjacency_, self.node_labels_ = result.adjacency, result.labels
-        self.nu_, self.n_iter_ = result.nu, max(result.n_iter, 1)
-        self.n_features_in_ = len(data.nodes)
-        self.__dict__.pop("feature_names_in_", None)
-        if all(isinstance(node, str) for node in data.nodes):
-            self.feature_names_in_ = np.array(data.nodes, dtype=object)
+            values, paths = resolve(tuner)
+            if any(ending.status is Status.TIME_LIMIT for ending in tuner.endings):
+                start = _chosen_fit(paths) or start  # there may be no time to repeat it
+            with limits.showing(progress):
+                fit = self._fit_at(data, values, limits, start)
+            matrices = self._matrices(fit)
+        result, nodes = fit.result, data.nodes
+        fitted = {
+            **values,
+            **matrices,
+            "selection": paths,
+            "problem": fit.problem,
+            "result": result,
+            "location": fit.data.location,
+            "scale": fit.data.scale,
+            "adjacency": result.adjacency,
+            "node_labels": result.labels,
+            "nu": result.nu,
+            "n_iter": max(result.n_iter, 1),
+            "n_features_in": len(nodes),
+        }
+        if all(isinstance(node, str) for node in nodes):
+            fitted["feature_names_in"] = np.array(nodes, dtype=object)
+        private = {
+            "_endings": [*tuner.endings, *fit.endings],
+            "_table": replace(data.table, rows=None),
+        }
+        return {f"{name}_": value for name, value in fitted.items()} | private
 
     def score(self, X: Any, y: Any = None) -> float:
-        """The mean log-likelihood of held-out samples, or of a covariance if precomputed.
+        """The mean log density of held-out samples, or of a covariance if precomputed.
 
-        A Laplacian's is that of the standardised data on its range. It always rises with the
-        number of components, so it cannot choose that number.
+        It is in the units of X, and counts every row that has a value, whatever the parameters
+        are. A row with NaN counts with the marginal density of the columns that it has.
+
+        A Laplacian's density is that of the samples' projection on its range. It has one dimension
+        fewer for each component, so it cannot choose the number of components.
         """
         check_is_fitted(self)
-        nodes, units = self.result_.nodes, self.scale_
+        nodes, density = self.result_.nodes, Density(self.result_, self.location_, self.scale_)
         if self.covariance:
-            S = inputs.aligned_matrix(X, nodes, "X") / np.outer(units, units)
-            return prepare.log_likelihood(self.result_, None, S) + self._log_jacobian()
-        values, names = prepare.read_rows(X, 1) if np.shape(X)[1:] != (1,) else (np.asarray(X), ())
-        if values.shape[1] != len(nodes):
+            S = inputs.aligned_matrix(X, nodes, "X")
+            return density.of_covariance(S / np.outer(self.scale_, self.scale_))
+        values, names = read_rows(X, 1, 1)
+        columns, kept = self._table.columns, self._table.kept  # a window may lack some columns
+        if len(names) != len(columns):
+            columns, kept = nodes, np.ones(len(nodes), dtype=bool)
+        if len(names) != len(columns):
             raise InputError(
-                f"X has {values.shape[1]} features, but {type(self).__name__} "
+                f"X has {len(names)} features, but {type(self).__name__} "
                 f"is expecting {len(nodes)} features as input."
             )
-        if hasattr(X, "columns") and nodes != tuple(range(len(nodes))):
-            values = values[:, inputs.positions(names, nodes, "X")]
-        missing = "raise" if self.missing == "raise" else "drop"
-        rows = prepare.usable_rows(values, nodes, missing, self.nu is not None)
-        if not len(rows):
-            raise InputError("X has no whole row to score.")
-        Z = (rows - self.location_) / units
-        return prepare.log_likelihood(self.result_, Z) + self._log_jacobian()
+        if hasattr(X, "columns") and self._table.columns != tuple(range(len(self._table.kept))):
+            values = values[:, inputs.positions(names, columns, "X")]
+        rows = values[:, kept]
+        inputs.check_finite(rows, nodes, "X", allow_nan=True)
+        if not len(rows := rows[~np.isnan(rows).all(axis=1)]):
+            raise InputError("X has no value to score.")
+        return float(density.of_rows(rows).mean())
 
     def plot(self, **options: Any) -> Any:
         """Draw the graph and return the axes. See `structgraph.plot.graph` for the options."""
@@ -197,3 +334,22 @@ class GraphEstimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "raise"
         return tags
+
+
+def _chosen_fit(paths: dict[str, Path]) -> Start | None:
+    """The fit that won the last search that has fits."""
+    for path in reversed(paths.values()):
+        if path.results:
+            return Start(path.results[path.table.index.get_loc(path.chosen)], required=True)
+    return None
+
+
+def warn_of_grid_edges(paths: Iterable[Path]) -> None:
+    """Warn, at the caller's caller, once for each parameter that was chosen at a grid's end."""
+    for name, path in {path.parameter: path for path in paths if path.on_edge}.items():
+        warnings.warn(
+            f"The chosen {name} = {path.chosen:.4g} lies on the edge of the range that was "
+            f"searched, so a better value may lie beyond it. See selection_[{name!r}].",
+            GridEdgeWarning,
+            stacklevel=3,
+        )

@@ -1,49 +1,47 @@
-"""Cross-validation of the fits along a grid."""
+"""The folds of a cross-validation."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from structgraph.arrays import Array, Nodes
+from structgraph.arrays import Array
 from structgraph.errors import InputError
-from structgraph.estimators.data import log_likelihood, pairwise_moments
-from structgraph.estimators.paths import Sweep
-from structgraph.parallel import run_chains
-from structgraph.result import Ending
+from structgraph.estimators.data import Data
+from structgraph.estimators.table import TooFewColumnsError
+
+if TYPE_CHECKING:
+    from structgraph.estimators.base import GraphEstimator
 
 
-@dataclass(frozen=True, eq=False)
-class Folds:
-    """One split of the rows for a whole fit, so that a shuffling `cv` judges all values alike."""
+MANY_NODES = 1000  # each row's loss then averages over so many that two of the five folds suffice
 
-    cv: Any
-    rows: Array | None
-    nodes: Nodes
 
-    @cached_property
-    def _splits(self) -> list[tuple[Array, Array]]:
-        if self.rows is None:
-            raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
-        try:
-            return [(train, test) for train, test in check_cv(self.cv).split(self.rows)]
-        except ValueError as error:
-            raise InputError(f"Cannot cross-validate: {error}") from error
+class Fold(NamedTuple):
+    """The data to fit on, and the rows to score on the columns that it has."""
 
-    def loss(self, sweep: Sweep, grid: Array) -> Array:
-        """The negative held-out log-likelihood at each value, averaged over the folds."""
-        splits, rows, nodes, estimator = self._splits, self.rows, self.nodes, sweep.estimator
-        assert rows is not None
+    train: Data
+    test: Array
 
-        def fold(split: tuple[Array, Array], _: Any) -> tuple[list[float], list[Ending]]:
-            train, test = estimator._prepare_rows(rows[split[0]], nodes), rows[split[1]]
-            Z = (test - train.location) / train.scale
-            held_out = (None, pairwise_moments(Z)) if np.isnan(Z).any() else (Z, None)
-            own = replace(sweep, progress=False, endings=[])
-            return [-log_likelihood(r, *held_out) for r in own.along(train, grid, 1)], own.endings
 
-        outcomes = run_chains(fold, splits, 1, estimator.n_jobs, sweep.progress)
-        sweep.endings.extend(ending for _, endings in outcomes for ending in endings)
-        return np.asarray(np.mean([losses for losses, _ in outcomes], axis=0))
+def make_folds(estimator: "GraphEstimator", data: Data) -> list[Fold]:
+    """Split the rows. A fold leaves out the columns that are constant or absent in it."""
+    if data.table.rows is None:
+        raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
+    rows, folds = data.table.widened(), []
+    try:
+        splits = list(check_cv(estimator.cv).split(rows))
+        if estimator.cv is None and len(data.nodes) > MANY_NODES:
+            splits = splits[1::2]
+    except ValueError as error:
+        raise InputError(f"Cannot cross-validate: {error}") from error
+    for train, test in splits:
+        with suppress(TooFewColumnsError):
+            part = estimator._prepare(rows[train], data.table.columns, partial=True)
+            held_out = rows[test][:, part.table.kept]
+            if len(held_out := held_out[~np.isnan(held_out).all(axis=1)]):
+                folds.append(Fold(part, held_out))
+    if not folds:
+        raise InputError("Cannot cross-validate: in every fold, fewer than 2 columns vary.")
+    return folds

@@ -1,21 +1,30 @@
 """Estimators of a Laplacian."""
 
-from dataclasses import KW_ONLY, dataclass
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from structgraph.arrays import Array
+from structgraph.errors import InfeasibleError
 from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.clusters import clusters_of
+from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
-from structgraph.problem import Problem, declare
+from structgraph.estimators.fits import Fit, Start
+from structgraph.estimators.paths import Path
+from structgraph.estimators.tuning import is_auto
+from structgraph.inputs import check_number
+from structgraph.monitor import Monitor
+from structgraph.problem import Problem
 from structgraph.terms.base import Term
 from structgraph.terms.concave import LogPenalty
 from structgraph.terms.constraints import Degree, DegreeBounds
 from structgraph.terms.discrete import Components
 from structgraph.variables import Bipartite, Laplacian, Variable
 
-MOST_COMPONENTS = 30  # that the eigengap considers
 STRONGEST_PENALTY = 0.2  # leaves little more than a spanning tree
 
 
@@ -30,26 +39,50 @@ class LaplacianEstimator(GraphEstimator):
         overridden = any(isinstance(term, DegreeBounds) for term in self._extra_terms)
         return None if overridden else self.degree
 
-    def _problem(self, data: Data, **values: Any) -> Problem:
-        terms: list[Term] = [] if self._degree() is None else [Degree(self._degree())]
+    def _problem(self, values: dict[str, Any], support: Array | None, data: Data) -> Problem:
+        # Weights are inverse variances, so eps and the default degree follow the data's unit.
+        degree, unit = self._degree(), 1.0 if self.standardize else 1 / data.typical_variance
+        terms: list[Term] = []
+        if degree is not None:
+            terms.append(Degree(unit if is_auto(degree) else degree))
+            if not (self.standardize or is_auto(degree)):
+                unit = float(
+                    np.mean(list(dict(degree).values()) if hasattr(degree, "keys") else degree)
+                )
         if np.any(values["alpha"]):
-            terms.append(LogPenalty(values["alpha"], self.eps))
+            check_number(self.eps, "eps", strict=True)
+            terms.append(LogPenalty(values["alpha"], self.eps * unit))
         if values.get("n_components", 1) != 1:
             terms.append(Components(values["n_components"]))
-        variable = self._variable()
-        loss = data.loss(self.nu, keep_samples=getattr(variable, "left", None) is not None)
-        return declare(variable, loss, terms + self._extra_terms)
+        return self._declare(data, self._variable(), terms + self._extra_terms, support)
+
+    def _fit_plain(
+        self, data: Data, values: dict[str, Any], limits: Monitor, start: Start | None = None
+    ) -> Fit:
+        """Choose the clusters, then solve on them. Where none will do, the problem chooses."""
+        if (k := values.get("n_components", 1)) != 1:
+            problem = self._problem(values, None, data)
+            edges = problem._model.space.edges
+            if edges.n_pieces < k < edges.width:
+                clusters = clusters_of(self, data, limits)
+                if (labels := clusters.labels(k, problem)) is not None:
+                    problem_on = partial(self._problem, values, labels[:, None] == labels)
+                    with suppress(InfeasibleError):  # a constraint of the caller's forbids them
+                        fit = self._fit_declared(problem_on, data, limits, start)
+                        return replace(fit, earlier=clusters.endings)
+        return super()._fit_plain(data, values, limits, start)
+
+    def _count_clusters(self, tuner: Tuner) -> Path:
+        return clusters_of(self, tuner.data, tuner.limits).count(tuner.data)
 
     def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
-        if name == "n_components":
-            return np.arange(1, min(len(data.nodes) // 2, MOST_COMPONENTS) + 1)
-        # Noise gains about 1/n per edge. The penalty rises, since a removed edge never returns.
+        # Noise gains about 1/n per edge.
         return np.geomspace(0.02 / (data.n_samples or 1000), STRONGEST_PENALTY, count)
 
     @property
     def laplacian_(self) -> Array:
         """The Laplacian of the standardised data."""
-        return self.result_.laplacian
+        return np.asarray(self.result_.laplacian)
 
 
 @dataclass(eq=False, repr=False)
@@ -61,9 +94,11 @@ class LaplacianGraph(LaplacianEstimator):
     alpha
         The strength of a `LogPenalty`, or ``"auto"``. The fit is fairly sparse without one.
     eps
-        That penalty's `eps`.
+        That penalty's `eps`. With ``standardize=False`` it is relative to the size of a degree,
+        so that the graph does not depend on the data's unit.
     degree
-        Each node's total weight, as for `Degree`; None leaves it free.
+        Each node's total weight, as for `Degree`; None leaves it free. ``"auto"`` is one
+        over the median variance, which is 1 for standardised data.
 
     See `GraphEstimator` for the other parameters and the attributes.
     """
@@ -78,12 +113,15 @@ class LaplacianGraph(LaplacianEstimator):
 class KComponentGraph(LaplacianEstimator):
     """A graph of exactly `n_components` clusters of nodes: (5.9) of Palomar's book.
 
+    It finds the communities of the connected fit, and then solves (5.9) on them. That clusters far
+    better than the partition of lowest objective, which `Problem` with `Components` looks for.
+
     Parameters
     ----------
     n_components
-        The number of clusters, or ``"auto"`` for the largest eigengap of the connected fit.
+        The number of clusters, or ``"auto"``, which gives 1 if the data shows no groups.
     alpha, eps, degree
-        As for `LaplacianGraph`. Unit degrees keep nodes from being isolated.
+        As for `LaplacianGraph`. Equal degrees keep nodes from being isolated.
 
     See `GraphEstimator` for the other parameters and the attributes.
 
@@ -101,7 +139,7 @@ class KComponentGraph(LaplacianEstimator):
     _: KW_ONLY
     alpha: float | str = 0.0
     eps: float = 1e-3
-    degree: Any = 1.0
+    degree: Any = "auto"
 
 
 @dataclass(eq=False, repr=False)
@@ -117,7 +155,7 @@ class BipartiteGraph(LaplacianEstimator):
     alpha, eps
         As for `LaplacianGraph`.
     degree
-        Each left node's total weight; None leaves it free. It has no effect without `left`.
+        Each left node's total weight, as for `LaplacianGraph`. It has no effect without `left`.
 
     See `GraphEstimator` for the other parameters and the attributes.
     """
@@ -129,7 +167,7 @@ class BipartiteGraph(LaplacianEstimator):
     n_components: int | str = 1
     alpha: float | str = 0.0
     eps: float = 1e-3
-    degree: Any = 1.0
+    degree: Any = "auto"
 
     def _variable(self) -> Variable:
         return Bipartite(self.left)
@@ -140,4 +178,4 @@ class BipartiteGraph(LaplacianEstimator):
     @property
     def biadjacency_(self) -> Array:
         """B: left nodes in rows, and right nodes in columns."""
-        return self.result_.biadjacency
+        return np.asarray(self.result_.biadjacency)

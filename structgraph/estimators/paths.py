@@ -1,22 +1,13 @@
-"""Fits along a grid of one parameter, and the criteria that rank them."""
+"""Fits along a grid of one parameter, and the table that describes them."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from structgraph.arrays import Array
-from structgraph.estimators.data import Data, log_likelihood
-from structgraph.parallel import CHAIN, run_chains
-from structgraph.result import Ending, Result
-
-if TYPE_CHECKING:
-    from structgraph.estimators.base import GraphEstimator
-
-EBIC_GAMMA = 0.5  # Foygel and Drton's usual choice
-COUNTS = ("rank", "n_components")  # one value's fit is no start for the next
+from structgraph.estimators.fits import Fit
+from structgraph.result import Result
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +19,10 @@ class Path:
     parameter
         The name of the parameter.
     table
-        One row per value: the number of edges, the mean degree, and the criteria that apply
-        (``ebic`` and ``cv_loss`` are minimised, and ``eigengap`` is maximised).
+        One row per value: the number of edges, the mean degree, and the criteria that apply.
+        ``ebic``, ``cv_loss`` and the description lengths are minimised.
     results
-        The fit at each value. Choosing by the eigengap needs none.
+        The fit at each value, where the choice needed them.
     chosen
         The value that was selected, if any.
     on_edge
@@ -54,36 +45,6 @@ class Path:
         return str(self.table.to_html())
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """An estimator with every parameter but one at a value. `endings` gathers how its fits end."""
-
-    estimator: "GraphEstimator"
-    name: str
-    values: dict[str, Any]
-    tol: float
-    progress: bool | str
-    endings: list[Ending]
-
-    def _solve(self, data: Data, value: Any, start: Result | None) -> Result:
-        problem = self.estimator._problem(data, **{**self.values, self.name: value})
-        return self.estimator._solve(problem, start, self.tol)
-
-    def fit(self, data: Data, value: Any) -> Result:
-        """Solve at one value, from scratch."""
-        result = self._solve(data, value, None)
-        self.endings.append(result._ending)
-        return result
-
-    def along(self, data: Data, grid: Array, n_jobs: int | None) -> list[Result]:
-        """Solve at each value, from the fit at the one before."""
-        length = 1 if self.name in COUNTS else CHAIN
-        solve = partial(self._solve, data)
-        results = run_chains(solve, grid.tolist(), length, n_jobs, self.progress)
-        self.endings.extend(result._ending for result in results)
-        return results
-
-
 def count_edges(result: Result) -> int:
     """The number of edges."""
     return int(np.count_nonzero(result._space.weights(result._solution.x)))
@@ -93,19 +54,20 @@ def _free_parameters(result: Result, name: str) -> int:
     if name != "rank":
         return count_edges(result)
     # A factor's edges all come from its loadings.
-    active = np.abs(result.loadings) > 0.05 * np.abs(result.loadings).max()
-    return int(active.sum())
+    sizes = np.abs(result.loadings)
+    return int((sizes > 0.05 * sizes.max()).sum())
 
 
-def tabulate(name: str, grid: Array, results: list[Result], data: Data) -> pd.DataFrame:
-    """Describe each fit, with its extended BIC if the number of samples is known."""
-    p, n = len(data.nodes), data.n_samples
-    edges = np.array([count_edges(result) for result in results])
-    heavy = results[0].nu is not None or (data.Z is not None and len(data.Z) < p)
-    Z, S = (data.Z, None) if heavy else (None, data.covariance)
-    fit = np.array([log_likelihood(result, Z, S) for result in results])
-    columns = {"n_edges": edges, "mean_degree": 2 * edges / p, "log_likelihood": fit}
+def describe(fit: Fit, name: str, ebic_gamma: float) -> dict[str, float]:
+    """A row of a path's table, with the extended BIC if the number of samples is known."""
+    p, n, edges = len(fit.data.nodes), fit.data.n_samples, count_edges(fit.result)
+    row = {"n_edges": edges, "mean_degree": 2 * edges / p, "log_likelihood": fit.log_likelihood()}
     if n is not None:
-        free = np.array([_free_parameters(result, name) for result in results])
-        columns["ebic"] = -2 * n * fit + free * (np.log(n) + 4 * EBIC_GAMMA * np.log(p))
-    return pd.DataFrame(columns, index=pd.Index(grid, name=name))
+        cost = _free_parameters(fit.result, name) * (np.log(n) + 4 * ebic_gamma * np.log(p))
+        row["ebic"] = -2 * n * row["log_likelihood"] + cost
+    return row
+
+
+def tabulate(name: str, rows: dict[Any, dict[str, float]]) -> pd.DataFrame:
+    """Put the rows together, by the parameter's value."""
+    return pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name=name))

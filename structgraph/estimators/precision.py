@@ -1,17 +1,23 @@
 """Estimators of a precision matrix."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from structgraph.arrays import Array, cholesky, correlation, inverse
 from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
+from structgraph.estimators.fits import Fit, Start
+from structgraph.estimators.paths import count_edges
+from structgraph.estimators.tuning import is_auto
+from structgraph.inputs import check_size
+from structgraph.monitor import Monitor
 from structgraph.outer.factor import leading_loadings
-from structgraph.problem import Problem, declare
+from structgraph.problem import Problem
 from structgraph.projections import project_psd
-from structgraph.result import Result
 from structgraph.terms.base import Term
 from structgraph.terms.constraints import Attractive, OffDiagonalBudget
 from structgraph.terms.penalties import L1
@@ -22,9 +28,77 @@ MOST_FACTORS = 12  # that "auto" considers
 
 
 class PrecisionEstimator(GraphEstimator):
-    """These add `precision_` and `covariance_`, in the caller's units."""
+    """These add `covariance_`, its inverse `precision_`, and `scatter_`, in the caller's units.
+
+    With `nu`, `scatter_` is the shape matrix of the Student-t law, and `covariance_` is
+    ``nu / (nu - 2)`` times that. At ``nu <= 2`` there is no covariance, and both hold
+    the scatter.
+    """
 
     usual_criterion = "cv"
+
+    def _matrices(self, fit: Fit) -> dict[str, Any]:
+        units, precision, nu = (
+            np.outer(fit.data.scale, fit.data.scale),
+            fit.result.precision,
+            fit.result.nu,
+        )
+        factor = cholesky(precision.copy())
+        assert factor is not None
+        scatter = inverse(factor) * units
+        if nu is None or nu <= 2:
+            return {"scatter": scatter, "covariance": scatter, "precision": precision / units}
+        ratio = nu / (nu - 2)
+        return {
+            "scatter": scatter,
+            "covariance": ratio * scatter,
+            "precision": precision / units / ratio,
+        }
+
+
+class LassoEstimator(PrecisionEstimator):
+    """These have an `L1` penalty, which may be relaxed."""
+
+    tunable = ("alpha", "relax")
+
+    def _signs(self) -> list[Term]:
+        return []
+
+    def _values(self, data: Data, searching: bool) -> dict[str, Any]:
+        joint = searching and is_auto(self.alpha) and self.mean_degree is None
+        usual = "auto" if joint else 1.0
+        return {"alpha": self.alpha, "relax": usual if self.relax is None else self.relax}
+
+    def _provisional(self, name: str, data: Data) -> float:
+        return 1.0
+
+    def _is_convex(self, name: str) -> bool:
+        return all(term.is_convex for term in self._extra_terms)
+
+    def _problem(self, values: dict[str, Any], support: Array | None, data: Data) -> Problem:
+        terms = [L1(values["alpha"]), *self._signs(), *self._extra_terms]
+        return self._declare(data, Precision(), terms, support)
+
+    def _relax(self, plain: Fit, values: dict[str, Any], limits: Monitor, start: Start) -> Fit:
+        if not count_edges(plain.result):
+            return plain
+        weaker = {"alpha": np.multiply(values["relax"], values["alpha"])}
+        problem_on = partial(self._problem, weaker, plain.result.precision != 0)
+        fit = self._fit_declared(problem_on, plain.data, limits, start)
+        return replace(fit, result=replace(fit.result, nu=plain.result.nu), earlier=plain.endings)
+
+    def _search_grid(self, name: str, tuner: Tuner, values: dict[str, Any]) -> Array:
+        if name == "relax":
+            return np.ones(1)
+        grid = super()._search_grid(name, tuner, values)
+        if tuner.criterion(name) == "cv":
+            return grid
+        # On strongly correlated data one step can go from no edge to more than the BIC allows.
+        S = tuner.data.covariance
+        sizes = np.sort(np.abs(S[np.triu_indices(len(S), 1)]))[::-1]
+        counts = np.geomspace(len(S) / 2, 16 * len(S), 11).astype(int)
+        between = sizes[counts[counts < len(sizes) - 1]]
+        return np.unique(np.r_[grid, between[between > grid[-1]] * (1 - 1e-9)])[::-1]
 
     def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
         S, p = data.covariance, len(data.nodes)
@@ -36,51 +110,46 @@ class PrecisionEstimator(GraphEstimator):
             lowest = max(lowest, min(INDEFINITE_MARGIN * np.abs(nearest - S).max(), 0.9 * empty))
         return np.geomspace(empty, lowest, count)
 
-    def _expose(self, result: Result) -> None:
-        units = np.outer(self.scale_, self.scale_)
-        factor = cholesky(result.precision.copy())
-        assert factor is not None
-        self.precision_, self.covariance_ = result.precision / units, inverse(factor) * units
-
-    def _log_jacobian(self) -> float:
-        return -float(np.log(self.scale_).sum())
-
 
 @dataclass(eq=False, repr=False)
-class GraphicalLasso(PrecisionEstimator):
+class GraphicalLasso(LassoEstimator):
     """A sparse precision, by maximum likelihood with an `L1` penalty off the diagonal.
 
     Parameters
     ----------
     alpha
         The penalty on the standardised data: a number, a matrix, or ``"auto"``.
+    relax
+        The relaxed lasso (Meinshausen): `alpha` chooses the edges, which are then fitted with the
+        penalty ``relax * alpha``. It is a number from 0 to 1, or ``"auto"``. By default it is
+        chosen if `alpha` is, and is otherwise 1, which is the plain lasso.
 
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
     alpha: Any = "auto"
-
-    def _problem(self, data: Data, **values: Any) -> Problem:
-        return declare(Precision(), data.loss(self.nu), [L1(values["alpha"]), *self._extra_terms])
+    _: KW_ONLY
+    relax: float | str | None = None
 
 
 @dataclass(eq=False, repr=False)
-class AttractiveGraph(PrecisionEstimator):
+class AttractiveGraph(LassoEstimator):
     """A precision with no negative partial correlation (MTP2). It needs no tuning, even if n < p.
 
     Parameters
     ----------
-    alpha
-        An optional `L1` penalty, as for `GraphicalLasso`.
+    alpha, relax
+        An optional `L1` penalty and its relaxation, as for `GraphicalLasso`.
 
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
     alpha: Any = 0.0
+    _: KW_ONLY
+    relax: float | str | None = None
 
-    def _problem(self, data: Data, **values: Any) -> Problem:
-        terms: list[Term] = [L1(values["alpha"]), Attractive(), *self._extra_terms]
-        return declare(Precision(), data.loss(self.nu), terms)
+    def _signs(self) -> list[Term]:
+        return [Attractive()]
 
 
 @dataclass(eq=False, repr=False)
@@ -106,18 +175,19 @@ class GFA(PrecisionEstimator):
     rho: float | str | None = None
     tau: float = 10.0
 
-    def _values(self, data: Data) -> dict[str, Any]:
+    def _values(self, data: Data, searching: bool) -> dict[str, Any]:
         return {"rank": self.rank, "rho": 2.0 * len(data.nodes) if self.rho is None else self.rho}
 
     def _provisional(self, name: str, data: Data) -> float:
         return 2.0 * len(data.nodes)
 
-    def _problem(self, data: Data, **values: Any) -> Problem:
+    def _problem(self, values: dict[str, Any], support: Array | None, data: Data) -> Problem:
         terms = [OffDiagonalBudget(values["rho"]), *self._extra_terms]
-        return declare(FactorPrecision(values["rank"], self.tau), data.loss(self.nu), terms)
+        return self._declare(data, FactorPrecision(values["rank"], self.tau), terms)
 
     def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
         if name == "rank":
+            check_size(len(data.nodes), data.n_samples)
             return np.arange(1, min(max(len(data.nodes) // 2, 1), MOST_FACTORS) + 1)
         B = leading_loadings(correlation(data.covariance)[0], values["rank"])
         loose = 2 * (np.abs(B @ B.T).sum() - (B**2).sum()) or 1.0  # past what a free fit spends

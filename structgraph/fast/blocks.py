@@ -78,7 +78,7 @@ class Splitting:
             )
         else:
             variances = step.covariance.diagonal()
-            cost = space.operator("matrix").T @ step.covariance.ravel()
+            cost = space.own_operator("matrix").T @ step.covariance.ravel()
             self.unit = space.vector(np.outer(variances, variances) ** -0.5)
         self.typical = float(np.median(self.unit))
         self.cost = cost * self.unit
@@ -153,7 +153,7 @@ class Splitting:
                 V = map_eigenvalues(V, lambda values: np.maximum(values, 0.0))
             return np.asarray((V - self.shift).ravel())
 
-        return Block(step.space.operator("matrix"), prox)
+        return Block(step.space.own_operator("matrix"), prox)
 
     def _degrees(self, step: GraphStep) -> Block:
         low, high = step.low / self.typical, step.high / self.typical
@@ -162,7 +162,7 @@ class Splitting:
         def prox(v: Array, weight: float) -> Array:
             return np.asarray(np.clip(prox_of_minus_log(v, reward / weight), low, high))
 
-        return Block(step.space.operator("degrees"), prox)
+        return Block(step.space.own_operator("degrees"), prox)
 
     def _general(self, term: Any, forms: AffineForms) -> Block:
         space, typical = self.step.space, self.typical
@@ -197,6 +197,6 @@ class Splitting:
                 )
             return np.asarray(z.ravel() / typical)
 
-        edges = space.edges
+        edges = space.declared_edges
         where = {"weights": edges.triangle_index(), "matrix": edges.head * shape[0] + edges.tail}
         return Block(operator, prox, where.get(term.acts_on))

@@ -5,8 +5,11 @@ from types import ModuleType
 from structgraph.fast import budget, factor, lasso, multipliers, nearest, newton, splitting, vectors
 from structgraph.fast.affine import AffineForms
 from structgraph.fast.blocks import check_methods
-from structgraph.monitor import Monitor
+from structgraph.monitor import Monitor, Status
 from structgraph.step import Solution, Step
+
+ROUNDING = 1e-5  # a residual that ill-conditioning alone can explain
+SECOND_TRY = 3000  # iterations
 
 
 class FastBackend:
@@ -40,4 +43,8 @@ class FastBackend:
         solver = self._choose(step)
         extra = (self.forms,) if solver in (multipliers, splitting) else ()
         solution: Solution = solver.solve(step, start, monitor, *extra)
+        if solver is lasso and solution.status is Status.STALLED and solution.residual > ROUNDING:
+            # Columns that nearly copy each other hold coordinate ascent back, but not ADMM.
+            other = splitting.solve(step, None, monitor.inner(monitor.tol, SECOND_TRY), self.forms)  # type: ignore[arg-type]
+            return other if other.status.solved else solution
         return solution

@@ -11,7 +11,7 @@ from structgraph.fast.barrier import DenseBarrier, SchurBarrier, barrier, unsign
 from structgraph.fast.bending import Bending
 from structgraph.fast.jit import kernel
 from structgraph.fast.metric import Metric
-from structgraph.fast.start import solver_bounds
+from structgraph.fast.start import bound_violation, solver_bounds
 from structgraph.fast.walls import Walls
 from structgraph.operators import Edges
 from structgraph.step import GraphStep
@@ -43,6 +43,17 @@ def _scan(
             residual = max(residual, relative)
             pull[e] = relative if x[e] == 0 else 0.0
     return pull, residual
+
+
+def bound_residual(step: GraphStep, degrees: Array, prices: Array) -> float:
+    """Errors in the degree bounds, and prices on bounds that are not reached."""
+    residual = bound_violation(step, degrees)
+    priced = (prices != 0) & (step.low < step.high)
+    if priced.any():
+        bound = np.where(prices > 0, step.high, step.low)[priced]
+        gap = np.abs(np.minimum(bound, 2 * degrees[priced]) - degrees[priced])
+        residual = max(residual, float((gap / (degrees[priced] + 1e-300)).max()))
+    return residual
 
 
 class Point(NamedTuple):

@@ -5,8 +5,6 @@ bounds, and an attractive one has no upper bound. A ridge turns the bounds into 
 passing them. Everything is scaled to a unit diagonal.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy.spatial.distance import squareform
 
@@ -16,7 +14,6 @@ from structgraph.boundedness import NO_PRECISION, SINGULAR
 from structgraph.errors import UnboundedError
 from structgraph.fast.lasso_kernel import update_columns
 from structgraph.monitor import Monitor, Status
-from structgraph.operators import Edges
 from structgraph.step import PrecisionStep, Solution, Step
 
 DESCRIPTION = "exact screening into blocks, then block coordinate ascent on the dual"
@@ -25,6 +22,10 @@ MAX_ITER = 5000
 PATIENCE = 60  # sweeps without progress before giving up
 COLUMNS = 128  # per kernel call, so that limits and Ctrl-C are noticed soon
 MEMORY = 5
+LARGE, QUICK = (
+    1000,
+    0.3,
+)  # nodes from which extrapolating does not pay while sweeps contract so fast
 DENSE_DEGREE = 100  # with more neighbours, a sweep costs more than ADMM's eigendecompositions
 LOOSE_BOUND = 30.0  # short of tol, a bound on the error this near the slope is not worth refining
 NEAR = 1.5  # times tol: a change so small that the residual is worth measuring
@@ -53,7 +54,7 @@ class _Block:
         self.B, self.work = np.zeros((p, p)), np.empty((p, p))
         self.anderson, self.inflation = Anderson(MEMORY, np.float32), 0.0
         self.W: Array | None = None
-        self.dual, self.unjudged = -np.inf, False
+        self.dual, self.unjudged, self.change = -np.inf, False, np.inf
         if (
             not ridge.any()
             and np.array_equal(lower, upper)
@@ -177,49 +178,56 @@ class _Block:
         self.unjudged = True
         if change <= NEAR * self.tol:
             self.judge_columns()
-        if self.residual > self.tol:
+        if self.residual > self.tol and (len(W) < LARGE or change > QUICK * self.change):
             self._extrapolate(W, before)
+        self.change = change
         return change if self.unjudged else self.residual
 
 
-def _bounds(step: PrecisionStep, C: Array, units: Array) -> tuple[Array, Array]:
-    edges = step.space.edges
-    reach = np.full(C.shape, np.inf)
-    reach[edges.head, edges.tail] = reach[edges.tail, edges.head] = step.l1
-    reach /= units
-    np.fill_diagonal(reach, 0.0)
-    upper = np.where(np.eye(len(C), dtype=bool), 1.0, np.inf) if step.attractive else C + reach
-    return C - reach, upper
-
-
-def _screen(lower: Array, upper: Array) -> list[Any]:
+def _screen(step: PrecisionStep) -> list[Array]:
     """Each block's nodes. Two sets separate exactly if every interval between them holds zero."""
-    linked = (lower > 0) | (upper < 0)
-    hub = linked[linked.sum(axis=1).argmax()]
-    if linked[hub].any(axis=0).all():  # the usual case, and much quicker to see
-        return [slice(None)]
-    pieces = Edges.of_mask(np.triu(linked, 1)).pieces
-    return [pieces == piece for piece in np.flatnonzero(np.bincount(pieces) > 1)]
+    assert step.covariance is not None
+    edges = step.space.edges
+    pull = edges.entries(step.covariance)
+    linked = edges.select(np.flatnonzero((pull if step.attractive else np.abs(pull)) > step.l1))
+    order = np.argsort(linked.pieces, kind="stable")
+    blocks = np.split(order, np.cumsum(np.bincount(linked.pieces))[:-1])
+    return [nodes for nodes in blocks if len(nodes) > 1]
+
+
+def _block(
+    step: PrecisionStep, nodes: Array, reach: Array, warm: Array | None, tol: float
+) -> _Block:
+    """The problem on some nodes, scaled to a unit diagonal. `reach` holds the lasso's weights."""
+    assert step.covariance is not None
+    grid = np.s_[:, :] if len(nodes) == len(reach) else np.ix_(nodes, nodes)
+    C, scale = correlation(step.covariance[grid])
+    np.fill_diagonal(C, 1.0)
+    units = np.outer(scale, scale)
+    reach = reach[grid] / units
+    upper = np.where(np.eye(len(C), dtype=bool), 1.0, np.inf) if step.attractive else C + reach
+    start = None if warm is None else warm[grid] * units
+    return _Block(C, C - reach, upper, np.sqrt(step.ridge) / scale**2, start, tol)
+
+
+def _reach(step: PrecisionStep) -> Array:
+    """How far each entry of W may lie from S: without limit where there is no edge."""
+    edges, p = step.space.edges, len(step.space.nodes)
+    if edges.is_complete:
+        return np.asarray(squareform(step.l1))
+    reach = np.full((p, p), np.inf)
+    reach[edges.head, edges.tail] = reach[edges.tail, edges.head] = step.l1
+    np.fill_diagonal(reach, 0.0)
+    return reach
 
 
 def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. The precision is positive definite at any stop."""
     assert step.covariance is not None
-    C, scale = correlation(step.covariance)
-    np.fill_diagonal(C, 1.0)
-    units = np.outer(scale, scale)
-    lower, upper = _bounds(step, C, units)
-    warm = None if start is None else step.space.matrix(start.x) * units
-    ridge, members = np.sqrt(step.ridge) / scale**2, _screen(lower, upper)
-    grids = [
-        (nodes, nodes) if isinstance(nodes, slice) else np.ix_(nodes, nodes) for nodes in members
-    ]
-    blocks = [
-        _Block(
-            C[g], lower[g], upper[g], ridge[nodes], None if warm is None else warm[g], monitor.tol
-        )
-        for nodes, g in zip(members, grids, strict=True)
-    ]
+    members, reach = _screen(step), _reach(step)
+    warm = None if start is None else step.space.matrix(start.x)
+    blocks = [_block(step, nodes, reach, warm, monitor.tol) for nodes in members]
+    del reach, warm
 
     residual = max((block.residual for block in blocks), default=0.0)
     best, idle = np.inf, 0
@@ -231,11 +239,13 @@ def solve(step: PrecisionStep, start: Solution | None, monitor: Monitor) -> Solu
         if idle > PATIENCE:
             status = Status.STALLED
             break
-    theta = np.eye(len(C))
-    for grid, block in zip(grids, blocks, strict=True):
+    scale = np.sqrt(step.covariance.diagonal())
+    theta = np.diag(scale**-2)
+    for nodes, block in zip(members, blocks, strict=True):
         if block.unjudged:
             block.judge_columns()
-        if block.theta is not None:
-            theta[grid] = block.theta
-    theta /= units
+        if block.theta is not None and len(nodes) == len(theta):
+            theta = block.theta / np.outer(scale, scale)
+        elif block.theta is not None:
+            theta[np.ix_(nodes, nodes)] = block.theta / np.outer(scale[nodes], scale[nodes])
     return Solution(step.space.vector(theta), status, residual)

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from structgraph.arrays import Array
-from structgraph.fast import hubs
+from structgraph.fast import hubs, interior
 from structgraph.fast.barrier import unsigned
 from structgraph.fast.bending import bulk_residual
-from structgraph.fast.graph_objective import Derivatives, Objective, Point
+from structgraph.fast.graph_objective import Derivatives, Objective, Point, bound_residual
 from structgraph.fast.quadratic import Effort, minimise_quadratic, staying_prices
-from structgraph.fast.start import best_per_node, bound_violation, starts
+from structgraph.fast.start import best_per_node, starts
 from structgraph.fast.walls import Walls
 from structgraph.feasibility import is_feasible
 from structgraph.monitor import Monitor, Status
@@ -19,6 +19,7 @@ from structgraph.step import GraphStep, Solution, Step
 DESCRIPTION = "Newton's method on a working set of edges"
 REASON = "Every term is smooth in the weights, or bounds a degree."
 MAX_ITER = 500
+WARM_STEPS = 8
 LOOSEST = 0.2  # reduction asked of Newton's subproblem, far from the solution
 BARRIER_STRIDE = 0.1  # the metric can underrate the log-det's curvature tenfold
 PATIENCE = 8  # steps without progress before giving up
@@ -47,6 +48,14 @@ def solve(step: GraphStep, start: Solution | None, monitor: Monitor) -> Solution
         return Solution(np.zeros(step.space.size), Status.OPTIMAL, 0.0)  # no edge gains anything
     if start is None and hubs.accepts(step):
         start = Solution(hubs.head_start(step, monitor))
+    if interior.accepts(step):
+        # Newton's method still finishes quickly from a good start.
+        if start is not None:
+            found = iterate(step, start, monitor.inner(monitor.tol, WARM_STEPS))
+            if found.status.solved:
+                return found
+        found = interior.solve(replace(step, bends=()), monitor)
+        return found if found.status.solved else iterate(step, found, monitor)
     found = iterate(step, start, monitor)
     if found.status is Status.STALLED and start is not None and not found.bent:
         # A start of the wrong magnitude can stall it.
@@ -97,7 +106,7 @@ def iterate(
             )
         pull, residual = model.scan(x, prices)
         if bounded:
-            residual = max(residual, _bound_residual(step, point.degrees, prices))
+            residual = max(residual, bound_residual(step, point.degrees, prices))
         if best < np.inf:
             monitor.record(point.value, residual)
         idle = 0 if residual < 0.9 * best or gain > 1e-11 * point.size else idle + 1
@@ -149,14 +158,3 @@ def iterate(
         point = trial
         objective.follow(index, x[index])
         bending.learn(t == 1 and slope < 0 and gain >= -1e-14 * point.size)
-
-
-def _bound_residual(step: GraphStep, degrees: Array, prices: Array) -> float:
-    """Errors in the degree bounds, and prices on bounds that are not reached."""
-    residual = bound_violation(step, degrees)
-    priced = (prices != 0) & (step.low < step.high)
-    if priced.any():
-        bound = np.where(prices > 0, step.high, step.low)[priced]
-        gap = np.abs(np.minimum(bound, 2 * degrees[priced]) - degrees[priced])
-        residual = max(residual, float((gap / (degrees[priced] + 1e-300)).max()))
-    return residual

@@ -29,6 +29,7 @@ WEIGHT_SPREAD = 15.0  # an idle or a fixed block would otherwise run off alone
 MARGIN = 0.2  # residuals bound the error in the matrix only up to the conditioning
 DENSE_ROWS = 3000
 RUNAWAY = 1e12
+FAR = 1e4  # times the size of z: a prox from this far along a direction gives the support function
 
 
 def accepts(step: Step) -> bool:
@@ -88,6 +89,20 @@ class _Stack:
             m = self.first.operator.shape[0]
             x[:m] = self.first.prox(x[:m], 1 / self.inverse[:m])
         return z, x, self.A @ x - z
+
+    def separates(self, z: Array, gap: Array) -> bool:
+        """Whether the gap is Farkas's certificate that the blocks' sets do not meet.
+
+        It must be normal to each set at z, and orthogonal to every ``A x`` that may still move.
+        """
+        far = z + FAR * gap * (1 + np.abs(z).max()) / np.abs(gap).max()
+        parts = zip(self.blocks, self.slices, self.weights, strict=True)
+        back = np.concatenate(
+            [block.prox(far[rows], FAR * weight) for block, rows, weight in parts]
+        )
+        y = self.row_weights * gap
+        tilt = np.abs(self.At @ y) @ (1 + np.abs(self.inverse * (self.At @ (self.row_weights * z))))
+        return bool(y @ (back - z) + tilt * (not self.direct) < 0.5 * (y @ gap))
 
     def norms(self, values: Array) -> Array:
         return np.array([np.linalg.norm(values[rows]) for rows in self.slices])
@@ -163,7 +178,8 @@ def solve(
         image, last_norm = v + gap, norm
         if count >= next_check:
             stuck = abs(primal - last_primal) < 1e-4 * primal and primal > 1e-4
-            if step.general and stuck and stack.weights.max() == WEIGHT_RANGE and count > 200:
+            stuck = stuck and stack.weights.max() == WEIGHT_RANGE
+            if step.general and stuck and stack.separates(z, gap):
                 raise InfeasibleError(CONFLICT)
             weights = _adapted(stack, now, state)
             state, next_check, last_primal = now, count + 10 + count // 4, primal

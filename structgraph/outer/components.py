@@ -5,6 +5,7 @@ until the graph falls apart. ``log det(L + F F')`` stands for the log-det meanwh
 components and no more.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,13 +14,14 @@ from scipy.linalg import qr
 
 from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.determinant import reduce_laplacian
-from structgraph.errors import InfeasibleError
+from structgraph.errors import InfeasibleError, SearchError
 from structgraph.feasibility import is_feasible
 from structgraph.operators import Edges
 from structgraph.outer.forest import greedy_partition
 from structgraph.outer.moves import improve
+from structgraph.outer.null_space import at_most
 from structgraph.outer.partition import Partition
-from structgraph.outer.search import ROUGH, Choice, Search, preference
+from structgraph.outer.search import ROUGH, Choice, Search, preference, take
 from structgraph.step import GraphStep, Solution
 
 MAX_ROUNDS = 40
@@ -34,11 +36,12 @@ class _Embedding(NamedTuple):
     anchor: Array
     next_eigenvalue: float
 
-    def rounded(self) -> Array:
-        """Label each node by the nearest of k rows of F that pivoted QR finds most independent."""
-        pivots = qr(self.F.T, mode="r", pivoting=True)[1][: self.F.shape[1]]
-        left, _, right = np.linalg.svd(self.F[pivots].T)
-        return np.asarray((self.F @ left @ right).argmax(axis=1))
+
+def round_embedding(F: Array) -> Array:
+    """Label each node by the nearest of k rows of F that pivoted QR finds most independent."""
+    pivots = qr(F.T, mode="r", pivoting=True)[1][: F.shape[1]]
+    left, _, right = np.linalg.svd(F[pivots].T)
+    return np.asarray((F @ left @ right).argmax(axis=1))
 
 
 def _embed(edges: Edges, x: Array, k: int) -> _Embedding:
@@ -71,9 +74,9 @@ def _ky_fan(
     for round_ in range(MAX_ROUNDS + 1):
         if labels.max() + 1 >= k:
             break
-        embedding = F, anchor, next_eigenvalue = _embed(edges, current.x, k)
+        F, anchor, next_eigenvalue = _embed(edges, current.x, k)
         if round_ == MAX_ROUNDS or search.exhausted or next_eigenvalue < floor:
-            return embedding.rounded(), None  # a graph cut by force is a worse start than none
+            return round_embedding(F), None  # a graph cut by force is a worse start than none
         if not gamma:
             gamma = FIRST_PENALTY * _cost_scale(step, current.x) * len(anchor) / k
             floor = COLLAPSE * next_eigenvalue if step.log_det else 0.0
@@ -89,7 +92,7 @@ def _ky_fan(
     return labels, current
 
 
-def _holds(step: GraphStep, labels: Array, k: int) -> bool:
+def is_valid_partition(step: GraphStep, labels: Array, k: int) -> bool:
     """Whether the labels give k components on which the step is feasible."""
     part = step.restrict(step.space.edges.joins(labels))[0]
     count, pieces = len(np.unique(labels)), part.space.edges.n_pieces
@@ -105,7 +108,7 @@ def _first_labels(
     edges = step.space.edges
     if start is not None:
         labels = edges.select(start.x > 0).pieces
-        if labels.max() + 1 == k and _holds(step, labels, k):
+        if labels.max() + 1 == k and is_valid_partition(step, labels, k):
             return [(labels, start)]
     compares = step.log_det and not search.plain
     # With one node of the smaller side in each component, only an assignment is left.
@@ -115,25 +118,37 @@ def _first_labels(
         connected = search.solve(step, start, ROUGH)
         found: list[tuple[Array, Solution | None]] = [_ky_fan(step, k, connected, search)]
         if compares and not search.exhausted:
-            rounded = _embed(edges, connected.x, k).rounded()
+            rounded = round_embedding(_embed(edges, connected.x, k).F)
             if not np.array_equal(edges.joins(rounded), edges.joins(found[0][0])):
                 found.append((rounded, None))
-        if found := [pair for pair in found if _holds(step, pair[0], k)]:
+        if found := [pair for pair in found if is_valid_partition(step, pair[0], k)]:
             return found
     labels = greedy_partition(edges, preference(step, connected), k, step.needs_edges)
-    if not _holds(step, labels, k):  # unequal degrees balance best among their like
+    if not is_valid_partition(step, labels, k):  # unequal degrees balance best among their like
         labels = np.argsort(np.argsort(step.low, kind="stable")) * k // edges.n_nodes
-    if not _holds(step, labels, k):
-        raise InfeasibleError(
+    if not is_valid_partition(step, labels, k):
+        raise SearchError(
             f"Found no split into {k} components that meets the other constraints. "
             "Lower k, allow more edges, or loosen the degrees."
         )
     return [(labels, connected)]
 
 
-def choose_components(step: GraphStep, k: int, start: Solution | None, search: Search) -> Choice:
-    """Partition the nodes. A start that has k components already is only improved."""
+def choose_components(
+    step: GraphStep, k: int, start: Solution | None, search: Search, groups: Array | None = None
+) -> Choice:
+    """Partition the nodes. A start that has k components already is only improved.
+
+    `groups` are those within which the samples sum to zero. No component crosses them.
+    """
     edges = step.space.edges
+    if groups is not None:
+        allowed = edges.joins(at_most(groups, k))
+        part, index = step.restrict(allowed)
+        if part.space.edges.n_pieces <= k and is_feasible(part):
+            inner, start = choose_components(part, k, take(start, index), search)
+            start = start and replace(start, x=step.space.embed(index, start.x))
+            return Choice(step.space.embed(index, inner) > 0, start)
     if edges.n_pieces >= k:
         return Choice(np.ones(len(edges), dtype=bool), start)
     if edges.heads is not None and not step.needs_edges.all():
@@ -144,7 +159,12 @@ def choose_components(step: GraphStep, k: int, start: Solution | None, search: S
     stands = search.provisional and firsts[0][1] is start
     labels, start = firsts[0]
     if step.log_det and not (search.plain or search.exhausted or stands):
-        solved = (Partition.solved(step, labels, start, search) for labels, start in firsts)
+        solved = []
+        for labels, start in firsts:
+            with suppress(InfeasibleError):  # a constraint of the caller's may forbid it
+                solved.append(Partition.solved(step, labels, start, search))
+        if not solved:
+            raise SearchError(f"Found no split into {k} components that meets the constraints.")
         best = improve(min(solved, key=lambda partition: partition.value), search)
         labels, start = best.labels, Solution(best.x, prices=best.prices)
     return Choice(edges.joins(labels), start)

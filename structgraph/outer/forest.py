@@ -8,6 +8,7 @@ from structgraph.arrays import Array
 from structgraph.operators import Edges
 
 CHUNK = 256  # edges screened at once, before the loop in Python looks at them
+EXCHANGES = 50  # per node
 
 
 class Forest:
@@ -58,6 +59,33 @@ class Forest:
                 self._add(e, i, j)
                 if self.n_groups <= n_groups:
                     return
+
+    def exchange(self, n_groups: int, cap: float) -> None:
+        """Go on where `join` is blocked by nodes at the cap, with Posa's rotations.
+
+        A node with room takes an edge to a full node, which gives up one of its own. That passes
+        the room on, until it reaches an edge between two groups.
+        """
+        edges, rng = self.edges, np.random.default_rng(0)
+        for _ in range(EXCHANGES * edges.n_nodes):
+            if self.n_groups <= n_groups:
+                return
+            room = self.neighbours < cap
+            options = np.flatnonzero(~self.chosen & (room[edges.head] != room[edges.tail]))
+            if not len(options):
+                return
+            new = rng.choice(options)
+            full = edges.tail[new] if room[edges.head[new]] else edges.head[new]
+            own = np.flatnonzero(self.chosen & ((edges.head == full) | (edges.tail == full)))
+            for old in rng.permutation(own):
+                self.chosen[[new, old]] = True, False
+                forest = edges.select(self.chosen)
+                if forest.n_pieces == self.n_groups:  # no cycle was closed
+                    break
+                self.chosen[old] = True
+            self.labels = forest.pieces.copy()
+            self.neighbours = forest.degrees(np.ones(len(forest))).astype(np.intp)
+            self.join(n_groups, cap)
 
     def fill(self, cap: int) -> None:
         """Add every edge that leaves both ends with at most `cap` neighbours."""

@@ -9,7 +9,6 @@ from structgraph.arrays import Array, leading_eigenpairs
 from structgraph.outer.attachment import Attachments, attachments, splitting_floor
 from structgraph.outer.partition import Partition
 from structgraph.outer.search import CLOSE, ROUGH, Search
-from structgraph.step import Solution
 
 TRIES = 4  # moves of one kind that may fail before that kind is given up on
 NEAR_MISS = 0.02  # a surrogate favours the partition that it was frozen at by about this much
@@ -120,11 +119,7 @@ class _Regrouping:
     def _merge(self, current: Partition, a: int, b: int) -> tuple[Array, float, Partition | None]:
         leaving = current.labels == b
         merged = np.where(leaving, a, current.labels)
-        space, members, merges = current.step.space, merged == a, self.search.merges
-        loss, trial = self._price(current, members, leaving, merged, merges.recall(space, members))
-        if trial is not None:
-            merges.keep(space, members, trial.x, trial.prices)
-        return merged, loss, trial
+        return merged, *self._price(current, merged == a, leaving, merged)
 
     def _price(
         self,
@@ -132,13 +127,12 @@ class _Regrouping:
         members: Array,
         leaving: Array,
         labels: Array,
-        start: Solution | None = None,
     ) -> tuple[float, Partition | None]:
         key, trial = members.tobytes() + leaving.tobytes(), None
         if key not in self.known and not self.search.exhausted:
             # A surrogate's price is only a guide, and steep slopes make it slow to refine.
             tol = ROUGH if self.search.objective else CLOSE
-            trial = current.relabelled(labels, self.search, tol, start)
+            trial = current.relabelled(labels, self.search, tol)
             self.known[key] = np.inf if trial is None else trial.value - current.value
         return self.known.get(key, np.inf), trial
 

@@ -33,9 +33,7 @@ class Partition:
         value = search.objective(allowed, found.x) if search.objective else part.value(found.x)
         return cls(step, labels, step.space.embed(index, found.x), prices, value, found.residual)
 
-    def relabelled(
-        self, labels: Array, search: Search, tol: float = CLOSE, start: Solution | None = None
-    ) -> "Partition | None":
+    def relabelled(self, labels: Array, search: Search, tol: float = CLOSE) -> "Partition | None":
         """Solve on other labels, if they are feasible. Only components that change are solved."""
         step, moved = self.step, labels != self.labels
         if not moved.any():
@@ -47,11 +45,8 @@ class Partition:
         after, inner = local.restrict(local.space.edges.joins(labels[members]))
         if after.space.edges.n_pieces != len(np.unique(labels[members])) or not is_feasible(after):
             return None
-        start = start or Solution(self.x, prices=self.prices)
-        assert start.prices is not None
-        found = search.try_solve(
-            after, Solution(start.x[index[inner]], prices=start.prices[members]), tol
-        )
+        start = Solution(self.x[index[inner]], prices=self.prices[members])
+        found = search.try_solve(after, start, tol)
         if found is None:
             return None
         x, prices = self.x.copy(), self.prices.copy()

@@ -36,7 +36,7 @@ def rescale(model: Model, solution: Solution) -> Solution:
             linear, rank = float(others.cost @ sizes), rank + others.log_degree * len(space.nodes)
         elif isinstance(others, PrecisionStep):
             linear = 2 * float(others.l1 @ sizes)
-    energies, weight, power = space.energies(loss.X, x), len(space.nodes) + loss.nu, 0.0
+    energies, weight, power = space.energies(loss.X, x), loss.rank + loss.nu, 0.0
     for _ in range(NEWTON_STEPS):  # the objective is convex in the logarithm
         t = np.exp(power)
         shares = t * energies / (loss.nu + t * energies)

@@ -1,7 +1,7 @@
 """What the loops that choose a support share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from structgraph.arrays import Array, correlation
 from structgraph.errors import InfeasibleError
 from structgraph.monitor import Monitor
-from structgraph.outer.merges import Merges
 from structgraph.step import GraphStep, PrecisionStep, Solution, SolveStep, Step
 
 ROUGH = 3e-2  # enough to steer a search
@@ -35,7 +34,6 @@ class Search:
     solve_step: SolveStep
     monitor: Monitor
     plain: bool
-    merges: Merges = field(default_factory=Merges)
     objective: Callable[[Array, Array], float] | None = None
     provisional: bool = False
 

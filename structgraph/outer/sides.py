@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from structgraph.arrays import Array, leading_eigenpairs
-from structgraph.errors import InfeasibleError
+from structgraph.errors import SearchError
 from structgraph.feasibility import is_feasible
 from structgraph.operators import Edges
 from structgraph.outer.forest import Forest
@@ -56,7 +56,7 @@ def choose_sides(step: GraphStep, start: Solution | None, search: Search) -> Cho
         trials.append(_solve_sides(step, two_colouring(edges.select(start.x > 0)), start, search))
     value, sides, best = min(trials, key=lambda trial: trial[0])
     if not np.isfinite(value):
-        raise InfeasibleError("Found no two sides that meet the other constraints.")
+        raise SearchError("Found no two sides that meet the other constraints.")
     degrees = edges.degrees(relaxed.x) + 1e-300
     tried = np.zeros(edges.n_nodes, dtype=bool)
     failures = 0

@@ -1,17 +1,17 @@
 """Choose the edges of a `Tree`, or those that `MaxNeighbors` keeps."""
 
 from structgraph.arrays import Array
-from structgraph.errors import InfeasibleError
+from structgraph.errors import SearchError
 from structgraph.feasibility import is_feasible
 from structgraph.outer.forest import Forest
 from structgraph.outer.search import CLOSE, Choice, Search, preference
 from structgraph.step import GraphStep, Solution, Step
 
 
-def _refuse(what: str) -> InfeasibleError:
-    return InfeasibleError(
-        f"Found no {what} that is connected and meets the other constraints. "
-        "Allow more neighbours or more edges, or loosen the degrees."
+def _refuse(what: str) -> SearchError:
+    return SearchError(
+        f"Found no {what} that is connected and meets the other constraints, although one may "
+        "exist. Allow more neighbours or more edges, or loosen the degrees."
     )
 
 
@@ -21,6 +21,7 @@ def _backbones(step: Step, order: Array, cap: float) -> list[Forest]:
     for limit in dict.fromkeys((cap, min(cap, 2))):
         forest = Forest(step.space.edges, order)
         forest.join(step.space.edges.n_pieces, limit)
+        forest.exchange(step.space.edges.n_pieces, limit)
         if forest.n_groups == step.space.edges.n_pieces:
             forests.append(forest)
         if not isinstance(step, GraphStep) or (forests and not step.bounds_degrees):

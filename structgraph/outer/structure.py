@@ -9,6 +9,7 @@ from structgraph.arrays import Array
 from structgraph.model import Model
 from structgraph.monitor import Status
 from structgraph.outer.components import choose_components
+from structgraph.outer.null_space import zero_sum_groups
 from structgraph.outer.reweight import has_value, reweight
 from structgraph.outer.search import ROUGH, Choice, Search, take
 from structgraph.outer.sides import choose_sides
@@ -24,6 +25,14 @@ class Fit(NamedTuple):
 
     model: Model
     solution: Solution
+
+
+def _groups(model: Model) -> Array | None:
+    """The groups within which a likelihood's samples sum to zero, if there are several."""
+    loss = model.loss
+    if not loss.is_likelihood:
+        return None
+    return zero_sum_groups(loss.X, loss.S if loss.X is None else None)
 
 
 def _choose(model: Model, step: Step, start: Solution | None, search: Search) -> Choice:
@@ -43,7 +52,7 @@ def _choose(model: Model, step: Step, start: Solution | None, search: Search) ->
         else:
             assert isinstance(step, GraphStep)
             if stage is Components:
-                allowed, start = choose_components(step, k, start, search)
+                allowed, start = choose_components(step, k, start, search, _groups(model))
             else:
                 allowed, start = choose_sides(step, start, search)
         step, kept = step.restrict(allowed)

@@ -88,7 +88,7 @@ def path(selection: Any, *, ax: Any = None) -> Any:
     titles = {
         "cv_loss": "held-out negative log-likelihood",
         "ebic": "extended BIC",
-        "eigengap": "eigengap",
+        "description_length": "description length, in bits per step",
         "log_likelihood": "log-likelihood",
     }
     column = next(name for name in titles if name in table)

@@ -21,8 +21,9 @@ class Program(NamedTuple):
     degree_bounds: tuple[tuple[Array, float, Any], ...] = ()  # nodes, factor to prices, constraint
 
 
-def _view(step: Step, acts_on: str, x: Any) -> Any:
-    return cp.reshape(step.space.operator(acts_on) @ x, step.space.shape(acts_on), order="C")
+def _view(step: Step, acts_on: str, x: Any, declared: bool = False) -> Any:
+    operator = step.space.operator if declared else step.space.own_operator
+    return cp.reshape(operator(acts_on) @ x, step.space.shape(acts_on), order="C")
 
 
 def _shared_terms(step: Step, x: Any, typical: float) -> tuple[Any, list[Any]]:
@@ -38,7 +39,7 @@ def _shared_terms(step: Step, x: Any, typical: float) -> tuple[Any, list[Any]]:
     if step.budget < np.inf:
         constraints.append(2 * cp.norm1(w / typical) <= step.budget / typical)
     for term in step.general:
-        seen = _view(step, term.acts_on, x)
+        seen = _view(step, term.acts_on, x, declared=True)
         if isinstance(term, Constraint):
             constraints += cvx_constraints(term, seen)
         else:

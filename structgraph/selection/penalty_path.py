@@ -1,16 +1,38 @@
-"""A warm-started path over an estimator's sparsity parameter."""
+"""A path over an estimator's sparsity parameter."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from structgraph.errors import InputError
-from structgraph.estimators.base import GraphEstimator
-from structgraph.estimators.paths import Path, Sweep, tabulate
-from structgraph.estimators.tuning import GRID_SIZE, resolve
+from structgraph.estimators.base import GraphEstimator, warn_of_grid_edges
+from structgraph.estimators.criteria import Tuner
+from structgraph.estimators.data import Data
+from structgraph.estimators.fits import Start
+from structgraph.estimators.paths import Path, describe, tabulate
+from structgraph.estimators.tuning import GRID_SIZE, is_auto, resolve
 from structgraph.inputs import check_count
-from structgraph.result import warn_if_early
+from structgraph.parallel import CHAIN, run_chains
+from structgraph.result import Ending, warn_if_early
 from structgraph.threads import threads_for
+
+
+class _Point(NamedTuple):
+    row: dict[str, float]
+    start: Start
+    endings: tuple[Ending, ...]
+
+
+def _point(
+    estimator: GraphEstimator, data: Data, values: dict[str, Any], previous: _Point | None
+) -> _Point:
+    fit = estimator._fit_at(data, values, estimator._limits(), previous and previous.start)
+    return _Point(
+        describe(fit, estimator.sparsity_parameter, estimator.ebic_gamma),
+        fit.as_start(),
+        fit.endings,
+    )
 
 
 def path(
@@ -21,7 +43,9 @@ def path(
     n_jobs: int | None = None,
     progress: bool | str = "auto",
 ) -> Path:
-    """Fit along a grid of `alpha`, or of `rho` for `GFA`, each fit starting from the last.
+    """Fit along a grid of `alpha`, or of `rho` for `GFA`.
+
+    Each point equals a fresh fit at its value. Convex ones start from the point before.
 
     Parameters
     ----------
@@ -31,7 +55,7 @@ def path(
         As for its `fit`.
     values
         The number of values, in a range that comes from the data, or the values themselves.
-        They are solved in the order in which warm starts work.
+        They are sorted in the direction of that range.
     n_jobs, progress
         Workers, and whether to show a bar. The result does not depend on `n_jobs`.
 
@@ -43,9 +67,12 @@ def path(
     [0, 66]
     """
     name = estimator.sparsity_parameter
-    data, rows = estimator._read(X)
+    if is_auto(getattr(estimator, "relax", None)):
+        raise InputError('relax="auto" depends on alpha, so a path needs a number for it.')
+    data = estimator._read(X)
+    tuner = Tuner(estimator, data, estimator._limits(), progress)
     with threads_for(len(data.nodes)):
-        fixed, _, endings = resolve(estimator, data, rows, progress, skip=name)
+        fixed, chosen = resolve(tuner, skip=name)
         if np.ndim(values) == 0:
             check_count(values, "The number of values")
             grid = estimator._grid(name, data, values, fixed)
@@ -54,7 +81,11 @@ def path(
             grid = np.unique(np.asarray(values, dtype=float))[:: 1 if first < last else -1]
             if not len(grid):
                 raise InputError("values is empty.")
-        sweep = Sweep(estimator, name, fixed, estimator.tol, progress, endings)
-        results = sweep.along(data, grid, n_jobs)
-        warn_if_early(endings, estimator.tol)
-        return Path(name, tabulate(name, grid, results, data), tuple(results))
+        tasks = [{**fixed, name: value} for value in grid.tolist()]
+        points = run_chains(partial(_point, estimator, data), tasks, CHAIN, n_jobs, progress)
+    warn_of_grid_edges(chosen.values())
+    warn_if_early([*tuner.endings, *(e for point in points for e in point.endings)], estimator.tol)
+    table = tabulate(
+        name, {task[name]: point.row for task, point in zip(tasks, points, strict=True)}
+    )
+    return Path(name, table, tuple(point.start.result for point in points))

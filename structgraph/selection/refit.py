@@ -5,8 +5,11 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
+from structgraph.arrays import Array
 from structgraph.errors import InputError
 from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.fits import Start
+from structgraph.estimators.table import partial_table
 from structgraph.inputs import as_table
 from structgraph.result import Result
 
@@ -21,10 +24,16 @@ def as_frame(estimator: Any, X: Any) -> pd.DataFrame:
     return pd.DataFrame(values, index, columns).dropna(how="all")
 
 
-def refit(estimator: Any, rows: pd.DataFrame, start: Result | None = None) -> Any:
-    """Fit a clone. Ours do not warn, so that the caller can do so once for all the workers."""
-    copy = clone(estimator)
+def refit(estimator: Any, rows: pd.DataFrame, start: Result | None = None) -> tuple[Any, Array]:
+    """Fit a clone on the columns that these rows have, and flag those columns.
+
+    Ours do not warn, so that the caller can do so once for all the workers.
+    """
+    copy, values, columns = clone(estimator), rows.to_numpy(), tuple(rows.columns)
     if not isinstance(copy, GraphEstimator):
-        return copy.fit(rows.to_numpy())
-    copy._fit(rows, start, progress=False)
-    return copy
+        kept = partial_table(values, columns, "raise", False).kept
+        return copy.fit(values[:, kept]), kept
+    limits, data = copy._limits(), copy._prepare(values, columns, partial=True)
+    begin = Start(start) if start is not None and start.nodes == data.nodes else None
+    copy.__dict__.update(copy._attributes(data, limits, begin, progress=False))
+    return copy, data.table.kept

@@ -7,8 +7,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from structgraph.arrays import Array
-from structgraph.errors import InputError
+from structgraph.errors import InputError, UnboundedError
 from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.table import TooFewColumnsError
 from structgraph.inputs import check_count, check_number
 from structgraph.parallel import run_chains
 from structgraph.result import Ending, warn_if_early
@@ -19,6 +20,18 @@ def bootstrap_rows(n: int, block_length: int, rng: np.random.Generator) -> Array
     """The circular block bootstrap: runs of consecutive rows, from uniform starts."""
     starts = rng.integers(n, size=-(-n // block_length))
     return np.asarray((starts[:, None] + np.arange(block_length)).ravel()[:n] % n)
+
+
+def _refit_without_copies(estimator: GraphEstimator, rows: pd.DataFrame) -> tuple[Any, Array]:
+    """Two rare answers can coincide in a resample. The second is then left out."""
+    while True:
+        try:
+            return refit(estimator, rows)
+        except UnboundedError as error:
+            if not error.copies:
+                raise
+            rows = rows.copy()
+            rows.iloc[:, list(rows.columns).index(error.copies[1])] = 0.0
 
 
 def edge_stability(
@@ -35,7 +48,8 @@ def edge_stability(
     """The edge table of the fit on X, with the share of bootstrap fits that keep each edge.
 
     Parameters that are chosen from the data are chosen once, on all of X. Each resample is fitted
-    from scratch, since a warm start would favour the edges under test.
+    from scratch, since a warm start would favour the edges under test. A column that is constant
+    in a resample is left out of that fit, so its edges count as not kept.
 
     Parameters
     ----------
@@ -65,18 +79,24 @@ def edge_stability(
     frame = as_frame(estimator, X)
     if block_length >= len(frame):
         raise InputError(f"block_length = {block_length} must be below the {len(frame)} rows.")
-    whole = refit(estimator, frame)
+    whole = clone(estimator).set_params(progress=False).fit(frame)
     chosen = {name: getattr(whole, f"{name}_") for name in whole.selection_}
     tuned = clone(estimator).set_params(mean_degree=None, **chosen)
-
+    frame = frame.dropna() if estimator.missing == "drop" else frame
     i, j, _ = whole.result_._edge_list(min_weight)
 
-    def resample(number: int, _: Any) -> tuple[Array, Ending]:
+    def resample(number: int, _: Any) -> tuple[Array, list[Ending]]:
         rows = bootstrap_rows(len(frame), block_length, np.random.default_rng([seed, number]))
-        result = refit(tuned, frame.iloc[rows]).result_
-        sizes = np.abs(result.adjacency[i, j]) if len(i) else np.zeros(0)
-        return (sizes > 0) & (sizes >= min_weight), result._ending
+        sizes = np.zeros(len(i))
+        try:
+            fit, kept = _refit_without_copies(tuned, frame.iloc[rows])
+        except TooFewColumnsError:
+            return sizes > 0, []
+        position, both = np.cumsum(kept) - 1, kept[i] & kept[j]
+        if both.any():
+            sizes[both] = np.abs(fit.adjacency_[position[i[both]], position[j[both]]])
+        return (sizes > 0) & (sizes >= min_weight), fit._endings
 
     kept, endings = zip(*run_chains(resample, range(n_resamples), 1, n_jobs, progress), strict=True)
-    warn_if_early([*whole._endings, *endings], estimator.tol)
+    warn_if_early([ending for part in endings for ending in part], estimator.tol)
     return whole.result_.edges(min_weight).assign(stability=np.mean(kept, axis=0))

@@ -1,46 +1,66 @@
 """Fits over rolling windows, and a minimum-variance backtest on them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from structgraph.arrays import Array
 from structgraph.errors import InputError, UnsupportedError
-from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.base import GraphEstimator, warn_of_grid_edges
 from structgraph.estimators.laplacian import LaplacianEstimator
+from structgraph.estimators.table import TooFewColumnsError
 from structgraph.inputs import check_count, check_finite
 from structgraph.parallel import CHAIN, run_chains
-from structgraph.result import Result, warn_if_early
+from structgraph.result import warn_if_early
 from structgraph.selection.refit import as_frame, refit
-from structgraph.spaces import FactorSpace
-from structgraph.terms.discrete import Components
 
 
-def _start(previous: Any) -> Result | None:
-    """The last window's fit, unless it would hold this one back."""
-    if not isinstance(previous, GraphEstimator) or previous.selection_:  # a count may change
+def _are_dates_in_order(labels: pd.Index) -> bool | None:
+    """None if the labels are no dates. Text counts as in order if any usual reading of it is."""
+    if isinstance(labels, pd.CategoricalIndex):
+        labels = pd.Index(np.asarray(labels))
+    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        return bool(labels.is_monotonic_increasing)
+    if (
+        labels.dtype.kind in "biuf"
+        or pd.to_numeric(labels.astype(str), errors="coerce").notna().all()
+    ):
         return None
-    # Only the search for components moves freely enough to leave an old local optimum.
-    model = previous.problem_._model
-    free = all(term.is_convex or isinstance(term, Components) for term in model.terms)
-    return previous.result_ if free and not isinstance(model.space, FactorSpace) else None
+    options = {"errors": "coerce", "utc": True}
+    readings = [pd.to_datetime(labels.astype(str), format="ISO8601", **options)]
+    if readings[0].hasnans:
+        mixed = partial(pd.to_datetime, labels.astype(str), format="mixed", **options)
+        readings = [mixed(dayfirst=False), mixed(dayfirst=True)]
+    orders = [dates.is_monotonic_increasing for dates in readings if not dates.hasnans]
+    return any(orders) if orders else None
+
+
+def _check_time_order(index: pd.Index) -> None:
+    """The first level that holds dates decides."""
+    orders = (_are_dates_in_order(index.get_level_values(n)) for n in range(index.nlevels))
+    if next((order for order in orders if order is not None), True) is False:
+        raise InputError("The dates are not in order, so a window would see the future. Sort them.")
+
+
+def _fit_window(estimator: Any, rows: pd.DataFrame, previous: tuple[Any, Array] | None) -> Any:
+    ours = previous is not None and isinstance(estimator, GraphEstimator)
+    start = previous[0].result_ if previous and ours else None
+    try:
+        return refit(estimator, rows, start)
+    except TooFewColumnsError as error:
+        raise InputError(f"The window that ends at {rows.index[-1]} is unusable. {error}") from None
 
 
 def _fit_windows(
-    estimator: Any, frame: pd.DataFrame, ends: range, n_jobs: int | None, progress: bool | str
-) -> list[Any]:
-    dates = pd.to_datetime(frame.index.astype(str), format="ISO8601", errors="coerce", utc=True)
-    if frame.index.dtype.kind not in "iuf" and not (dates.hasnans or dates.is_monotonic_increasing):
-        raise InputError("The dates are not in order, so a window would see the future. Sort them.")
-    windows = [frame.iloc[end - ends.start : end] for end in ends]
-    return run_chains(
-        lambda rows, previous: refit(estimator, rows, _start(previous)),
-        windows,
-        CHAIN,
-        n_jobs,
-        progress,
-    )
+    estimator: Any, windows: list[pd.DataFrame], n_jobs: int | None, progress: bool | str
+) -> tuple[list[Any], Array]:
+    """The fits, and the columns that each has."""
+    work = partial(_fit_window, estimator)
+    fits, kept = zip(*run_chains(work, windows, CHAIN, n_jobs, progress), strict=True)
+    return list(fits), np.array(kept)
 
 
 def _ends(window: int, step: int, last: int) -> range:
@@ -62,7 +82,8 @@ def rolling(
 ) -> pd.Series:
     """Fit on each window of rows. No fit sees a later row.
 
-    A fit starts from the window before, unless that would hold it in an old local optimum.
+    Each equals a fresh fit on the columns that its window has. Those that are constant there are
+    left out, and so are those with gaps, unless the estimator's `missing` can do with them.
 
     Parameters
     ----------
@@ -82,8 +103,11 @@ def rolling(
     """
     frame = as_frame(estimator, X)
     ends = _ends(window, step, len(frame))
-    fits = _fit_windows(estimator, frame, ends, n_jobs, progress)
+    _check_time_order(frame.index)
+    windows = [frame.iloc[end - window : end] for end in ends]
+    fits, _ = _fit_windows(estimator, windows, n_jobs, progress)
     if isinstance(estimator, GraphEstimator):
+        warn_of_grid_edges(path for fit in fits for path in fit.selection_.values())
         warn_if_early((ending for fit in fits for ending in fit._endings), estimator.tol)
     held = np.empty(len(fits), dtype=object)  # pandas would unpack a Pipeline as a sequence
     for position, fit in enumerate(fits):
@@ -123,6 +147,8 @@ def backtest(
     """Hold ``Theta 1 / (1' Theta 1)`` for `hold` rows, fitted on the `window` rows before them.
 
     Weights stay constant while they are held. Short positions are allowed, and trading is free.
+    An asset that a window leaves out, as `rolling` describes, gets no weight. One that has no
+    return on a row while it is held earns nothing on that row.
 
     Parameters
     ----------
@@ -142,13 +168,19 @@ def backtest(
         )
     frame = as_frame(estimator, returns)
     ends = _ends(window, hold, len(frame) - 1)
-    check_finite(frame.to_numpy()[window:], tuple(frame.columns), "returns")
-    fits = _fit_windows(estimator, frame, ends, n_jobs, progress)
+    _check_time_order(frame.index)
+    check_finite(frame.to_numpy(), tuple(frame.columns), "returns", allow_nan=True)
+    windows = [frame.iloc[end - window : end] for end in ends]
+    # An asset with no return on the last row may be gone, so it is not bought.
+    windows = [rows + 0 * rows.iloc[-1] for rows in windows]
+    fits, kept = _fit_windows(estimator, windows, n_jobs, progress)
     if getattr(fits[0], "precision_", None) is None:
         raise UnsupportedError(f"{type(estimator).__name__} has no precision_ once it is fitted.")
     if isinstance(estimator, GraphEstimator):
+        warn_of_grid_edges(path for fit in fits for path in fit.selection_.values())
         warn_if_early((ending for fit in fits for ending in fit._endings), estimator.tol)
-    sums = np.array([fit.precision_.sum(axis=1) for fit in fits])
+    sums = np.zeros(kept.shape)
+    sums[kept] = np.concatenate([fit.precision_.sum(axis=1) for fit in fits])
     weights = sums / sums.sum(axis=1, keepdims=True)
     later = frame.iloc[window:]
     earned = (later * weights[np.arange(len(later)) // hold]).sum(axis=1)

@@ -33,6 +33,10 @@ class Term:
         """Return the term aligned to the node names."""
         return self
 
+    def on_subset(self, nodes: Nodes, kept: Array) -> "Term":
+        """The term for a fit that has only the flagged nodes. `bind` is called on it afterwards."""
+        return self
+
     def formula(self) -> str:
         """The term's maths for `Problem.explain`, in which A stands for the matrix."""
         return f"{type(self).__name__}({self.acts_on})"
@@ -50,7 +54,7 @@ class Term:
                     f"{type(self).__name__}.surrogate() must return convex penalties or "
                     f"constraints, but it returned {type(part).__name__}."
                 )
-        return [part.bind(space.nodes) for part in parts]
+        return [part.bind(space.declared_nodes) for part in parts]
 
     def fold(self, step: Any, at: Array | None) -> Step:
         """Add the term to a step. A term that is not convex adds its surrogate at `at`."""
@@ -170,6 +174,20 @@ class Loss(Summand):
     def __repr__(self) -> str:
         samples = "" if self.X is None else f"{len(self.X)} samples, "
         return f"{type(self).__name__}({samples}{len(self.nodes)} nodes)"
+
+    def fingerprints(self) -> Array:
+        """A number for each node that depends on neither the nodes' order nor the data's units."""
+        assert self.X is not None
+        lengths = np.sqrt(np.einsum("ti,ti->i", self.X, self.X))
+        return np.asarray(self.X @ (1 / lengths) @ self.X / lengths)
+
+    def reordered(self, order: Array) -> "Loss":
+        """The loss on the nodes taken in this order."""
+        fields: dict[str, Any] = {"nodes": tuple(self.nodes[i] for i in order)}
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):  # the samples, or a matrix over the nodes
+                fields[name] = (value if name == "X" else value[order]).take(order, axis=1)
+        return self.evolve(**fields)  # type: ignore[no-any-return]
 
     def evolve(self, **fields: Any) -> Any:
         """A copy with some fields changed, and unchecked."""

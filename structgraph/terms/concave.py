@@ -44,16 +44,16 @@ class Concave(Penalty):
         size = self.first_size(step) if at is None else np.abs(step.space.weights(at))
         if size is None:
             return step
-        return step.with_l1(self.slope(size, step.space.edges.entries(self.alpha)))
+        return step.with_l1(self.slope(size, step.space.entries(self.alpha)))
 
     def bend(self, step: Step, at: Array) -> Step:
         """Fold the tangent at a point, and say how the penalty departs from it."""
-        alpha = step.space.edges.entries(self.alpha)
+        alpha = step.space.entries(self.alpha)
         bend = Bend(self, alpha, self.slope(np.abs(step.space.weights(at)), alpha))
         return replace(step.with_l1(bend.tangent), bends=(*step.bends, bend))
 
     def evaluate(self, space: Space, x: Array) -> float:
-        alpha = space.edges.entries(self.alpha)
+        alpha = space.entries(self.alpha)
         return 2 * float(self.height(np.abs(space.weights(x)), alpha).sum())
 
 

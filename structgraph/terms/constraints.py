@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from structgraph import inputs
-from structgraph.arrays import Array, Nodes, read_only
+from structgraph.arrays import Array, Nodes
 from structgraph.errors import InputError
 from structgraph.projections import project_l1_ball
 from structgraph.spaces import LaplacianSpace, Space
@@ -40,6 +40,11 @@ class DegreeBounds(Constraint):
             )
         return bound
 
+    def on_subset(self, nodes: Nodes, kept: Array, left: Array | None = None) -> Self:
+        bound, among = vars(self.bind(nodes, left)), kept if left is None else kept[left]
+        vectors = {key: value[among] for key, value in bound.items() if key != "left"}
+        return replace(self, **vectors)  # type: ignore[type-var]
+
     def limits(self, n_nodes: int) -> tuple[Array, Array]:
         """The bounds on every node."""
         low, high = np.zeros(n_nodes), np.full(n_nodes, np.inf)
@@ -56,7 +61,7 @@ class DegreeBounds(Constraint):
         return np.asarray(np.clip(degrees, *self.limits(len(degrees))))
 
     def fold(self, step: GraphStep, at: Array | None) -> Step:
-        low, high = self.limits(len(step.low))
+        low, high = (limit[step.space.positions] for limit in self.limits(len(step.low)))
         return replace(step, low=np.maximum(step.low, low), high=np.minimum(step.high, high))
 
 
@@ -118,8 +123,10 @@ class Support(Constraint):
         return "Support(mask)"
 
     def bind(self, nodes: Nodes) -> Self:
-        allowed = inputs.aligned_matrix(self.mask, nodes, "Support's mask") != 0
-        return replace(self, mask=read_only(allowed))
+        return replace(self, mask=inputs.aligned_mask(self.mask, nodes, "Support's mask"))
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        return replace(self, mask=self.bind(nodes).mask[np.ix_(kept, kept)], allow_isolated=True)
 
     def formula(self) -> str:
         return f"A_ij = 0 outside {upper_triangle(self.mask).sum()} allowed edges"
@@ -133,10 +140,10 @@ class Support(Constraint):
 
     def fold(self, step: Step, at: Array | None) -> Step:
         # A declared mask has shaped the space already; one from a surrogate has not.
-        return step if step.space.edges.entries(self.mask).all() else super().fold(step, at)
+        return step if step.space.entries(self.mask).all() else super().fold(step, at)
 
     def violation(self, space: Space, x: Array) -> float:
-        return float(np.abs(space.weights(x)[~space.edges.entries(self.mask)]).max(initial=0))
+        return float(np.abs(space.weights(x)[~space.entries(self.mask)]).max(initial=0))
 
 
 def lattice(*shape: int, periodic: bool = False) -> Array:

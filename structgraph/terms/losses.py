@@ -46,6 +46,12 @@ class Gaussian(Loss):
         assert self.X is not None
         return read_only(self.X.T @ self.X / len(self.X))
 
+    def fingerprints(self) -> Array:
+        if self.X is not None:
+            return super().fingerprints()
+        scale = self.S.diagonal() ** -0.5
+        return np.asarray(self.S @ scale * scale)
+
     def formula(self) -> str:
         return "tr(S A)"
 
@@ -60,10 +66,10 @@ class Gaussian(Loss):
 
 
 class StudentT(Loss):
-    """The Student-t loss, ``(p + nu)/n sum_t log(1 + x_t' A x_t / nu) - log gdet A``.
+    """The Student-t loss, ``(p - k + nu)/n sum_t log(1 + x_t' A x_t / nu) - log gdet A``.
 
-    It keeps the book's ``p + nu`` although a Laplacian has rank ``p - k``, so a Laplacian's free
-    scale comes out somewhat low.
+    k is the number of a Laplacian's components, and 0 for a precision. Palomar's book has
+    ``p + nu``, which shrinks a Laplacian's free scale to about ``nu / (nu + k)`` of the truth.
 
     Parameters
     ----------
@@ -76,6 +82,7 @@ class StudentT(Loss):
     is_likelihood = True
     X: Array
     nu: Any
+    nullity: int = 0  # k, which the problem declares
 
     def __init__(self, X: Any, nu: float | Literal["auto"] = "auto") -> None:
         if not (isinstance(nu, str) and nu == "auto"):
@@ -87,13 +94,19 @@ class StudentT(Loss):
     def is_convex(self) -> bool:
         return False
 
+    @property
+    def rank(self) -> int:
+        """The dimension of the density, p - k."""
+        return len(self.nodes) - self.nullity
+
     def formula(self) -> str:
-        return f"(p + nu)/n sum_t log(1 + x_t' A x_t / nu), nu = {self.nu}"
+        rank = f"p - {self.nullity}" if self.nullity else "p"
+        return f"({rank} + nu)/n sum_t log(1 + x_t' A x_t / nu), nu = {self.nu}"
 
     def freeze(self, space: Space, at: Array | None) -> list[Term]:
         X = self.X
         if at is not None:
-            weights = (len(self.nodes) + self.nu) / (self.nu + space.energies(X, at))
+            weights = (self.rank + self.nu) / (self.nu + space.energies(X, at))
             X = read_only(X * np.sqrt(weights)[:, None])
         return [build(Gaussian, X=X, nodes=self.nodes)]
 
@@ -102,7 +115,7 @@ class StudentT(Loss):
 
     def evaluate(self, space: Space, x: Array) -> float:
         misfit = np.log1p(space.energies(self.X, x) / self.nu).mean()
-        return float((len(self.nodes) + self.nu) * misfit)
+        return float((self.rank + self.nu) * misfit)
 
 
 class Smoothness(Loss):
@@ -149,6 +162,9 @@ class Nearest(Loss):
         if inputs.is_networkx(L0):
             matrix = read_only(np.diag(matrix.sum(axis=1)) - matrix)
         vars(self).update(L0=matrix, nodes=nodes)
+
+    def fingerprints(self) -> Array:
+        return np.asarray(np.einsum("ij,ij->i", self.L0, self.L0))
 
     def check_laplacian(self, space: Space) -> None:
         """Refuse an adjacency matrix where a Laplacian is meant."""

@@ -38,6 +38,11 @@ class EdgePenalty(Penalty):
             raise InputError(f"{what} must not be negative, but it holds {alpha.min():g}.")
         return replace(self, alpha=alpha)
 
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        if np.ndim(self.alpha) == 0:
+            return self
+        return replace(self, alpha=self.bind(nodes).alpha[np.ix_(kept, kept)])
+
     @property
     def alpha_text(self) -> str:
         """Alpha as it reads in a formula."""
@@ -63,10 +68,10 @@ class L1(EdgePenalty):
         return soft_threshold(v, 2 * step * upper_triangle(self.alpha))
 
     def fold(self, step: Step, at: Array | None) -> Step:
-        return step.with_l1(step.space.edges.entries(self.alpha))
+        return step.with_l1(step.space.entries(self.alpha))
 
     def evaluate(self, space: Space, x: Array) -> float:
-        return 2 * float(space.edges.entries(self.alpha) @ np.abs(space.weights(x)))
+        return 2 * float(space.entries(self.alpha) @ np.abs(space.weights(x)))
 
 
 @dataclass(frozen=True)

@@ -97,17 +97,25 @@ class Spectral(Penalty):
             rest = prox_of_minus_log(rest, 1 / self.beta)
         return np.concatenate([np.zeros(self.k), np.clip(rest, self.low, self.high)])
 
-    def target(self, L: Array, likelihood: bool) -> Array:
-        """The best ``U Lambda U'`` for L."""
+    def target(self, step: GraphStep, at: Array) -> Array:
+        """The best ``U Lambda U'`` at a point, given a step that holds the loss."""
+        L, likelihood = step.space.matrix(at), step.log_det
         # The shift keeps the constant vector first when other eigenvalues are zero too.
         shift = (1 + L.trace()) / len(L)
         eigenvalues, U = np.linalg.eigh(L - shift / len(L))
+        nullity = int((eigenvalues < 1e-12 * shift).sum())
+        if nullity > self.k:  # any U would do, but only one along the cheapest edges can descend
+            ranks = np.argsort(np.argsort(step.linear_cost()))
+            tied = U[:, 1:nullity]
+            tied[:] = (
+                tied @ np.linalg.eigh(tied.T @ step.space.matrix(1 / (1.0 + ranks) ** 2) @ tied)[1]
+            )
         return symmetrise((U * self._spectrum(eigenvalues, likelihood)) @ U.T)
 
     def fold(self, step: GraphStep, at: Array | None) -> Step:
         if at is None:  # start from the connected fit, which a finite `high` must keep bounded
             return replace(step, ridge=step.ridge + 1e-6 * self.beta * (self.high < np.inf))
-        target = self.target(step.space.matrix(at), step.log_det)
+        target = self.target(step, at)
         return replace(step.pulled_to(target, self.beta / 2), log_det=False)
 
     def evaluate(self, space: Space, x: Array, likelihood: bool = False) -> float:

@@ -1,0 +1,59 @@
+"""One fit at given values of the parameters."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from structgraph.arrays import Array
+from structgraph.estimators.data import Data
+from structgraph.estimators.density import Density
+from structgraph.problem import Problem
+from structgraph.result import Ending, Result
+from structgraph.spaces import PrecisionSpace
+
+
+class Start(NamedTuple):
+    """An earlier result, with the weights of its rows if they are the same rows.
+
+    Unless it is `required`, it is used only where it cannot change the answer.
+    """
+
+    result: Result
+    weights: Array | None = None
+    required: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A result, the data as it was weighted for it, and how the solves before it ended."""
+
+    data: Data
+    problem: Problem
+    result: Result
+    earlier: tuple[Ending, ...] = ()
+
+    @property
+    def endings(self) -> tuple[Ending, ...]:
+        """How each solve ended."""
+        return (*self.earlier, self.result._ending)
+
+    @cached_property
+    def density(self) -> Density:
+        """The fitted law."""
+        return Density(self.result, self.data.location, self.data.scale)
+
+    def log_likelihood(self) -> float:
+        """The mean log density of the samples that were fitted."""
+        Z, rows = self.data.Z, self.data.table.rows
+        if rows is None or Z is None or (self.result.nu is None and len(Z) >= Z.shape[1]):
+            return self.density.of_covariance(self.data.covariance)
+        return float(self.density.of_rows(rows).mean())
+
+    def as_start(self) -> Start:
+        """The result as a start. A precision keeps only its edges, since a search holds many."""
+        space, solution, result = self.result._space, self.result._solution, self.result
+        if type(space) is PrecisionSpace:
+            space, index = space.restrict(space.weights(solution.x) != 0)
+            solution = replace(solution, x=solution.x[index], memory=None)
+            result = replace(result, _space=space, _solution=solution)
+        return Start(result, self.data.weights)
