@@ -182,6 +182,15 @@ def _simplest(candidates: list[_Candidate]) -> int:
     return next((n for n in range(best) if _excess(candidates[n], candidates[best]) <= SAME), best)
 
 
+def _contenders(verdicts: list[_Verdict]) -> list[_Candidate]:
+    """The plain fits, unless a relaxed one is likely to be better than all of them.
+
+    Shrinkage also guards against a change of regime, which the folds cannot foresee.
+    """
+    relaxed, plain = [v.best for v in verdicts], [v.first for v in verdicts]
+    return plain if _excess(plain[_lowest(plain)], relaxed[_lowest(relaxed)]) <= LIKELY else relaxed
+
+
 def _has_turned(name: str, candidates: list[_Candidate], p: int) -> bool:
     """Whether the last values were worse. Near copies make plateaus, which keep the same edges."""
     if name == "rank":
@@ -205,14 +214,13 @@ def _still_worth_trying(verdicts: list[_Verdict], p: int) -> tuple[float, ...]:
 
 
 def _paths(
-    name: str, grid: Array, verdicts: list[_Verdict], simplest_first: bool, relaxing: bool
+    name: str, grid: Array, verdicts: list[_Verdict], relaxing: bool
 ) -> dict[str, Path]:
     """Choose among the values that were judged, and keep the evidence."""
-    candidates, plain = [v.best for v in verdicts], [v.first for v in verdicts]
-    # Shrinkage guards against a change of regime, which the folds cannot foresee.
-    if _excess(plain[_lowest(plain)], candidates[_lowest(candidates)]) <= LIKELY:
-        candidates = plain
-    best = (_simplest if simplest_first else _lowest)(candidates)
+    candidates = _contenders(verdicts)
+    # A relaxed fit scores alike over a range of penalties, and the strongest has the fewest errors.
+    relaxed = candidates[_lowest(candidates)].row["relax"] < 1
+    best = (_simplest if relaxed or name == "rank" else _lowest)(candidates)
     row = candidates[best].row
     table = tabulate(name, {v: c.row for v, c in zip(grid.tolist(), candidates, strict=False)})
     # Nothing lies beyond rank 1 or an empty graph.
@@ -244,11 +252,11 @@ def by_criterion(
             if verdict is None or (late and verdicts):  # late fits were cut short
                 break
             verdicts.append(verdict)
-            if late or _has_turned(name, [verdict.best for verdict in verdicts], p):
+            if late or _has_turned(name, _contenders(verdicts), p):
                 break
             if relaxing and criterion == "cv":
                 options = _still_worth_trying(verdicts, p)
             bar.update()
     if not verdicts:
         raise InputError(f"The problem has no solution at any {name} that was tried.")
-    return _paths(name, grid, verdicts, name == "rank" or "relax" in values, relaxing)
+    return _paths(name, grid, verdicts, relaxing)
