@@ -15,6 +15,7 @@ nav:
   - Maths:
       - Laplacians: maths/laplacian.md
       - Components: maths/components.md
+      - Clusters: maths/clusters.md
       - Bipartite graphs: maths/bipartite.md
       - Sparse precisions: maths/precision.md
       - GFA: maths/gfa.md
