@@ -1,9 +1,17 @@
 """The GFA paper's two baselines, tuned as it says, as estimators with a `precision_`."""
 
+import warnings
+
 import numpy as np
 from sklearn.base import BaseEstimator
 
 import structgraph as sg
+
+
+def quiet_fit(estimator, X):
+    """Earnings days make wild values in most windows, and the baselines take them as they are."""
+    with warnings.catch_warnings(action="ignore", category=sg.DataWarning):
+        return estimator.fit(X)
 
 
 class IsolatingLasso(BaseEstimator):
@@ -11,7 +19,7 @@ class IsolatingLasso(BaseEstimator):
 
     def fit(self, X):
         sizes = np.abs(np.corrcoef(X.T) - np.eye(X.shape[1]))
-        fitted = sg.GraphicalLasso(sizes.max(axis=1).min() + 1e-9).fit(X)
+        fitted = quiet_fit(sg.GraphicalLasso(sizes.max(axis=1).min() + 1e-9), X)
         self.precision_ = fitted.precision_
         return self
 
@@ -25,7 +33,7 @@ class Bagus(BaseEstimator):
         for v0 in np.array([0.4, 1.0, 2.0, 4.0]) / np.sqrt(n * np.log(p)):
             for ratio in 3, 10:
                 prior = sg.SpikeSlab(v0, ratio * v0, n=n)
-                fitted = sg.GraphicalLasso(0.0, constraints=[prior], tol=1e-4).fit(X)
+                fitted = quiet_fit(sg.GraphicalLasso(0.0, constraints=[prior], tol=1e-4), X)
                 bic = -2 * n * fitted.score(X) + np.log(n) * fitted.adjacency_.nnz / 2
                 sizes = np.abs(fitted.result_.precision)
                 self.supports_.append((sizes > 0) & (prior.inclusion(sizes) >= 0.5))

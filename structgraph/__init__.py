@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from structgraph.errors import (
+from structgraph._util.driver import Status
+from structgraph._util.errors import (
     ConvergenceWarning,
     DataWarning,
     GridEdgeWarning,
@@ -12,19 +13,17 @@ from structgraph.errors import (
     SearchError,
     UnsupportedError,
 )
-from structgraph.monitor import Status
-from structgraph.problem import Problem
-from structgraph.projections import (
+from structgraph.api.problem import Problem
+from structgraph.api.result import Result
+from structgraph.linalg.projections import (
     dykstra,
     project_l1_ball,
     project_off_diagonal_l1,
     project_psd,
     project_simplex,
 )
-from structgraph.result import Result
-from structgraph.terms.base import Constraint, Penalty
-from structgraph.terms.concave import MCP, SCAD, LogPenalty, SpikeSlab
-from structgraph.terms.constraints import (
+from structgraph.modeling.concave import MCP, SCAD, LogPenalty, SpikeSlab
+from structgraph.modeling.constraints import (
     Attractive,
     Degree,
     DegreeRange,
@@ -32,11 +31,12 @@ from structgraph.terms.constraints import (
     Support,
     lattice,
 )
-from structgraph.terms.discrete import Components, MaxNeighbors, Tree
-from structgraph.terms.losses import Gaussian, Nearest, Smoothness, StudentT
-from structgraph.terms.penalties import L1, LogDegree, SquaredFrobenius
-from structgraph.terms.spectral import KyFan, Spectral
-from structgraph.variables import Bipartite, FactorPrecision, Laplacian, Precision
+from structgraph.modeling.discrete import Components, MaxNeighbors, Tree
+from structgraph.modeling.losses import Gaussian, Nearest, Smoothness, StudentT
+from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
+from structgraph.modeling.spectral import KyFan, Spectral
+from structgraph.modeling.terms import Constraint, Penalty
+from structgraph.modeling.variables import Bipartite, FactorPrecision, Laplacian, Precision
 from structgraph.verification import Report, VerificationError, verify, verify_term
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from structgraph.arrays import Array
-from structgraph.errors import InputError
-from structgraph.inputs import check_count, check_number, check_size
-from structgraph.operators import Edges
-from structgraph.terms.constraints import lattice
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InputError
+from structgraph._util.inputs import check_count, check_number, check_size
+from structgraph.linalg.edges import Edges
+from structgraph.modeling.constraints import lattice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -93,7 +93,7 @@ def _planted(
 ) -> Planted:
     check_number(weights[0], "The lowest weight", strict=True)
     edges = Edges.of_mask(np.triu(mask | mask.T, 1))
-    return Planted(edges.laplacian(rng.uniform(*weights, len(edges))), labels, edges.n_pieces)
+    return Planted(edges.laplacian(rng.uniform(*weights, len(edges))), labels, edges.n_components)
 
 
 def _within_groups(labels: Array, density: float, rng: np.random.Generator) -> Array:

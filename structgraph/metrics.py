@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from structgraph import inputs
-from structgraph.arrays import Array, Nodes
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.errors import InputError
+from structgraph.api.result import Result
 from structgraph.datasets import Planted
-from structgraph.errors import InputError
-from structgraph.result import Result
 
 
 def _matrix(graph: Any, what: str) -> tuple[Array, Nodes | None]:

@@ -15,21 +15,21 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from structgraph.arrays import Array
-from structgraph.inputs import check_choice
-from structgraph.operators import Edges
-from structgraph.problem import Problem, declare
-from structgraph.terms.base import Loss, Term
-from structgraph.terms.constraints import (
+from structgraph._util.arrays import Array
+from structgraph._util.inputs import check_choice
+from structgraph.api.problem import Problem, declare
+from structgraph.linalg.edges import Edges
+from structgraph.modeling.constraints import (
     Attractive,
     Degree,
     DegreeRange,
     OffDiagonalBudget,
     Support,
 )
-from structgraph.terms.losses import Gaussian, Nearest, Smoothness
-from structgraph.terms.penalties import L1, LogDegree, SquaredFrobenius
-from structgraph.variables import Bipartite, Laplacian, Precision, Variable
+from structgraph.modeling.losses import Gaussian, Nearest, Smoothness
+from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
+from structgraph.modeling.terms import Loss, Term
+from structgraph.modeling.variables import Bipartite, Laplacian, Precision, Variable
 
 SCALES = (1.0, 1e-2, 1e2, 1e-6)  # of a covariance; daily returns are near 1e-4
 HOSTILITIES = ("ill_conditioned", "near_copy", "two_rows", "negative", "outlier", "ties", "scales")

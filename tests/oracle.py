@@ -1,11 +1,12 @@
 """Objectives and optimality checks written from the formulas, apart from the library's code."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse.csgraph import connected_components
 
 import structgraph as sg
-from structgraph.step import GraphStep
 
 
 def standardise(X):
@@ -34,6 +35,11 @@ def log_gdet(A, nullity):
     return np.log(np.linalg.eigvalsh(A)[nullity:]).sum()
 
 
+def derivative(function, x, direction, step=1e-6):
+    """Along a direction, by central differences."""
+    return (function(x + step * direction) - function(x - step * direction)) / (2 * step)
+
+
 def assert_laplacian(L):
     assert np.array_equal(L, L.T)
     assert off_diagonal(L).max() <= 0
@@ -60,16 +66,46 @@ def exact_inverse(A):
     return work[:, len(A) :]
 
 
-def graph_descent(step: GraphStep, L):
+def stated(problem):
+    """A convex problem's allowed edges and coefficients, read from its declared terms."""
+    p, loss, left = len(problem.nodes), problem.loss, getattr(problem.variable, "left", None)
+    allowed = np.ones((p, p), dtype=bool) if left is None else left[:, None] != left
+    found = SimpleNamespace(ridge=0.0, log_degree=0.0, budget=np.inf, attractive=False)
+    found.low, found.high, alpha = np.zeros(p), np.full(p, np.inf), np.zeros((p, p))
+    for term in (*problem.objective.terms, *problem.constraints):
+        bounded = slice(None) if left is None else left
+        if isinstance(term, sg.L1):
+            alpha = alpha + term.alpha
+        elif isinstance(term, sg.SquaredFrobenius):
+            found.ridge += 2 * term.alpha
+        elif isinstance(term, sg.LogDegree):
+            found.log_degree += term.alpha
+        elif isinstance(term, sg.Degree | sg.DegreeRange):
+            found.low[bounded] = np.maximum(found.low[bounded], term.low)
+            found.high[bounded] = np.minimum(found.high[bounded], term.high)
+        elif isinstance(term, sg.OffDiagonalBudget):
+            found.budget = min(found.budget, term.rho)
+        elif isinstance(term, sg.Support):
+            allowed = allowed & term.mask
+        found.attractive |= isinstance(term, sg.Attractive)
+    found.i, found.j = np.nonzero(np.triu(allowed, 1))
+    found.l1, found.log_det = alpha[found.i, found.j], isinstance(loss, sg.Gaussian)
+    found.closeness, found.target = getattr(loss, "weight", 0.0), getattr(loss, "L0", None)
+    found.S = np.zeros((p, p)) if found.closeness else loss.S
+    return found
+
+
+def graph_descent(problem, L):
     """The most that the linearised objective falls within one natural step, relative to its size.
 
     A linear program finds it, so no multiplier of the solver's is trusted.
     """
-    i, j = step.space.edges.head, step.space.edges.tail
+    step = stated(problem)
+    i, j, S = step.i, step.j, step.S
     p, w, degrees = len(L), -L[i, j], L.diagonal()
     if not len(w):
         return 0.0
-    terms = [step.cost, 2 * step.ridge * w]
+    terms = [S[i, i] + S[j, j] - 2 * S[i, j] + 2 * step.l1, 2 * step.ridge * w]
     reach = np.full(len(w), degrees.max() or 1.0)
     if step.log_det:
         exact = L.astype(np.longdouble) * (1 - np.eye(p))
@@ -104,41 +140,44 @@ def graph_descent(step: GraphStep, L):
     return -found.fun
 
 
-def precision_gap(step, theta):
+def precision_gap(problem, theta):
     """A duality gap per node, for the likelihood with any built-in convex terms.
 
     Every dual point proves a bound, so this takes the best of a few natural ones.
     """
-    edges, S, p = step.space.edges, step.covariance, len(theta)
-    i, j = edges.head, edges.tail
+    step = stated(problem)
+    i, j, S, p = step.i, step.j, step.S, len(theta)
     w, sigma = theta[i, j], exact_inverse(theta)
     wanted = (sigma - S)[i, j]  # the subgradient that would make theta stationary
 
     def pressure(u):
         return (-u if step.attractive else np.abs(u)) - step.l1
 
-    def gap(u, price):
+    def gap(u, multiplier):
         W = sigma.copy()
         W[i, j] = W[j, i] = S[i, j] + u
         np.fill_diagonal(W, S.diagonal())
         ratios = np.linalg.eigvals((W @ theta).astype(float)).real
         if ratios.min() <= 0:
             return np.inf
-        slack = 2 * (step.l1 @ np.abs(w) - u @ w) + (price * step.budget if price else 0.0)
+        slack = 2 * (step.l1 @ np.abs(w) - u @ w) + (
+            multiplier * step.budget if multiplier else 0.0
+        )
         if step.ridge:
             slack += (
-                step.ridge * w @ w + (np.maximum(pressure(u) - price, 0) ** 2).sum() / step.ridge
+                step.ridge * w @ w
+                + (np.maximum(pressure(u) - multiplier, 0) ** 2).sum() / step.ridge
             )
         return float(((ratios - 1 - np.log(ratios)).sum() + slack) / p)
 
-    prices, gaps = [0.0], []
+    multipliers, gaps = [0.0], []
     if step.budget < np.inf:
-        prices += np.maximum(pressure(wanted - step.ridge * w), 0).tolist()
-    for price in prices:
-        bound = step.l1 + price
+        multipliers += np.maximum(pressure(wanted - step.ridge * w), 0).tolist()
+    for multiplier in multipliers:
+        bound = step.l1 + multiplier
         clipped = np.clip(wanted, -bound, np.inf if step.attractive else bound)
         points = [clipped, np.where(w == 0, clipped, np.sign(w) * bound + step.ridge * w)]
-        gaps += [gap(u, price) for u in points + [wanted] * bool(step.ridge)]
+        gaps += [gap(u, multiplier) for u in points + [wanted] * bool(step.ridge)]
     return min(gaps)
 
 
@@ -154,9 +193,9 @@ def assert_stationary(problem, fit):
         assert not moved.status.solved or np.abs(moved.low_rank - M).max() < 1e-3 * (1 + size)
         return
     convex = problem.convex_step(fit)
-    if isinstance(convex.step, GraphStep):
-        assert graph_descent(convex.step, fit.laplacian) < 1e-3
-    elif convex.step.log_det:
-        assert precision_gap(convex.step, fit.precision) < 1e-4
+    if hasattr(fit, "laplacian"):
+        assert graph_descent(convex, fit.laplacian) < 1e-3
+    elif isinstance(convex.loss, sg.Gaussian):
+        assert precision_gap(convex, fit.precision) < 1e-4
     else:
         assert sg.verify(lambda _: fit, convex, time_limit=1).verdict != "disagree"

@@ -10,10 +10,11 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 
-from structgraph.arrays import Array, leading_eigenpairs, pair_distances
+from structgraph._util.arrays import Array
 from structgraph.clustering.flows import cluster_flows, description_length, merge_down, modularity
 from structgraph.clustering.louvain import ever_finer
-from structgraph.outer.components import round_embedding
+from structgraph.linalg.dense import leading_eigenpairs, pair_distances
+from structgraph.outer.support.components import round_embedding
 
 LONG_MARKOV_TIME = 1.5
 CLEAR_GAP = 1.25  # times the step from one eigenvalue to the next in a graph without clusters

@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from structgraph.arrays import Array, correlation
+from structgraph._util.arrays import Array
+from structgraph.linalg.dense import correlation
 
 ROUNDS = 100
 PASSES = 8

@@ -6,7 +6,7 @@
 import numpy as np
 from scipy import sparse
 
-from structgraph.arrays import Array
+from structgraph._util.arrays import Array
 
 
 def cluster_flows(W: sparse.csr_array, labels: Array) -> Array:

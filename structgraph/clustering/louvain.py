@@ -9,8 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from structgraph.arrays import Array
-from structgraph.fast.jit import kernel
+from structgraph._util.arrays import Array
+from structgraph._util.jit import kernel
 
 LOWEST_RESOLUTION = 0.2
 RESOLUTION_STEP = 1.04

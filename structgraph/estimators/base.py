@@ -10,9 +10,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from structgraph import inputs
-from structgraph.arrays import Array, Nodes
-from structgraph.errors import DataWarning, GridEdgeWarning, InputError
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.driver import Monitor, Status
+from structgraph._util.errors import DataWarning, GridEdgeWarning, InputError
+from structgraph._util.threads import threads_for
+from structgraph.api.backends import Backend
+from structgraph.api.problem import Problem, declare
+from structgraph.api.result import Result, warn_if_early
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data, from_covariance, from_samples
 from structgraph.estimators.density import Density
@@ -22,13 +27,9 @@ from structgraph.estimators.screening import suspicions
 from structgraph.estimators.table import partial_table, read_rows, whole_table
 from structgraph.estimators.tails import fit_heavy_tails
 from structgraph.estimators.tuning import GRID_SIZE, resolve
-from structgraph.monitor import Monitor, Status
-from structgraph.problem import Problem, declare, step_solver
-from structgraph.result import Result, warn_if_early
-from structgraph.terms.base import Term
-from structgraph.terms.constraints import DegreeBounds, Support
-from structgraph.threads import threads_for
-from structgraph.variables import Variable
+from structgraph.modeling.constraints import DegreeBounds, Support
+from structgraph.modeling.terms import Term
+from structgraph.modeling.variables import Variable
 
 SEARCH_SHARE = 0.7  # of a time limit; the rest is kept for the fit itself
 
@@ -162,12 +163,15 @@ class GraphEstimator(BaseEstimator):
         """Declare terms that are given over all the columns, on those that the data has."""
         columns, kept, left = data.table.columns, data.table.kept, getattr(variable, "left", None)
         if not kept.all():
-            left = getattr(variable.bind(columns, None), "left", None) if left is not None else None
-            variable = variable.on_subset(columns, kept)
+            left = None if left is None else getattr(variable.bind(columns, None), "left", None)
             terms = [
-                term.on_subset(columns, kept, *[left] * isinstance(term, DegreeBounds))
+                term.bind(columns, left) if isinstance(term, DegreeBounds) else term
                 for term in terms
             ]
+            variable, terms = (
+                variable.on_subset(columns, kept),
+                [t.on_subset(columns, kept) for t in terms],
+            )
         masks = [support, None if data.unpaired is None else ~data.unpaired]
         supports = [Support(mask, allow_isolated=True) for mask in masks if mask is not None]
         return declare(variable, data.loss(keep_samples=left is not None), [*terms, *supports])
@@ -191,7 +195,7 @@ class GraphEstimator(BaseEstimator):
                 previous = None
             monitor, solver = (
                 limits.inner(tol, self.max_iter),
-                step_solver(self.backend, self.method),
+                Backend(self.backend, self.method),
             )
             monitor.bar = limits.bar if self.nu is None or data.weights is None else None
             options = {"canonical": canonical, "keep_support": settled}

@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from structgraph.arrays import Array
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Ending, Monitor, Status
+from structgraph._util.errors import InfeasibleError
+from structgraph.api.problem import Problem
+from structgraph.canonical.canonicalize import convex_part
 from structgraph.clustering.choice import Similarity, count_clusters
 from structgraph.clustering.factors import has_groups
-from structgraph.errors import InfeasibleError
 from structgraph.estimators.data import Data, from_samples
 from structgraph.estimators.fits import Fit
 from structgraph.estimators.paths import Path
-from structgraph.monitor import Monitor, Status
-from structgraph.outer.components import is_valid_partition
-from structgraph.outer.null_space import at_most, zero_sum_groups
-from structgraph.problem import Problem
-from structgraph.result import Ending
-from structgraph.step import GraphStep
-from structgraph.terms.constraints import Degree, Support
-from structgraph.variables import Laplacian
+from structgraph.modeling.constraints import Degree, Support
+from structgraph.modeling.variables import Laplacian
+from structgraph.outer.support.components import is_valid_partition
+from structgraph.outer.support.null_space import at_most, zero_sum_groups
 
 if TYPE_CHECKING:
     from structgraph.estimators.laplacian import LaplacianEstimator
@@ -47,13 +46,12 @@ class Clusters:
 
     def labels(self, k: int, problem: Problem) -> Array | None:
         """A partition on which the problem's degrees can be met, or None to leave it the choice."""
-        step, back = problem._model.fixed_step, np.argsort(self.order)
-        assert isinstance(step, GraphStep)
+        form, back = convex_part(problem._model), np.argsort(self.order)
         if self.groups is not None:
             labels = at_most(self.groups, k)
-            return labels if is_valid_partition(step, labels, k) else None
+            return labels if is_valid_partition(form, labels, k) else None
         if k not in self.known:
-            found = self.similarity.partition(k, lambda c: is_valid_partition(step, c[back], k))
+            found = self.similarity.partition(k, lambda c: is_valid_partition(form, c[back], k))
             self.known[k] = None if found is None else found[back]
         return self.known[k]
 

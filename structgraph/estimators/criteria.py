@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from structgraph import inputs
-from structgraph.arrays import Array
-from structgraph.errors import InputError, UnboundedError
+from structgraph._util import inputs
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Ending, Monitor, Status, progress_bar
+from structgraph._util.errors import InputError, UnboundedError
+from structgraph._util.parallel import run_chains
+from structgraph.api.result import Result
 from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Start
 from structgraph.estimators.folds import Fold, make_folds
 from structgraph.estimators.paths import Path, describe, tabulate
-from structgraph.monitor import Monitor, Status, progress_bar
-from structgraph.parallel import run_chains
-from structgraph.result import Ending, Result
 
 if TYPE_CHECKING:
     from structgraph.estimators.base import GraphEstimator
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 RELAXATIONS = (1.0, 0.5, 0.2, 0.05, 0.01)
 TIE = 1e-3  # in log-likelihood per sample
 SAME, LIKELY, CLEARLY = 1.0, 2.0, 4.0  # in standard errors
+QUICK = 100  # nodes, up to which a few more fits cost little
 FRUITLESS = 2  # values past the best
 
 
@@ -213,9 +214,7 @@ def _still_worth_trying(verdicts: list[_Verdict], p: int) -> tuple[float, ...]:
     return (1.0, *RELAXATIONS[max(position - 1, 1) : position + 2])
 
 
-def _paths(
-    name: str, grid: Array, verdicts: list[_Verdict], relaxing: bool
-) -> dict[str, Path]:
+def _paths(name: str, grid: Array, verdicts: list[_Verdict], relaxing: bool) -> dict[str, Path]:
     """Choose among the values that were judged, and keep the evidence."""
     candidates = _contenders(verdicts)
     # A relaxed fit scores alike over a range of penalties, and the strongest has the fewest errors.
@@ -252,7 +251,9 @@ def by_criterion(
             if verdict is None or (late and verdicts):  # late fits were cut short
                 break
             verdicts.append(verdict)
-            if late or _has_turned(name, _contenders(verdicts), p):
+            # Near copies can make the score fall again, where the plain lasso catches up.
+            plain_is_done = p > QUICK or _has_turned(name, [v.first for v in verdicts], p)
+            if late or (plain_is_done and _has_turned(name, _contenders(verdicts), p)):
                 break
             if relaxing and criterion == "cv":
                 options = _still_worth_trying(verdicts, p)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from structgraph import inputs
-from structgraph.arrays import Array, Nodes, correlation, read_only
-from structgraph.errors import InputError
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes, read_only
+from structgraph._util.errors import InputError
 from structgraph.estimators.table import Table, fewest_shared_rows
-from structgraph.terms.base import Loss, build
-from structgraph.terms.losses import Gaussian
+from structgraph.linalg.dense import correlation
+from structgraph.modeling.losses import Gaussian
+from structgraph.modeling.terms import Loss, build
 
 
 @dataclass(frozen=True, eq=False)

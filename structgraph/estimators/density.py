@@ -7,10 +7,11 @@ component's common level.
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from structgraph.arrays import Array, cholesky, log_determinant
+from structgraph._util.arrays import Array
+from structgraph.api.result import Result
+from structgraph.linalg.dense import cholesky, log_determinant
+from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
 from structgraph.outer.tails import log_density
-from structgraph.result import Result
-from structgraph.spaces import FactorSpace, LaplacianSpace
 
 
 class Density:

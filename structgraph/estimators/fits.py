@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from structgraph.arrays import Array
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Ending
+from structgraph.api.problem import Problem
+from structgraph.api.result import Result
 from structgraph.estimators.data import Data
 from structgraph.estimators.density import Density
-from structgraph.problem import Problem
-from structgraph.result import Ending, Result
-from structgraph.spaces import PrecisionSpace
+from structgraph.modeling.spaces import PrecisionSpace
 
 
 class Start(NamedTuple):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from sklearn.model_selection import check_cv
 
-from structgraph.arrays import Array
-from structgraph.errors import InputError
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InputError
 from structgraph.estimators.data import Data
 from structgraph.estimators.table import TooFewColumnsError
 

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from structgraph.arrays import Array
-from structgraph.errors import InfeasibleError
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
+from structgraph._util.errors import InfeasibleError
+from structgraph._util.inputs import check_number
+from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.clusters import clusters_of
 from structgraph.estimators.criteria import Tuner
@@ -16,14 +19,11 @@ from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Fit, Start
 from structgraph.estimators.paths import Path
 from structgraph.estimators.tuning import is_auto
-from structgraph.inputs import check_number
-from structgraph.monitor import Monitor
-from structgraph.problem import Problem
-from structgraph.terms.base import Term
-from structgraph.terms.concave import LogPenalty
-from structgraph.terms.constraints import Degree, DegreeBounds
-from structgraph.terms.discrete import Components
-from structgraph.variables import Bipartite, Laplacian, Variable
+from structgraph.modeling.concave import LogPenalty
+from structgraph.modeling.constraints import Degree, DegreeBounds
+from structgraph.modeling.discrete import Components
+from structgraph.modeling.terms import Term
+from structgraph.modeling.variables import Bipartite, Laplacian, Variable
 
 STRONGEST_PENALTY = 0.2  # leaves little more than a spanning tree
 
@@ -63,7 +63,7 @@ class LaplacianEstimator(GraphEstimator):
         if (k := values.get("n_components", 1)) != 1:
             problem = self._problem(values, None, data)
             edges = problem._model.space.edges
-            if edges.n_pieces < k < edges.width:
+            if edges.n_components < k < edges.width:
                 clusters = clusters_of(self, data, limits)
                 if (labels := clusters.labels(k, problem)) is not None:
                     problem_on = partial(self._problem, values, labels[:, None] == labels)

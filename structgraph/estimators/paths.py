@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from structgraph.api.result import Result
 from structgraph.estimators.fits import Fit
-from structgraph.result import Result
 
 
 @dataclass(frozen=True, eq=False)

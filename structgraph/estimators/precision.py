@@ -6,22 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from structgraph.arrays import Array, cholesky, correlation, inverse
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
+from structgraph._util.inputs import check_size
+from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Fit, Start
 from structgraph.estimators.paths import count_edges
 from structgraph.estimators.tuning import is_auto
-from structgraph.inputs import check_size
-from structgraph.monitor import Monitor
+from structgraph.linalg.dense import cholesky, correlation, inverse
+from structgraph.linalg.projections import project_psd
+from structgraph.modeling.constraints import Attractive, OffDiagonalBudget
+from structgraph.modeling.penalties import L1
+from structgraph.modeling.terms import Term
+from structgraph.modeling.variables import FactorPrecision, Precision
 from structgraph.outer.factor import leading_loadings
-from structgraph.problem import Problem
-from structgraph.projections import project_psd
-from structgraph.terms.base import Term
-from structgraph.terms.constraints import Attractive, OffDiagonalBudget
-from structgraph.terms.penalties import L1
-from structgraph.variables import FactorPrecision, Precision
 
 INDEFINITE_MARGIN = 1.5  # folds have fewer rows, and are further from definite
 MOST_FACTORS = 12  # that "auto" considers

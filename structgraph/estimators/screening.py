@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import betainc
 
-from structgraph import inputs
-from structgraph.arrays import Array, Nodes
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
 from structgraph.estimators.data import Data
 
 FALSE_ALARMS = 1e-4  # the chance that a table of Gaussian noise is said to hold a wild cell

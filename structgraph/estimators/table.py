@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array
 
-from structgraph import inputs
-from structgraph.arrays import Array, Nodes
-from structgraph.errors import InputError
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.errors import InputError
 
 ENOUGH_ROWS = 10  # for a correlation; those of two rows are always 1 or -1
 

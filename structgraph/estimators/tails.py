@@ -4,21 +4,21 @@ Each round fits a Gaussian model to the weighted correlations, so a penalty mean
 without heavy tails. The Student-t likelihood would let it shrink the whole matrix instead.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from structgraph.acceleration import Anderson
-from structgraph.arrays import Array, read_only
-from structgraph.errors import InputError
+from structgraph._util.arrays import Array, read_only
+from structgraph._util.driver import Monitor, Progress, Status
+from structgraph._util.errors import InputError
+from structgraph._util.inputs import check_number
+from structgraph.api.result import Result
 from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Fit
-from structgraph.inputs import check_number
-from structgraph.monitor import Monitor, Status
+from structgraph.linalg.anderson import Anderson
 from structgraph.outer.tails import FIRST_NU, estimate_nu
-from structgraph.result import Result
 
 MAX_ROUNDS = 300
 MEMORY = 5
@@ -132,33 +132,38 @@ def fit_heavy_tails(
     if weights is not None:
         state[:n] = np.log(weights)
         state[n:] = np.log(weighting.weighted(state)[1])
-    residual, settled, previous = np.inf, False, start
-    while True:
-        weighted, spread = weighting.weighted(state)
-        tol = max(monitor.tol, min(LOOSE, LEAD * residual))
-        fit = solve(weighted, previous, tol, settled)
-        image = weighting.next_state(weighted, spread, fit.result)
-        change = float(np.sqrt(np.mean((image - state) ** 2)))
-        if change > residual:
-            anderson.reset()
-        residual = max(change, fit.result.residual)
-        monitor.record(np.nan, residual)
-        status = monitor.verdict(residual, MAX_ROUNDS)
-        if status or not fit.result.status.solved:
-            break
-        # A non-convex fit starts afresh until the weights are about right, and then stays put.
-        settled = settled or fit.problem.is_convex or change < SETTLED
-        settled = settled or len(monitor.history) >= FRESH_ROUNDS
-        previous = fit.result if settled else start
-        state = anderson.propose(state, image) if change < SETTLED else image
-    return replace(fit, result=_with_record(fit.result, status, weighting.nu, monitor))
+    fits: list[Fit] = []
+
+    def rounds() -> Iterator[Progress]:
+        at = image = state
+        residual, settled, previous = np.inf, False, start
+        while True:
+            weighted, spread = weighting.weighted(at)
+            fit = solve(weighted, previous, max(monitor.tol, min(LOOSE, LEAD * residual)), settled)
+            found = weighting.next_state(weighted, spread, fit.result)
+            change = float(np.sqrt(np.mean((found - at) ** 2)))
+            if not anderson.accept(change):
+                at = image
+                continue
+            fits[:], image, residual = [fit], found, max(change, fit.result.residual)
+            yield Progress(residual)
+            if not fit.result.status.solved:
+                return
+            # A non-convex fit starts afresh until the weights are about right, and then stays put.
+            settled = settled or fit.problem.is_convex or change < SETTLED
+            settled = settled or len(monitor.history) >= FRESH_ROUNDS
+            previous = fit.result if settled else start
+            at = anderson.propose(at, image) if change < SETTLED else image
+
+    status = monitor.run(rounds(), MAX_ROUNDS).status
+    return replace(fits[0], result=_with_record(fits[0].result, status, weighting.nu, monitor))
 
 
-def _with_record(result: Result, status: Status | None, nu: float, monitor: Monitor) -> Result:
-    residuals = read_only(np.array([residual for _, residual in monitor.history]))
+def _with_record(result: Result, status: Status, nu: float, monitor: Monitor) -> Result:
+    residuals = read_only(np.array([residual for _, residual, _ in monitor.history]))
     return replace(
         result,
-        status=result.status if status in (None, Status.OPTIMAL) else status,
+        status=result.status if status in (Status.OPTIMAL, Status.STALLED) else status,
         residual=float(residuals[-1]),
         n_iter=len(residuals),
         history=result.history[-1:],

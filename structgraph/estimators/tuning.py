@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from structgraph import inputs
-from structgraph.arrays import Array
+from structgraph._util import inputs
+from structgraph._util.arrays import Array
 from structgraph.estimators.criteria import Tuner, by_criterion
 from structgraph.estimators.paths import Path, count_edges, describe, tabulate
 

@@ -1,5 +1,1 @@
-"""The fast back end: a few specialised solvers, and one general splitting for all the rest."""
-
-from structgraph.fast.dispatch import FastBackend
-
-__all__ = ["FastBackend"]
+"""The fast back end: a few specialised engines, and a general one for all the rest."""

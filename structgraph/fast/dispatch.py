@@ -1,50 +1,56 @@
-"""Hand each step to the first solver that accepts it."""
+"""Hand each canonical form to the first engine that accepts its atoms."""
 
-from types import ModuleType
+from structgraph._util.driver import Monitor, Status
+from structgraph._util.errors import UnsupportedError
+from structgraph.canonical.affine import AffineReader
+from structgraph.canonical.atoms import UserAtom
+from structgraph.canonical.form import Form
+from structgraph.fast import dykstra
+from structgraph.fast.admm import solver as admm
+from structgraph.fast.engine import Engine
+from structgraph.fast.gfa import factored, vectors
+from structgraph.fast.glasso import budget, dual
+from structgraph.fast.laplacian import interior, multipliers, newton
+from structgraph.modeling.solution import Solution
 
-from structgraph.fast import budget, factor, lasso, multipliers, nearest, newton, splitting, vectors
-from structgraph.fast.affine import AffineForms
-from structgraph.fast.blocks import check_methods
-from structgraph.monitor import Monitor, Status
-from structgraph.step import Solution, Step
-
-ROUNDING = 1e-5  # a residual that ill-conditioning alone can explain
-SECOND_TRY = 3000  # iterations
+ENGINES = tuple(
+    module.ENGINE
+    for module in (vectors, factored, interior, newton, multipliers, dual, budget, admm)
+)
 
 
-class FastBackend:
-    """The fast solvers, for one solve. If `plain`, projections go by Dykstra's algorithm."""
+class Dispatcher:
+    """The fast back end for one solve. With `bcd`, projections go by Dykstra's algorithm."""
 
-    def __init__(self, plain: bool) -> None:
-        self.solvers = (nearest,) * plain + (vectors, factor, newton, budget, lasso, splitting)
-        self.plain, self.forms = plain, AffineForms()
+    def __init__(self, bcd: bool) -> None:
+        self.engines = (dykstra.ENGINE,) * bcd + ENGINES
+        self.affine = AffineReader()
 
-    def _choose(self, step: Step) -> ModuleType:
-        if multipliers.accepts(step, self.forms):
-            return multipliers
-        return next(solver for solver in self.solvers if solver.accepts(step))
+    def prepared(self, form: Form) -> Form:
+        """Lower users' affine constraints to boxes, and refuse any other term that has no prox."""
+        form = self.affine.lowered(form)
+        for atom, _ in form.parts:
+            if isinstance(atom, UserAtom) and not hasattr(atom.term, atom.method):
+                why = ", since its cvx() is not affine" if atom.method == "project" else ""
+                raise UnsupportedError(
+                    f"The fast back end needs {type(atom.term).__name__} to define "
+                    f'{atom.method}(){why}. Add it, or solve with backend="reference".'
+                )
+        return form
 
-    def check(self, step: Step) -> None:
-        """Refuse a step with a term that lacks a method."""
-        check_methods(step, self.forms)
+    def engine_for(self, form: Form) -> Engine | None:
+        """The engine that starts on a form. GFA's whole problem may have none."""
+        form = self.prepared(form)
+        return next((engine for engine in self.engines if engine.accepts(form)), None)
 
-    def takes_factors(self, step: Step) -> bool:
-        """Whether GFA's whole problem can be given as one step."""
-        return not self.plain and factor.accepts(step)
-
-    def describe(self, step: Step) -> str:
-        """Name the solver, and say what made it the choice."""
-        solver = self._choose(step)
-        return f"{solver.DESCRIPTION}. {solver.REASON}"
-
-    def solve_step(self, step: Step, start: Solution | None, monitor: Monitor) -> Solution:
-        """Solve a step."""
-        self.check(step)
-        solver = self._choose(step)
-        extra = (self.forms,) if solver in (multipliers, splitting) else ()
-        solution: Solution = solver.solve(step, start, monitor, *extra)
-        if solver is lasso and solution.status is Status.STALLED and solution.residual > ROUNDING:
-            # Columns that nearly copy each other hold coordinate ascent back, but not ADMM.
-            other = splitting.solve(step, None, monitor.inner(monitor.tol, SECOND_TRY), self.forms)  # type: ignore[arg-type]
-            return other if other.status.solved else solution
-        return solution
+    def solve(self, form: Form, start: Solution | None, monitor: Monitor) -> Solution:
+        """Solve a form. If engines hand it over, return the best that any of them found."""
+        form, found = self.prepared(form), list[Solution]()
+        for engine in self.engines:
+            if engine.accepts(form):
+                found.append(engine.solve(form, start, monitor))
+                if found[-1].status is not Status.STALLED or not engine.hands_over(found[-1]):
+                    break
+        return min(
+            reversed(found), key=lambda solution: (not solution.status.solved, solution.residual)
+        )

@@ -5,17 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structgraph.arrays import Array
-from structgraph.model import Model
-from structgraph.monitor import Status
-from structgraph.outer.components import choose_components
-from structgraph.outer.null_space import zero_sum_groups
-from structgraph.outer.reweight import has_value, reweight
-from structgraph.outer.search import ROUGH, Choice, Search, take
-from structgraph.outer.sides import choose_sides
-from structgraph.outer.sparsity import choose_neighbours, choose_tree
-from structgraph.step import GraphStep, Solution, Step
-from structgraph.terms.discrete import Components, MaxNeighbors, Tree, TwoSides
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Status
+from structgraph.modeling.discrete import Components, MaxNeighbors, Tree, TwoSides
+from structgraph.modeling.majorize import majorize
+from structgraph.modeling.model import Model
+from structgraph.modeling.solution import Solution
+from structgraph.outer.majorize import reweight
+from structgraph.outer.subproblem import Subproblem
+from structgraph.outer.support.components import choose_components
+from structgraph.outer.support.null_space import zero_sum_groups
+from structgraph.outer.support.search import ROUGH, Choice, Search, take
+from structgraph.outer.support.sides import choose_sides
+from structgraph.outer.support.sparsity import choose_neighbours, choose_tree
 
 MAX_PASSES = 20
 
@@ -35,7 +37,7 @@ def _groups(model: Model) -> Array | None:
     return zero_sum_groups(loss.X, loss.S if loss.X is None else None)
 
 
-def _choose(model: Model, step: Step, start: Solution | None, search: Search) -> Choice:
+def _choose(model: Model, step: Subproblem, start: Solution | None, search: Search) -> Choice:
     """Let each discrete constraint narrow the edges in turn."""
     kinds = {type(term) for term in model.discrete}
     cap = min((t.m for t in model.discrete if isinstance(t, MaxNeighbors)), default=np.inf)
@@ -50,7 +52,6 @@ def _choose(model: Model, step: Step, start: Solution | None, search: Search) ->
         elif stage is MaxNeighbors:
             allowed, start = choose_neighbours(step, int(cap), start, search)
         else:
-            assert isinstance(step, GraphStep)
             if stage is Components:
                 allowed, start = choose_components(step, k, start, search, _groups(model))
             else:
@@ -61,24 +62,28 @@ def _choose(model: Model, step: Step, start: Solution | None, search: Search) ->
     return Choice(allowed, start)
 
 
-def _first_step(model: Model, search: Search) -> tuple[Step, Solution | None]:
+def _first_step(model: Model, search: Search) -> tuple[Subproblem, Solution | None]:
     """Weigh the samples before choosing, so that outliers do not steer the choice."""
     if model.loss.is_convex:
-        return model.step(None), None
+        return Subproblem.majorizing(model, None), None
     convex = Model(model.space, model.loss, tuple(t for t in model.terms if t.is_convex))
     rough = reweight(convex, search.solve_step, None, search.monitor.inner(ROUGH, max_iter=1))
-    (frozen,) = model.loss.freeze(model.space, rough.x)
-    return replace(model, loss=frozen).step(None), rough  # type: ignore[arg-type]
+    weighted = majorize(convex, rough.x).loss
+    return Subproblem.majorizing(replace(model, loss=weighted), None), rough
 
 
 def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
     """Solve any model. Where surrogates move, the support is chosen again until it stays."""
     monitor = search.monitor
     if not model.discrete:
-        return Fit(model, reweight(model, search.solve_step, start, monitor, search.plain))
-    provisional = start is not None and bool(model.moving)
-    step, start = _first_step(model, search) if start is None else (model.step(start.x), start)
-    if model.moving and all(map(has_value, model.moving)):
+        return Fit(model, reweight(model, search.solve_step, start, monitor, search.bcd))
+    provisional = start is not None and bool(model.majorized)
+    step, start = (
+        _first_step(model, search)
+        if start is None
+        else (Subproblem.majorizing(model, start.x), start)
+    )
+    if model.majorized and all(term.has_value for term in model.majorized):
         search = replace(search, objective=lambda edges, x: model.restrict(edges)[0].objective(x))
     best: Fit | None = None
     value = np.inf
@@ -90,7 +95,7 @@ def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
             break
         part, index = model.restrict(allowed)
         inner = monitor.inner(monitor.tol, monitor.max_iter)
-        found = reweight(part, search.solve_step, start, inner, search.plain)
+        found = reweight(part, search.solve_step, start, inner, search.bcd)
         found_value = part.objective(found.x)
         if best is not None and not found_value < value:
             break
@@ -98,10 +103,10 @@ def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
         if limit:
             break
         monitor.record(value, found.residual)
-        if not model.moving:
+        if not model.majorized:
             break
         start = replace(found, x=model.space.embed(index, found.x), memory=None)
-        step = model.step(start.x)
+        step = Subproblem.majorizing(model, start.x)
     else:
         limit = Status.MAX_ITER
     assert best is not None

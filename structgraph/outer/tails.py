@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import gammaln
 
-from structgraph.arrays import Array
-from structgraph.model import Model
-from structgraph.outer.search import Search
+from structgraph._util.arrays import Array
+from structgraph.modeling.model import Model
+from structgraph.modeling.solution import Solution
 from structgraph.outer.structure import Fit, solve_model
-from structgraph.step import Solution
+from structgraph.outer.support.search import Search
 
 NU_RANGE = (1.0, 200.0)  # beyond the top, Student-t and Gaussian fits are alike
 FIRST_NU = 5.0

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from structgraph.errors import InputError
-from structgraph.inputs import check_choice
+from structgraph._util.errors import InputError
+from structgraph._util.inputs import check_choice
 from structgraph.plot.style import LITERAL, as_result, axes, group_codes
 
 NAMED_TICKS = 130  # more node names than this do not fit along a matrix

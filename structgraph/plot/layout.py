@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist, pdist
 
-from structgraph.arrays import Array
+from structgraph._util.arrays import Array
 
 STRONGEST = 4  # edges per node that shape the layout; weak ones only blur it
 SPARSE_DEGREE = 6

@@ -1,24 +1,26 @@
 """Draw the graph itself."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from structgraph.arrays import Array
-from structgraph.errors import InputError
-from structgraph.operators import Edges
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InputError
+from structgraph.linalg.edges import Edges
 from structgraph.plot.layout import packed_layout, two_sided_layout
 from structgraph.plot.style import LITERAL, as_result, axes, colours, group_codes
-from structgraph.result import Result
 
 MAX_NODES = 2000
 FONT = 7.0  # points, when the figure is ours to size
 CELL = 2.3  # a label's room, in font sizes
 
+if TYPE_CHECKING:
+    from structgraph.api.result import Result
 
-def _aspect(result: Result, labels: bool) -> float:
+
+def _aspect(result: "Result", labels: bool) -> float:
     """The width of a node's room over its height."""
     if len(result.nodes) > MAX_NODES:
         raise InputError(f"At most {MAX_NODES:,} nodes can be drawn: export with to_networkx().")
@@ -26,7 +28,9 @@ def _aspect(result: Result, labels: bool) -> float:
     return max(1.0, (0.68 * longest + 1.2) / CELL) if labels else 1.0
 
 
-def _draw_edges(ax: Any, result: Result, positions: Array, min_weight: float, scale: float) -> None:
+def _draw_edges(
+    ax: Any, result: "Result", positions: Array, min_weight: float, scale: float
+) -> None:
     i, j, weights = (values[::-1] for values in result._edge_list(min_weight))
     if not len(weights):
         return
@@ -45,7 +49,7 @@ def _draw_edges(ax: Any, result: Result, positions: Array, min_weight: float, sc
 
 
 def _draw(
-    result: Result, positions: Array, groups: Any, labels: bool, min_weight: float, ax: Any
+    result: "Result", positions: Array, groups: Any, labels: bool, min_weight: float, ax: Any
 ) -> Any:
     codes, names = group_codes(result, groups)
     palette, margin = colours(codes.max() + 1), np.array([_aspect(result, labels), 1.0])
@@ -111,7 +115,7 @@ def graph(
     aspect = _aspect(result, labels)
     i, j, weights = result._edge_list(min_weight)
     edges = Edges(len(result.nodes), i, j)
-    positions = packed_layout(edges.adjacency(np.abs(weights)), edges.pieces, aspect, seed)
+    positions = packed_layout(edges.adjacency(np.abs(weights)), edges.components, aspect, seed)
     return _draw(result, positions, groups, labels, min_weight, ax)
 
 

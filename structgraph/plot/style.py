@@ -1,22 +1,24 @@
 """What the pictures share."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-from structgraph import inputs
-from structgraph.arrays import Array
-from structgraph.errors import InputError
-from structgraph.result import Result
+from structgraph._util import inputs
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InputError
 
 LITERAL = {"parse_math": False, "usetex": False}  # users' text is never read as maths
 
+if TYPE_CHECKING:
+    from structgraph.api.result import Result
 
-def as_result(fit: Any) -> Result:
+
+def as_result(fit: Any) -> "Result":
     """A result, or that of a fitted estimator."""
-    result = getattr(fit, "result_", fit)
-    if not isinstance(result, Result):
+    result: Result = getattr(fit, "result_", fit)
+    if not hasattr(result, "residual_history"):
         raise InputError(f"Expected a Result or a fitted estimator, not {type(fit).__name__}.")
     return result
 
@@ -26,7 +28,7 @@ def axes(ax: Any, size: tuple[float, float]) -> Any:
     return ax if ax is not None else plt.subplots(figsize=size, layout="constrained")[1]
 
 
-def group_codes(result: Result, groups: Any) -> tuple[Array, list[Any]]:
+def group_codes(result: "Result", groups: Any) -> tuple[Array, list[Any]]:
     """Each node's group number, and the names of given groups. The default is its component."""
     if groups is None:
         return result.labels, []

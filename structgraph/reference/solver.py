@@ -5,43 +5,40 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from structgraph.arrays import Array
-from structgraph.errors import InfeasibleError, InputError, UnboundedError, UnsupportedError
-from structgraph.monitor import Monitor, Status
-from structgraph.reference.programs import Program, program
-from structgraph.step import GraphStep, PrecisionStep, Solution, Step
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor, Status
+from structgraph._util.errors import InfeasibleError, InputError, UnboundedError, UnsupportedError
+from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget
+from structgraph.modeling.losses import BlockLoss
+from structgraph.modeling.model import Model
+from structgraph.modeling.solution import Solution
+from structgraph.modeling.spaces import LaplacianSpace
+from structgraph.modeling.terms import Term
+from structgraph.reference.programs import Program, balanced_matrix, program
+from structgraph.reference.units import Units
 
 MAX_CONE_NODES = 150  # with a log-det or a semidefinite constraint; p = 80 takes minutes
 MAX_NODES = 600
 MAX_ITER = 100_000
 MARGIN = 1e-3  # SCS's eps over tol: its residuals understate the error in the matrix
 LOOSEST_EPS = 1e-8  # even for rough steps: SCS's error is not relative to the answer
+SCALE_STEP = 1e-4
 ZERO = 1e-7  # in rescaled units; SCS returns no exact zeros
 
 
-def check(step: Step) -> None:
-    """Refuse a step that is too large, or that has a term without `cvx`."""
-    p = len(step.space.nodes)
-    limit = MAX_CONE_NODES if step.log_det or isinstance(step, PrecisionStep) else MAX_NODES
+def check(model: Model) -> None:
+    """Refuse a model that is too large, or that has a convex term without `cvx`."""
+    p, is_laplacian = len(model.space.nodes), isinstance(model.space, LaplacianSpace)
+    limit = MAX_NODES if is_laplacian and not model.loss.is_likelihood else MAX_CONE_NODES
     if p > limit:
         raise InputError(
             f"The reference back end takes at most {limit} nodes for this kind of problem, and "
             f'p = {p:,} would take hours. Use backend="fast", and check on a subset of the nodes.'
         )
-    for term in step.general:
-        if not hasattr(term, "cvx"):
+    for term in model.terms:
+        if term.is_convex and not hasattr(term, "cvx"):
             name = type(term).__name__
             raise UnsupportedError(f"The reference back end needs {name} to define cvx().")
-
-
-def takes_factors(step: Step) -> bool:
-    """GFA's whole problem is not convex, so it comes block by block."""
-    return False
-
-
-def describe(step: Step) -> str:
-    """Name the solver."""
-    return "CVXPY with SCS, on the rescaled step."
 
 
 def _conic_residual(data: dict[str, Any], raw: dict[str, Any]) -> float:
@@ -59,46 +56,47 @@ def _conic_residual(data: dict[str, Any], raw: dict[str, Any]) -> float:
     )
 
 
-def _scale_residual(step: Step, x: Array) -> float:
+def _users_terms(model: Model) -> list[Term]:
+    return [term for term in model.terms if not hasattr(term, "rescaled")]
+
+
+def _scale_residual(model: Model, stated: Program, v: Array) -> float:
     """Where the scale is free, the slope along it is zero. A diverging answer misses that."""
-    if not step.log_det or step.general or step.budget < np.inf:
+    bounds = any(isinstance(term, DegreeBounds | OffDiagonalBudget) for term in model.terms)
+    if not model.has_log_det or model.shift is not None or bounds or _users_terms(model):
         return 0.0
-    rank = float(len(step.space.nodes) - step.space.nullity)
-    ridge = step.ridge * float((step.space.weights(x) ** 2).sum())
-    if isinstance(step, GraphStep):
-        if step.bounds_degrees or step.anchor is not None:
-            return 0.0
-        linear, rank = float(step.cost @ x), rank + step.log_degree * len(step.low)
-    else:
-        linear = step.value(x) + step.space.log_gdet(x) - ridge
-    return abs(linear + 2 * ridge - rank) / rank
+    values = []
+    for t in 1 - SCALE_STEP, 1 + SCALE_STEP:
+        stated.variable.value = t * v
+        values.append(stated.problem.objective.value)
+    return float(abs(values[1] - values[0]) / (2 * SCALE_STEP * len(model.space.nodes)))
 
 
-def _tidy(step: Step, stated: Program, v: Array) -> Array:
-    """Round to exact zeros and signs, and keep the matrix definite."""
-    v = np.where(np.isfinite(v), v, 0.0)
-    if not isinstance(step, GraphStep | PrecisionStep):
-        return np.asarray(np.maximum(v, 1e-12) * stated.unit)
-    if isinstance(step, GraphStep):
-        v = np.maximum(v, 0.0)
-    elif step.attractive:
-        step.space.weights(v)[:] = np.minimum(step.space.weights(v), 0.0)
-    x = v * stated.unit
-    weights = step.space.weights(x)
-    weights[np.abs(step.space.weights(v)) < ZERO] = 0.0
-    if (spent := 2 * np.abs(weights).sum()) > step.budget:
-        weights *= step.budget / spent
-    return step.space.definite(x, stated.unit) if step.log_det else x
+def _rounded(model: Model, units: Units, v: Array) -> Array:
+    """Give the variable exact zeros and signs, and keep the matrix definite."""
+    space, v = model.space, np.where(np.isfinite(v), v, 0.0)
+    if isinstance(model.loss, BlockLoss):
+        return np.maximum(v, 1e-12)
+    is_laplacian, weights = isinstance(space, LaplacianSpace), space.weights(v)
+    weights[(weights if is_laplacian else np.abs(weights)) < ZERO] = 0.0
+    for term in model.terms:
+        if isinstance(term, Attractive) and not is_laplacian:
+            weights[weights > 0] = 0.0
+        if isinstance(term, OffDiagonalBudget):
+            weights *= min(term.rho / (2 * np.abs(weights) @ space.weights(units.of_x) or 1.0), 1.0)
+    inward, size = np.arange(len(v)) >= len(weights) * (not is_laplacian), 1e-9
+    while model.has_log_det and size < 1e30:
+        eigenvalues = np.linalg.eigvalsh(
+            balanced_matrix(model, units, space.matrix(units.of_x * v))
+        )
+        if eigenvalues[0] > 1e-13 * eigenvalues[-1]:
+            break
+        v, size = v + size * inward, 10 * size
+    return v
 
 
-def solve_step(step: Step, start: Solution | None, monitor: Monitor) -> Solution:
-    """Solve a convex step from scratch. `max_iter` counts SCS's iterations."""
-    check(step)
-    stated = program(step)
-    problem = cp.Problem(cp.Minimize(stated.objective / stated.size), stated.constraints)
-    if not problem.is_dcp():
-        names = ", ".join(type(term).__name__ for term in step.general)
-        raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
+def _run_scs(problem: Any, monitor: Monitor) -> tuple[Any, float, int]:
+    """Return CVXPY's solution, the residual of the cone program, and SCS's iterations left."""
     eps = min(max(MARGIN * monitor.tol, 1e-12), LOOSEST_EPS)
     options = {"eps_abs": eps, "eps_rel": eps, "max_iters": monitor.max_iter or MAX_ITER}
     if monitor.seconds_left < np.inf:
@@ -108,25 +106,39 @@ def solve_step(step: Step, start: Solution | None, monitor: Monitor) -> Solution
     if "interrupted" in raw["info"]["status"]:  # SCS catches Ctrl-C itself
         raise KeyboardInterrupt
     answer = chain.invert(raw, inverse)
-    if answer.status == cp.INFEASIBLE and step.general:  # built-in terms were checked already
+    solved = answer.status in cp.settings.SOLUTION_PRESENT
+    residual = _conic_residual(data, raw) / (10 * MARGIN) if solved else np.inf
+    return answer, residual, options["max_iters"] - raw["info"]["iter"]
+
+
+def solve(model: Model, monitor: Monitor) -> Solution:
+    """Solve a convex model from scratch. `max_iter` counts SCS's iterations."""
+    check(model)
+    stated, space = program(model), model.space
+    if not stated.problem.is_dcp():
+        names = ", ".join(type(term).__name__ for term in _users_terms(model))
+        raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
+    answer, residual, iterations_left = _run_scs(stated.problem, monitor)
+    if answer.status == cp.INFEASIBLE and _users_terms(model):  # the others were checked already
         raise InfeasibleError("No matrix meets all the constraints together.")
-    if answer.status == cp.UNBOUNDED and (step.general or isinstance(step, PrecisionStep)):
+    if answer.status == cp.UNBOUNDED and (
+        _users_terms(model) or not isinstance(space, LaplacianSpace)
+    ):
         raise UnboundedError("The problem has no solution: its objective falls without limit.")
 
-    solved = answer.status in cp.settings.SOLUTION_PRESENT
-    v = np.ravel(answer.primal_vars[stated.variable.id]) if solved else np.zeros(step.space.size)
-    x = _tidy(step, stated, v)
-    residual, prices = np.inf, None
-    if solved and np.isfinite(value := step.value(x)):
-        residual = max(_conic_residual(data, raw) / (10 * MARGIN), _scale_residual(step, x))
-        monitor.record(value, residual)
-        prices = np.zeros(len(step.space.nodes))
-        for nodes, factor, bound in stated.degree_bounds:
-            prices[nodes] += factor * np.ravel(answer.dual_vars[bound.id])
+    found = np.isfinite(residual)
+    v = np.ravel(answer.primal_vars[stated.variable.id]) if found else np.zeros(space.size)
+    v, duals = _rounded(model, stated.units, v), np.zeros(len(space.nodes))
+    if found:
+        residual = max(residual, _scale_residual(model, stated, v))
+        monitor.record(np.nan, residual)
+        if stated.degree_link is not None:
+            duals = np.ravel(answer.dual_vars[stated.degree_link.id])[space.positions]
+            duals = duals * stated.units.objective / stated.units.typical
     if answer.status == cp.OPTIMAL:
         status = Status.OPTIMAL if residual <= monitor.tol else Status.STALLED
     elif monitor.seconds_left <= 0:
         status = Status.TIME_LIMIT
     else:
-        status = Status.MAX_ITER if raw["info"]["iter"] >= options["max_iters"] else Status.STALLED
-    return Solution(x, status, residual, prices)
+        status = Status.STALLED if iterations_left > 0 else Status.MAX_ITER
+    return Solution(stated.units.of_x * v, status, residual, duals)

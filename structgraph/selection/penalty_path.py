@@ -5,17 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from structgraph.errors import InputError
+from structgraph._util.driver import Ending
+from structgraph._util.errors import InputError
+from structgraph._util.inputs import check_count
+from structgraph._util.parallel import CHAIN, run_chains
+from structgraph._util.threads import threads_for
+from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import GraphEstimator, warn_of_grid_edges
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Start
 from structgraph.estimators.paths import Path, describe, tabulate
 from structgraph.estimators.tuning import GRID_SIZE, is_auto, resolve
-from structgraph.inputs import check_count
-from structgraph.parallel import CHAIN, run_chains
-from structgraph.result import Ending, warn_if_early
-from structgraph.threads import threads_for
 
 
 class _Point(NamedTuple):

@@ -5,13 +5,13 @@ from typing import Any
 import pandas as pd
 from sklearn.base import clone
 
-from structgraph.arrays import Array
-from structgraph.errors import InputError
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InputError
+from structgraph._util.inputs import as_table
+from structgraph.api.result import Result
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.fits import Start
 from structgraph.estimators.table import partial_table
-from structgraph.inputs import as_table
-from structgraph.result import Result
 
 
 def as_frame(estimator: Any, X: Any) -> pd.DataFrame:

@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from structgraph.arrays import Array
-from structgraph.errors import InputError, UnboundedError
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Ending
+from structgraph._util.errors import InputError, UnboundedError
+from structgraph._util.inputs import check_count, check_number
+from structgraph._util.parallel import run_chains
+from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.table import TooFewColumnsError
-from structgraph.inputs import check_count, check_number
-from structgraph.parallel import run_chains
-from structgraph.result import Ending, warn_if_early
 from structgraph.selection.refit import as_frame, refit
 
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from structgraph.arrays import Array
-from structgraph.errors import InputError, UnsupportedError
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InputError, UnsupportedError
+from structgraph._util.inputs import check_count, check_finite
+from structgraph._util.parallel import CHAIN, run_chains
+from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import GraphEstimator, warn_of_grid_edges
 from structgraph.estimators.laplacian import LaplacianEstimator
 from structgraph.estimators.table import TooFewColumnsError
-from structgraph.inputs import check_count, check_finite
-from structgraph.parallel import CHAIN, run_chains
-from structgraph.result import warn_if_early
 from structgraph.selection.refit import as_frame, refit
 
 

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from structgraph import inputs
-from structgraph.arrays import Array, symmetrise
-from structgraph.errors import InputError
-from structgraph.model import Model
-from structgraph.result import Result, violations
-from structgraph.spaces import FactorSpace, LaplacianSpace
-from structgraph.terms.constraints import DegreeBounds
-from structgraph.terms.discrete import Components, Discrete, used_edges
-from structgraph.terms.losses import BlockLoss
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, symmetrise
+from structgraph._util.errors import InputError
+from structgraph.api.result import Result, violations
+from structgraph.modeling.constraints import DegreeBounds
+from structgraph.modeling.discrete import Components, Discrete, used_edges
+from structgraph.modeling.losses import BlockLoss
+from structgraph.modeling.model import Model
+from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
 
 
 def _matrix(given: Any, model: Model) -> Array:
@@ -74,5 +74,5 @@ def feasibility(matrix: Array, x: Array, model: Model) -> tuple[dict[str, float]
         elif isinstance(term, DegreeBounds):
             sizes[name] = min(size, float(np.max(term.high)))
         if isinstance(term, Components) and model.has_log_det:
-            found[name] = float(abs(used_edges(space, x).n_pieces - term.k))
+            found[name] = float(abs(used_edges(space, x).n_components - term.k))
     return found, sizes

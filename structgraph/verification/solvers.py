@@ -6,22 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from structgraph.arrays import Array
-from structgraph.errors import InfeasibleError, InputError
-from structgraph.freezing import BLOCKS, freeze
-from structgraph.problem import Problem, declare
-from structgraph.spaces import FactorSpace, LaplacianSpace, coupled_eigenvalues
-from structgraph.step import PrecisionStep
-from structgraph.terms.losses import BlockLoss
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InfeasibleError, InputError
+from structgraph.api.problem import Problem, declare
+from structgraph.api.steps import convex_step
+from structgraph.modeling.losses import Smoothness
+from structgraph.modeling.majorize import FactorBlocks
+from structgraph.modeling.penalties import SquaredFrobenius
+from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, coupled_eigenvalues
 from structgraph.verification.answers import feasibility, read_answer
 from structgraph.verification.report import Report, Verdict, worst
 
 
 def _is_unique(problem: Problem) -> bool:
     """Whether the objective is strictly convex."""
-    step = problem.step
-    ridged = step.ridge > 0 and not isinstance(step, PrecisionStep)
-    return bool(step.log_det or step.closeness or ridged or isinstance(problem.loss, BlockLoss))
+    loss, terms = problem.loss, problem.objective.terms
+    ridged = any(isinstance(term, SquaredFrobenius) and term.alpha > 0 for term in terms)
+    return ridged or not isinstance(loss, Smoothness)
 
 
 def _compare(
@@ -74,7 +75,7 @@ def verify(
 
     Feasibility and the objective are recomputed from the matrix. Matrices are compared only where
     the optimum is unique. The answer to a non-convex problem must be a fixed point of the
-    reference's loop: it must solve the convex step that is frozen at itself.
+    reference's loop: it must solve the convex step that majorizes it there.
 
     Parameters
     ----------
@@ -118,9 +119,13 @@ def verify(
     space, points = model.space, dict[str | None, Array]({None: matrix})
     if isinstance(space, FactorSpace):
         top = coupled_eigenvalues(np.linalg.eigvalsh(matrix)[::-1][: space.rank], space.tau)
-        points = dict(zip(BLOCKS, (matrix, np.diag(top), np.diag(space.scales(x))), strict=True))
+        points = dict(
+            zip(FactorBlocks.NAMES, (matrix, np.diag(top), np.diag(space.scales(x))), strict=True)
+        )
     try:
-        steps = {block: declare(*freeze(problem.variable, model, x, block)) for block in points}
+        steps = {
+            block: declare(*convex_step(problem.variable, model, x, block)) for block in points
+        }
     except InfeasibleError as error:
         return Report("disagree", f"no solution has its support: {error}", violations=violations)
     report = worst(

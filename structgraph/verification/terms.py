@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from structgraph.arrays import Array, symmetrise
-from structgraph.errors import UnsupportedError
-from structgraph.inputs import check_count
-from structgraph.terms.base import Constraint, Term, check_protocol, cvx_constraints
-from structgraph.variables import Precision
+from structgraph._util.arrays import Array, symmetrise
+from structgraph._util.errors import UnsupportedError
+from structgraph._util.inputs import check_count
+from structgraph.modeling.terms import Constraint, Term, check_protocol, cvx_constraints
+from structgraph.modeling.variables import Precision
 from structgraph.verification.report import Report, worst
 
 # Sizes of the points and steps. Mixing them reaches both sides of a term's thresholds.

@@ -1,0 +1,1 @@
+"""Input checks, errors, threads, and the driver that every iteration runs under."""

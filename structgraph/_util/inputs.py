@@ -1,0 +1,276 @@
+"""The one place where users' data is checked and converted. Nothing given is ever changed."""
+
+import math
+import numbers
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from structgraph._util.arrays import Array, Nodes, read_only, symmetrise
+from structgraph._util.errors import InputError
+
+MAX_NODES = 10_000
+WORKING_MATRICES = 10  # peak memory of a dense solve, in p x p arrays
+ASYMMETRY = 1e-5  # relative; rounding in float32 stays below it
+ROUNDING_VARIANCE = 1e-26  # relative; what rounding leaves of a constant column's variance
+MAGNITUDE = 1e100  # squares and reciprocals of anything larger overflow
+
+
+def listing(names: Iterable[Hashable]) -> str:
+    """Quote the first few names for a message."""
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:8]) + (f" and {len(shown) - 8} more" if len(shown) > 8 else "")
+
+
+def flagged(nodes: Nodes, flags: Any) -> str:
+    """Quote the names of the flagged nodes."""
+    return listing(nodes[i] for i in np.flatnonzero(flags))
+
+
+def check_number(value: Any, what: str, low: float = 0.0, *, strict: bool = False) -> None:
+    """Require a finite number that is at least `low`, or above it if `strict`."""
+    is_number = isinstance(value, numbers.Real) and math.isfinite(value)
+    if not is_number or value < low or (strict and value == low):
+        relation = "above" if strict else "of at least"
+        raise InputError(f"{what} must be a finite number {relation} {low:g}, not {value!r}.")
+
+
+def check_count(value: Any, what: str, low: int = 1) -> None:
+    """Require a whole number that is at least `low`."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
+        raise InputError(f"{what} must be a whole number of at least {low}, not {value!r}.")
+
+
+def check_choice(value: Any, what: str, choices: tuple[Any, ...]) -> None:
+    """Require one of a few options."""
+    if not isinstance(value, Hashable) or value not in choices:
+        raise InputError(f"{what} must be one of {listing(choices)}, not {value!r}.")
+
+
+def check_size(n_nodes: int, n_samples: int | None = None, width: int | None = None) -> None:
+    """Refuse, before allocating, a solve whose p x `width` arrays (p x p by default) are huge."""
+    entries = n_nodes * (width or n_nodes)
+    if entries > MAX_NODES**2:
+        shape = f"p = {n_nodes:,} nodes" + (f" and n = {n_samples:,} samples" if n_samples else "")
+        raise InputError(
+            f"A problem with {shape} would need about {8e-9 * WORKING_MATRICES * entries:,.0f} GB;"
+            f" the limit is {MAX_NODES:,} nodes. Rows are samples and columns are nodes: "
+            "transpose the data if it is the other way round."
+        )
+
+
+def _floats(data: Any, what: str) -> Array:
+    try:
+        values = np.asarray(data)
+        if values.dtype.kind not in "biufO":
+            raise TypeError(f"its type is {values.dtype}")
+        return np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must hold real numbers only ({error}).") from error
+
+
+def _unique(names: Iterable[Hashable], what: str) -> Nodes:
+    nodes = tuple(names)
+    if repeated := [name for name, count in Counter(nodes).items() if count > 1]:
+        raise InputError(f"{what} repeats the names {listing(repeated)}. Rename or drop them.")
+    return nodes
+
+
+def _frame_values(frame: Any, what: str) -> tuple[Array, Nodes]:
+    import pandas as pd
+
+    nodes = _unique(frame.columns, what)
+    if not isinstance(frame, pd.DataFrame):
+        frame = pd.DataFrame({name: frame[name].to_numpy() for name in nodes})
+    frame = frame.infer_objects()
+    foreign = [node for node, t in zip(nodes, frame.dtypes, strict=True) if t.kind not in "biuf"]
+    if foreign:
+        raise InputError(
+            f"{what} has columns that are not numbers: {listing(foreign)}. "
+            "Drop them, or move them to the index."
+        )
+    return np.array(frame.to_numpy(np.float64, na_value=np.nan), order="C"), nodes
+
+
+def as_table(data: Any, what: str) -> tuple[Array, Nodes]:
+    """Copy 2-D data to float64 and name its columns, by position if they have no names."""
+    if hasattr(data, "columns"):
+        return _frame_values(data, what)
+    if sparse.issparse(data):
+        check_size(data.shape[1], width=data.shape[0])
+        data = data.toarray()
+    if np.ma.isMaskedArray(data):
+        data = np.ma.filled(data.astype(float), np.nan)
+    values = _floats(data, what)
+    if values.ndim != 2:
+        raise InputError(f"{what} must be two-dimensional, but its shape is {values.shape}.")
+    return values, tuple(range(values.shape[1]))
+
+
+def check_finite(values: Array, nodes: Nodes, what: str, *, allow_nan: bool = False) -> None:
+    """Require finite values of a size that float64 can square."""
+    if allow_nan:
+        values = np.where(np.isnan(values), 0.0, values)
+    largest = max(-values.min(initial=0), values.max(initial=0))
+    if not np.isfinite(largest):
+        columns = flagged(nodes, ~np.isfinite(values).all(axis=0))
+        raise InputError(
+            f"{what} has NaN or infinity in columns {columns}. Drop or fill those values; "
+            'for NaN, the estimators take missing="drop" or missing="pairwise".'
+        )
+    if largest > MAGNITUDE or 0 < largest < 1 / MAGNITUDE:
+        raise InputError(
+            f"{what} is of size {largest:.0e}, too far from 1 for float64. Rescale it."
+        )
+
+
+def check_varies(constant: Array, nodes: Nodes) -> None:
+    """Refuse the flagged columns, which are constant."""
+    if constant.any():
+        raise InputError(
+            f"Columns {flagged(nodes, constant)} are constant (their variance is not positive), "
+            "so they say nothing about the graph. Drop them."
+        )
+
+
+def as_samples(data: Any, what: str = "X") -> tuple[Array, Nodes]:
+    """Convert samples in rows and nodes in columns."""
+    values, nodes = as_table(data, what)
+    if min(values.shape) < 2:
+        raise InputError(
+            f"{what} needs at least 2 samples (rows) and 2 nodes (columns), "
+            f"but its shape is {values.shape}."
+        )
+    check_finite(values, nodes, what)
+    check_varies((values == values[0]).all(axis=0), nodes)
+    return read_only(values), nodes
+
+
+def positions(names: Iterable[Hashable], nodes: Nodes, what: str) -> Array:
+    """Return where each node stands among `names`, which must be the same set."""
+    index = {name: i for i, name in enumerate(_unique(names, what))}
+    known = set(nodes)
+    unknown = [name for name in index if name not in known]
+    missing = [node for node in nodes if node not in index]
+    if unknown or missing:
+        faults = [f"has unknown names {listing(unknown)}"] * bool(unknown)
+        faults += [f"lacks the nodes {listing(missing)}"] * bool(missing)
+        raise InputError(f"{what} {' and '.join(faults)}. Its labels must match the nodes.")
+    return np.array([index[node] for node in nodes], dtype=np.intp)
+
+
+def is_networkx(data: Any) -> bool:
+    """Tell a networkx graph without importing networkx."""
+    return hasattr(data, "adjlist_outer_dict_factory")
+
+
+def as_symmetric(data: Any, what: str) -> tuple[Array, Nodes]:
+    """Convert a symmetric matrix, or take a networkx graph's adjacency."""
+    if is_networkx(data):
+        import networkx as nx
+
+        check_size(len(data))
+        return as_symmetric(nx.to_numpy_array(data), what)[0], tuple(data)
+    if len(set(shape := getattr(data, "shape", ()))) == 1:
+        check_size(max(shape))
+    values, nodes = as_table(data, what)
+    if values.shape[0] != values.shape[1] or len(values) < 2:
+        raise InputError(
+            f"{what} must be square with at least 2 nodes, but its shape is {values.shape}."
+        )
+    rows = tuple(data.index) if hasattr(data, "iloc") else nodes
+    if rows != nodes and (set(rows) == set(nodes) or rows != tuple(range(len(rows)))):
+        values = values[positions(rows, nodes, f"The index of {what}")]
+    check_finite(values, nodes, what)
+    if not np.array_equal(values, values.T):
+        scale = np.sqrt(np.abs(values.diagonal()))
+        excess = np.abs(values - values.T) - ASYMMETRY * (np.outer(scale, scale) + np.abs(values))
+        i, j = np.unravel_index(excess.argmax(), excess.shape)
+        if excess[i, j] > 1e-14 * np.abs(values).max():
+            raise InputError(
+                f"{what} is not symmetric: it has {values[i, j]:g} at ({nodes[i]!r}, {nodes[j]!r})"
+                f" and {values[j, i]:g} opposite. Pass (A + A.T) / 2 if that is what you mean."
+            )
+        values = symmetrise(values)
+    return read_only(values), nodes
+
+
+def as_covariance(data: Any, what: str = "S") -> tuple[Array, Nodes]:
+    """Convert a covariance, which may be singular or indefinite."""
+    values, nodes = as_symmetric(data, what)
+    variances = values.diagonal()
+    check_varies(variances <= ROUNDING_VARIANCE * np.abs(variances).max(), nodes)
+    return values, nodes
+
+
+def aligned_matrix(data: Any, nodes: Nodes, what: str) -> Array:
+    """Convert a symmetric matrix over the nodes: by name if it has labels, else by position."""
+    values, names = as_symmetric(data, what)
+    if hasattr(data, "columns") or is_networkx(data):
+        order = positions(names, nodes, what)
+        return read_only(values[np.ix_(order, order)])
+    if len(values) != len(nodes):
+        raise InputError(f"{what} has shape {values.shape}, but there are {len(nodes)} nodes.")
+    return values
+
+
+def aligned_mask(data: Any, nodes: Nodes, what: str) -> Array:
+    """Flag the non-zero entries of a symmetric matrix over the nodes."""
+    boolean = type(data) is np.ndarray and data.dtype == bool and data.shape == (len(nodes),) * 2
+    if boolean and np.array_equal(data, data.T):  # an eighth of the memory of the general way
+        return read_only(data.copy())
+    return read_only(aligned_matrix(data, nodes, what) != 0)
+
+
+def is_labelled(data: Any) -> bool:
+    """Tell a dict or a pandas Series from a plain sequence."""
+    return isinstance(data, Mapping) or hasattr(data, "iloc")
+
+
+def aligned_vector(data: Any, nodes: Nodes, what: str) -> Array:
+    """Convert a number, or one number per node: by name if it has labels, else by position."""
+    if is_labelled(data):
+        values = _floats([value for _, value in data.items()], what)
+        values = values[positions(data.keys(), nodes, what)]
+    else:
+        values = _floats(data, what)
+    if values.shape not in ((), (len(nodes),)):
+        raise InputError(f"{what} has shape {values.shape}, but applies to {len(nodes)} nodes.")
+    values = values + np.zeros(len(nodes))
+    if np.isnan(values).any():
+        raise InputError(f"{what} is NaN for {flagged(nodes, np.isnan(values))}.")
+    return read_only(values)
+
+
+def node_subset(data: Any, nodes: Nodes, what: str) -> Array:
+    """Convert a boolean mask or a collection of node names to a mask."""
+    if isinstance(data, str) or not isinstance(data, Iterable):
+        raise InputError(f"{what} must be a boolean mask or a list of node names, not {data!r}.")
+    items = list(data.values() if isinstance(data, Mapping) else data)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        return read_only(aligned_vector(data, nodes, what) > 0)
+    known = set(nodes)
+    if unknown := [item for item in items if not isinstance(item, Hashable) or item not in known]:
+        raise InputError(
+            f"{what} has unknown names {listing(unknown)}. Give node names or a boolean mask."
+        )
+    chosen = set(_unique(items, f"{what}, read as names since it is not boolean,"))
+    return read_only(np.array([node in chosen for node in nodes]))
+
+
+def aligned_groups(data: Any, nodes: Nodes, what: str) -> tuple[Array, list[Hashable]]:
+    """Number each node's group, and list the groups. Labelled data may cover more nodes."""
+    import pandas as pd
+
+    if is_labelled(data):
+        lookup = dict(data.items())
+        if missing := [node for node in nodes if node not in lookup]:
+            raise InputError(f"{what} lacks the nodes {listing(missing)}.")
+        data = [lookup[node] for node in nodes]
+    if len(data) != len(nodes):
+        raise InputError(f"{what} has {len(data)} entries, but there are {len(nodes)} nodes.")
+    codes, groups = pd.factorize(pd.Series(list(data), dtype=object), use_na_sentinel=False)
+    return codes, list(groups)

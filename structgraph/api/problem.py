@@ -1,0 +1,346 @@
+"""A declared problem: it checks the combination, and hands it to the loops and a back end."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from structgraph._util.arrays import Array, Nodes, read_only
+from structgraph._util.driver import Monitor, Status
+from structgraph._util.errors import (
+    InfeasibleError,
+    InputError,
+    SearchError,
+    UnboundedError,
+    UnsupportedError,
+)
+from structgraph._util.threads import threads_for
+from structgraph.api.backends import Backend
+from structgraph.api.explanation import explain
+from structgraph.api.points import as_point
+from structgraph.api.result import Result, violations, warn_if_early
+from structgraph.api.steps import Step, convex_step
+from structgraph.canonical.boundedness import precision_advice
+from structgraph.canonical.solvable import check_solvable
+from structgraph.modeling.constraints import DegreeBounds, Support
+from structgraph.modeling.discrete import Components, TwoSides
+from structgraph.modeling.losses import BlockLoss, Gaussian, StudentT
+from structgraph.modeling.model import Model
+from structgraph.modeling.rules import check_meaning
+from structgraph.modeling.solution import Solution
+from structgraph.modeling.spaces import FactorSpace, PrecisionSpace
+from structgraph.modeling.spectral import Spectral
+from structgraph.modeling.terms import (
+    Constraint,
+    Loss,
+    Objective,
+    Penalty,
+    Summand,
+    Term,
+    check_protocol,
+)
+from structgraph.modeling.variables import Bipartite, Variable
+from structgraph.outer.majorize import reweight
+from structgraph.outer.structure import Fit, solve_model
+from structgraph.outer.subproblem import Subproblem
+from structgraph.outer.support.search import ROUGH, Search
+from structgraph.outer.tails import solve_with_nu
+
+
+def _sort_terms(objective: Any, constraints: Any) -> tuple[Loss, list[Term]]:
+    summands = objective.terms if isinstance(objective, Objective) else (objective,)
+    losses = [term for term in summands if isinstance(term, Loss)]
+    if len(losses) != 1:
+        raise InputError(
+            "The objective needs exactly one loss (Gaussian, StudentT, Nearest or Smoothness), "
+            f"plus any penalties, but it has {len(losses)}."
+        )
+    sets = list(constraints) if isinstance(constraints, Iterable) else [constraints]
+    for term in sets:
+        if not isinstance(term, Constraint):
+            hint = " Add it to the objective with +." if isinstance(term, Summand) else ""
+            raise InputError(f"{term!r} is not an instance of a Constraint.{hint}")
+    return losses[0], [term for term in summands if term is not losses[0]] + sets
+
+
+def _bind(term: Term, variable: Variable, nodes: Nodes) -> Term:
+    check_protocol(term)
+    if isinstance(term, DegreeBounds):
+        return term.bind(nodes, getattr(variable, "left", None))
+    if not isinstance(bound := term.bind(nodes), Term):
+        raise InputError(f"{type(term).__name__}.bind() must return the aligned term.")
+    return bound
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Problem:
+    """A graph learning problem. It is immutable, and holds no solver setting.
+
+    It is literal: it never centres or standardises the data. The estimators do that.
+
+    Parameters
+    ----------
+    variable
+        `Laplacian`, `Bipartite`, `Precision` or `FactorPrecision`.
+    objective
+        One loss, plus any penalties.
+    constraints
+        Any constraints.
+
+    Examples
+    --------
+    >>> import structgraph as sg
+    >>> S = np.kron(np.eye(2), np.full((3, 3), 0.5)) + 0.5 * np.eye(6)
+    >>> problem = sg.Problem(sg.Laplacian(), sg.Gaussian(S), [sg.Components(2), sg.Degree(1.0)])
+    >>> problem.solve().labels.tolist()
+    [0, 0, 0, 1, 1, 1]
+    """
+
+    variable: Variable
+    objective: Objective
+    constraints: tuple[Constraint, ...]
+    _model: Model = field(repr=False)
+
+    def __init__(
+        self,
+        variable: Variable,
+        objective: Summand | Objective,
+        constraints: Iterable[Constraint] | Constraint = (),
+    ) -> None:
+        if not isinstance(variable, Variable):
+            raise InputError(f"The variable must be like sg.Laplacian(), not {variable!r}.")
+        loss, given = _sort_terms(objective, constraints)
+        check_meaning(variable, loss, tuple(given))
+        variable = variable.bind(loss.nodes, None if loss.X is None else len(loss.X))
+        terms = tuple(_bind(term, variable, loss.nodes) for term in given)
+        masks = [term.mask for term in terms if isinstance(term, Support)]
+        space = variable.space(loss.nodes, np.all(masks, axis=0) if masks else None)
+        learned = (TwoSides(),) * (isinstance(variable, Bipartite) and variable.left is None)
+        if isinstance(loss, StudentT):
+            counts = [term.k for term in terms if isinstance(term, Components | Spectral)]
+            loss = loss.evolve(nullity=max([space.nullity, *counts]))
+        model = Model(space, loss, terms + learned)
+        with threads_for(space.edges.width):
+            check_solvable(model)
+        vars(self).update(
+            variable=variable,
+            objective=Objective((loss, *(term for term in terms if isinstance(term, Penalty)))),
+            constraints=tuple(term for term in terms if isinstance(term, Constraint)),
+            _model=model,
+        )
+
+    def __repr__(self) -> str:
+        names = ", ".join(type(term).__name__ for term in self.constraints)
+        summands = " + ".join(type(term).__name__ for term in self.objective.terms)
+        return f"Problem({self.variable!r}, {summands}, [{names}]) on {len(self.nodes)} nodes"
+
+    @property
+    def nodes(self) -> Nodes:
+        """The node names: the data's columns, or 0 to p - 1."""
+        return self._model.space.nodes
+
+    @property
+    def loss(self) -> Loss:
+        """The term that holds the data."""
+        return self._model.loss
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the problem is a single convex step."""
+        model, components = self._model, self._model.space.edges.n_components
+        chooses = any(not isinstance(t, Components) or t.k > components for t in model.discrete)
+        return not (model.majorized or chooses or isinstance(model.space, FactorSpace))
+
+    @property
+    def step(self) -> Step:
+        """A convex problem as plain arrays, for a solver of your own."""
+        if not self.is_convex:
+            raise UnsupportedError("The problem is not convex: take convex_step(at).step.")
+        return Step.of(self._model)
+
+    def explain(self, backend: str = "fast", *, method: str = "auto") -> str:
+        """Describe the formulation, each convex step, and which solver takes it and why."""
+        return explain(self.variable, self._model, Backend(backend, method))
+
+    def convex_step(self, at: Any, block: str | None = None) -> "Problem":
+        """Majorize the non-convex parts at a result or a matrix, to get an ordinary convex problem.
+
+        Discrete constraints and learned sides become a `Support`, concave penalties and `KyFan`
+        a weighted `L1`, `StudentT` a `Gaussian` of weighted samples, and `Spectral` a `Nearest`.
+
+        Parameters
+        ----------
+        at
+            Where to majorize.
+        block
+            For a `FactorPrecision`: ``"low_rank"``, ``"eigenvalues"`` or ``"diagonal"``, which
+            are the GFA paper's steps (5), (7) and (9).
+        """
+        model = self._model_at(at)
+        x = as_point(at, model.space, "at").x
+        return declare(*convex_step(self.variable, model, x, block))
+
+    def _model_at(self, at: Any) -> Model:
+        """The model with a number for nu, which a result supplies if it was left to estimate."""
+        if not _estimates_nu(self._model):
+            return self._model
+        if getattr(at, "nu", None) is None:
+            raise InputError('With nu="auto", give a Result, which holds the estimate of nu.')
+        return replace(self._model, loss=self.loss.evolve(nu=at.nu))
+
+    def solve(
+        self,
+        backend: Literal["fast", "reference"] = "fast",
+        *,
+        method: Literal["auto", "bcd"] = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        start: Any = None,
+        progress: bool | Literal["auto"] = "auto",
+    ) -> Result:
+        """Solve the problem.
+
+        Parameters
+        ----------
+        backend
+            ``"reference"`` has CVXPY solve every convex step. Neither stands in for the other.
+        method
+            ``"bcd"`` runs the sources' own block coordinate descent, with Dykstra's algorithm
+            for the projections and nothing added. ``"auto"`` is the fastest.
+        tol
+            The bound on the scale-free optimality residual.
+        max_iter, time_limit
+            Limits on the outermost loop's iterations, and on seconds. A solve that stops early
+            returns a valid matrix, and raises one `ConvergenceWarning`.
+        start
+            An earlier result over the same nodes, or a matrix.
+        progress
+            Whether to show a bar. ``"auto"`` does in a terminal or notebook, after two seconds.
+        """
+        result = self.solve_quietly(backend, method, tol, max_iter, time_limit, start, progress)
+        warn_if_early([result._ending], tol)
+        return result
+
+    def solve_quietly(
+        self,
+        backend: str = "fast",
+        method: str = "auto",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        time_limit: float | None = None,
+        start: Any = None,
+        progress: bool | str = False,
+    ) -> Result:
+        """As `solve`, but an early stop shows only in the status."""
+        monitor = Monitor.checked(tol, max_iter, time_limit)
+        with monitor.showing(progress):
+            return self._solve(Backend(backend, method), monitor, start)
+
+    def _solve(
+        self,
+        solver: Backend,
+        monitor: Monitor,
+        start: Any,
+        *,
+        canonical: bool = False,
+        keep_support: bool = False,
+    ) -> Result:
+        """Solve within the monitor's limits.
+
+        A non-convex problem, or any if `canonical`, is solved with its nodes in an order that the
+        data sets, so that the caller's order cannot choose among local optima. With
+        `keep_support`, the discrete constraints keep the choice of `start`, a result.
+        """
+        model = self._model
+        if keep_support and model.discrete:
+            model = replace(model, space=start._space)
+        point = None if start is None else as_point(start, model.space, "start")
+        inherited = (
+            start._order if isinstance(start, Result) and start.nodes == self.nodes else None
+        )
+        order = None
+        if canonical or not self.is_convex:
+            order = np.argsort(model.loss.fingerprints()) if inherited is None else inherited
+        if point is not None and order is not inherited:
+            point = replace(point, memory=None)
+        with threads_for(model.space.edges.width):
+            ordered = model
+            if order is not None:
+                ordered, index = model.reordered(order)
+                point = point and point.reordered(index, order)
+            solver.check(ordered)
+            fit = _run(ordered, point, Search(solver, monitor, solver.bcd), keep_support)
+            if order is not None:
+                back = np.argsort(order)
+                space, index = fit.model.space.reordered(back)
+                loss = (
+                    model.loss.evolve(nu=fit.model.loss.nu) if _estimates_nu(model) else model.loss
+                )
+                fit = Fit(Model(space, loss, model.terms), fit.solution.reordered(index, back))
+            return self._result(fit, np.array(monitor.history).reshape(-1, 3), order)
+
+    def _result(self, fit: Fit, record: Array, order: Array | None) -> Result:
+        model, solution = fit
+        status, objective = solution.status, model.objective(solution.x)
+        if status is Status.OPTIMAL and not self.is_convex:
+            status = Status.CONVERGED
+        history = record[np.isfinite(record[:, 0]), 0]
+        if len(history) and not (model.majorized or model.discrete):
+            history += objective - history[-1]  # solvers drop constants
+        return Result(
+            status=status,
+            objective=objective,
+            residual=solution.residual,
+            n_iter=len(record),
+            history=read_only(np.append(history[:-1], objective)),
+            residual_history=read_only(record[:, 1].copy()),
+            nu=model.loss.nu if isinstance(model.loss, StudentT) else None,
+            _variable=self.variable,
+            _space=model.space,
+            _solution=solution,
+            _violations=violations(model, solution.x),
+            _order=order,
+            _block=type(model.loss) if isinstance(model.loss, BlockLoss) else None,
+        )
+
+
+def _run(model: Model, start: Solution | None, search: Search, keep_support: bool) -> Fit:
+    """Run the loops, and make sure that an error claims no more than is known."""
+    try:
+        if keep_support:
+            return Fit(model, reweight(model, search.solve_step, start, search.monitor, search.bcd))
+        return (solve_with_nu if _estimates_nu(model) else solve_model)(model, start, search)
+    except UnboundedError as error:
+        loss, is_precision = model.loss, isinstance(model.space, PrecisionSpace)
+        if isinstance(loss, Gaussian) and model.space.edges.heads is None:
+            note = f"The smallest eigenvalue of S is {np.linalg.eigvalsh(loss.S)[0]:.3g}."
+            if is_precision and not error.copies:
+                note = precision_advice(Subproblem.majorizing(model, None).form, loss.S)
+            error.args = (f"{error} {note}",)
+        elif is_precision and not error.copies:
+            error.args = (f"{error} Add or raise an L1 penalty, or bound the matrix.",)
+        raise
+    except (InfeasibleError, SearchError) as error:
+        if all(term.is_convex for term in model.terms if isinstance(term, Constraint)):
+            raise
+        message = str(error)
+        if isinstance(error, InfeasibleError):  # only a conflict among convex terms is a proof
+            convex = tuple(term for term in model.terms if term.is_convex)
+            search.solve(Subproblem.majorizing(replace(model, terms=convex), None), None, ROUGH)
+            message = "The other constraints cannot be met on the edges that the search chose."
+        if search.monitor.limit():
+            message += " The search was cut short, so raise time_limit or max_iter first."
+        raise SearchError(message) from None
+
+
+def declare(variable: Variable, loss: Loss, terms: Iterable[Term]) -> Problem:
+    """Build a problem from penalties and constraints in one list."""
+    terms = list(terms)
+    objective = Objective((loss, *(term for term in terms if isinstance(term, Penalty))))
+    return Problem(variable, objective, [t for t in terms if not isinstance(t, Penalty)])  # type: ignore[misc]
+
+
+def _estimates_nu(model: Model) -> bool:
+    return isinstance(model.loss, StudentT) and model.loss.nu == "auto"

@@ -1,0 +1,109 @@
+"""Whether any graph on the allowed edges has the required degrees."""
+
+import numpy as np
+from scipy import sparse
+
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InfeasibleError, SearchError
+from structgraph._util.inputs import flagged
+from structgraph.canonical.form import Form
+
+SCALING_ROUNDS = 100
+
+
+def widest_weights(form: Form) -> Array:
+    """Feasible weights that are positive on every edge that can have any weight."""
+    from scipy.optimize import linprog
+
+    edges, capped = form.space.edges, np.isfinite(form.high)
+    m, unit = len(edges), form.low.max() or min(form.high.min(), 1.0)
+    # The variables are u in [0, 1], v >= 0 and a stretch t >= 1, with weights (u + v) / t.
+    D = edges.incidence()
+    floors = sparse.hstack([-D, -D, sparse.csr_array(form.low[:, None] / unit)])
+    caps = sparse.hstack([D[capped], D[capped], sparse.csr_array(-form.high[capped, None] / unit)])
+    rows = sparse.vstack([floors, caps])
+    found = linprog(
+        np.r_[-np.ones(m), np.zeros(m + 1)],
+        A_ub=rows,
+        b_ub=np.zeros(rows.shape[0]),
+        bounds=[(0, 1)] * m + [(0, None)] * m + [(1, None)],
+    )
+    if found.status not in (0, 2):  # only 2 proves that there are none
+        raise SearchError(f"Could not tell whether these degrees can be met: {found.message}")
+    if found.status == 2:
+        raise InfeasibleError(
+            "No graph on the allowed edges has these degrees: some nodes need more weight than "
+            "their neighbours can take. Allow more edges, or loosen the degrees."
+        )
+    weights = (found.x[:m] + found.x[m:-1]) * (found.x[:m] > 0.5)
+    return np.asarray(weights * unit / found.x[-1])
+
+
+def _scaling_is_feasible(form: Form) -> bool:
+    """Look for positive weights on all the edges, which is far cheaper than a linear program."""
+    edges, low, high = form.space.edges, form.low, form.high
+    if not low.any() or (edges.heads is not None and not np.isfinite(high).all()):
+        return True  # a bipartite graph is bounded on one side only
+    sizes = np.bincount(edges.components)
+    if 2 * len(edges) == sizes @ (sizes - 1):  # each component is complete
+        cap = np.minimum(high, 2 * low.sum())
+        room = np.bincount(edges.components, cap)[edges.components] - cap
+        return bool(((low < room * (1 - 1e-9)) | (sizes[edges.components] <= 2)).all())
+    weights = np.ones(len(edges))
+    for _ in range(SCALING_ROUNDS):
+        degrees = np.maximum(edges.degrees(weights), 1e-300)
+        scale = np.sqrt(np.clip(degrees, low, high) / degrees)
+        if np.abs(scale - 1).max() < 1e-11:
+            return True
+        weights = weights * scale[edges.head] * scale[edges.tail]
+    return False
+
+
+def check_degrees(form: Form, stays_connected: bool) -> None:
+    """Raise `InfeasibleError` unless the degrees can be met, without splitting if it may not."""
+    edges, nodes, low, high = form.space.edges, form.space.nodes, form.low, form.high
+    if (low > high).any():
+        raise InfeasibleError(f"The degree bounds contradict at {flagged(nodes, low > high)}.")
+    if not (form.needs_edges.any() or form.budget < np.inf):
+        return
+    alone = edges.isolated & (
+        form.needs_edges if stays_connected else (low > 0) | (form.log_degree > 0)
+    )
+    if alone.any():
+        isolated = flagged(nodes, alone)
+        raise InfeasibleError(f"Nodes {isolated} need a positive degree, but may have no edge.")
+    least = low.sum() * (1 if edges.heads is None else 2)
+    if least > form.budget * (1 + 1e-12) or (
+        form.budget == 0 and (stays_connected or form.log_degree)
+    ):
+        raise InfeasibleError(
+            f"A Laplacian's off-diagonal sum is the sum of its degrees, so a budget of "
+            f"{form.budget:g} is too small for this graph."
+        )
+    if not np.isfinite(high).any():
+        return
+    supply = np.bincount(edges.head, high[edges.tail], len(low))
+    supply += np.bincount(edges.tail, high[edges.head], len(low))
+    if (short := low > supply * (1 + 1e-12)).any():
+        raise InfeasibleError(
+            f"Nodes {flagged(nodes, short)} need a higher degree than their allowed neighbours "
+            "have in total. Allow more edges, or loosen the degrees."
+        )
+    if not _scaling_is_feasible(form):
+        widest = edges.select(widest_weights(form) > 0)
+        if stays_connected and widest.n_components > edges.n_components:
+            cut_off = widest.components != np.bincount(widest.components).argmax()
+            raise InfeasibleError(
+                f"These degrees can be met only by cutting {flagged(nodes, cut_off)} off from the "
+                "rest, which the likelihood forbids. Allow more edges, or loosen the degrees."
+            )
+
+
+def is_feasible(form: Form) -> bool:
+    """Whether a form's degrees can be met on its edges."""
+    try:
+        if form.is_laplacian:
+            check_degrees(form, form.log_det is not None)
+    except (InfeasibleError, SearchError):
+        return False
+    return True

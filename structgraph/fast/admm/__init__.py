@@ -1,0 +1,1 @@
+"""The general engine, which takes any atom that has a prox."""

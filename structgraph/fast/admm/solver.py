@@ -1,0 +1,223 @@
+"""ADMM with a block per atom, for any mix of atoms that have a prox.
+
+It runs in Douglas-Rachford form on ``v_k = A_k x + u_k``, where Anderson acceleration applies.
+Each block has its own weight, which follows how its multiplier moves against its iterate.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve
+from scipy.sparse.linalg import splu
+
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor, Progress, Status
+from structgraph._util.errors import InfeasibleError, UnboundedError
+from structgraph.canonical.affine import CONFLICT
+from structgraph.canonical.atoms import Atom
+from structgraph.canonical.form import Form
+from structgraph.canonical.maps import DEGREES, EDGES, Declared
+from structgraph.fast.admm.blocks import Blocks
+from structgraph.fast.engine import Engine
+from structgraph.linalg.anderson import Anderson
+from structgraph.modeling.solution import Solution
+
+MAX_ITER = 20_000
+MEMORY = 12
+WEIGHT_RANGE = 1e5  # either way from 1
+WEIGHT_SPREAD = 15.0  # an idle or a fixed block would otherwise run off alone
+MARGIN = 0.2  # residuals bound the error in the matrix only up to the conditioning
+DENSE_ROWS = 3000
+RUNAWAY = 1e12
+FAR = 1e4  # times the size of z: a prox from this far along a direction gives the support function
+
+
+class _Memory(NamedTuple):
+    z: Array
+    multipliers: Array
+    weights: Array
+
+
+class _Stack:
+    """All blocks as one operator, and the least-squares solve that joins them."""
+
+    def __init__(self, scaled: Blocks) -> None:
+        self.blocks, self.cost = scaled.blocks, scaled.cost
+        # If no row mixes entries, the solve is diagonal and can apply the first block itself.
+        self.first, *others = self.blocks
+        self.direct = not scaled.form.is_laplacian and len(self.cost) == scaled.form.space.size
+        self.direct &= bool(others) and all(np.diff(b.operator.indptr).max() <= 1 for b in others)
+        self.blocks = others if self.direct else self.blocks
+        self.A = sparse.vstack([block.operator for block in self.blocks], format="csr")
+        self.At = self.A.T.tocsr()
+        self.sizes = np.array([block.operator.shape[0] for block in self.blocks])
+        ends = np.cumsum(self.sizes)
+        self.slices = [slice(end - size, end) for end, size in zip(ends, self.sizes, strict=True)]
+        self.wide = np.diff(self.A.indptr) > 1
+        self.B = self.A[self.wide]
+        self.Bt, self.squares = self.B.T.tocsr(), self.At.multiply(self.At).tocsr()
+
+    def weigh(self, weights: Array) -> None:
+        """Factor ``A' Diag(weights) A``: a diagonal, plus the few rows that mix entries."""
+        self.weights, self.row_weights = weights, np.repeat(weights, self.sizes)
+        self.root = np.sqrt(self.row_weights)
+        self.inverse = 1 / (self.squares @ np.where(self.wide, 0.0, self.row_weights))
+        self.solve_rows: Callable[[Array], Array] | None = None
+        if self.wide.any():
+            small = self.B @ sparse.diags_array(self.inverse) @ self.Bt
+            small = small + sparse.diags_array(1 / self.row_weights[self.wide])
+            if small.shape[0] > DENSE_ROWS:
+                self.solve_rows = splu(small.tocsc()).solve
+            else:
+                factor = cho_factor(small.toarray(), check_finite=False)
+                self.solve_rows = lambda rhs: cho_solve(factor, rhs, check_finite=False)
+
+    def iterate(self, v: Array) -> tuple[Array, Array, Array]:
+        """Return z, x and the disagreement ``A x - z``."""
+        parts = zip(self.blocks, self.slices, self.weights, strict=True)
+        z = np.concatenate([block.prox(v[rows], 1 / weight) for block, rows, weight in parts])
+        x = self.inverse * (self.At @ (self.row_weights * (2 * z - v)) - self.cost)
+        if self.solve_rows is not None:
+            x -= self.inverse * (self.Bt @ self.solve_rows(self.B @ x))
+        if self.direct:
+            x = self.first.prox(x, self.inverse)
+        return z, x, self.A @ x - z
+
+    def separates(self, z: Array, gap: Array) -> bool:
+        """Whether the gap is Farkas's certificate that the blocks' sets do not meet.
+
+        It must be normal to each set at z, and orthogonal to every ``A x`` that may still move.
+        """
+        far = z + FAR * gap * (1 + np.abs(z).max()) / np.abs(gap).max()
+        parts = zip(self.blocks, self.slices, self.weights, strict=True)
+        back = np.concatenate(
+            [block.prox(far[rows], 1 / (FAR * weight)) for block, rows, weight in parts]
+        )
+        y = self.row_weights * gap
+        tilt = np.abs(self.At @ y) @ (1 + np.abs(self.inverse * (self.At @ (self.row_weights * z))))
+        return bool(y @ (back - z) + tilt * (not self.direct) < 0.5 * (y @ gap))
+
+    def norms(self, values: Array) -> Array:
+        return np.array([np.linalg.norm(values[rows]) for rows in self.slices])
+
+    def residuals(self, z: Array, x: Array, gap: Array, multipliers: Array) -> tuple[float, float]:
+        """The relative primal residual, and the worst of the dual ones."""
+        primal = np.abs(gap).max() / max(np.abs(z).max(), 1e-3)
+        imbalance = self.At @ (self.row_weights * gap)
+        dual = np.abs(imbalance).max() / max(np.median(np.abs(self.cost)), 1.0)
+        # What the two do to the objective; this also exposes an entry that is still growing.
+        effect = (np.abs(imbalance) @ np.abs(x) + abs(multipliers @ gap)) / np.sqrt(2 * len(x))
+        return float(primal), float(max(dual, effect))
+
+
+def _adapted(stack: _Stack, now: _Memory, before: _Memory) -> Array:
+    """Move each weight towards ``|change in multiplier| / |change in z|``, near a common level."""
+    weights = stack.weights
+    dual = stack.norms(now.multipliers - before.multipliers) + 1e-100
+    primal = stack.norms(now.z - before.z) + 1e-100
+    balance = np.sqrt((dual**2 / weights).sum() / (primal**2 * weights).sum())
+    common = np.exp(np.log(weights).mean()) * balance
+    wanted = np.clip(dual / primal, common / WEIGHT_SPREAD, common * WEIGHT_SPREAD)
+    factor = np.clip(wanted / weights, 1e-2, 1e2) ** 0.7
+    return np.asarray(np.clip(weights * factor, 1 / WEIGHT_RANGE, WEIGHT_RANGE))
+
+
+class _Solver:
+    """The state of one solve, in the rescaled variables."""
+
+    def __init__(self, form: Form, start: Solution | None) -> None:
+        self.form, self.scaled = form, Blocks(form)
+        self.stack = stack = _Stack(self.scaled)
+        rows, n_blocks = stack.A.shape[0], len(stack.blocks)
+        self.x = np.zeros(len(form.cost)) if start is None else start.x / self.scaled.unit
+        self.state = _Memory(stack.A @ self.x, np.zeros(rows), np.ones(n_blocks))
+        memory = start and start.memory
+        if isinstance(memory, _Memory) and (len(memory.z), len(memory.weights)) == (rows, n_blocks):
+            self.state = memory
+        stack.weigh(self.state.weights)
+        if start is None and stack.direct:  # the multipliers must balance the cost
+            self.state = self.state._replace(multipliers=-stack.A @ (stack.inverse * stack.cost))
+
+    def iterations(self) -> Iterator[Progress]:
+        """Iterate, and now and then adapt the weights and test for infeasibility."""
+        stack, anderson, checked = self.stack, Anderson(MEMORY), self.state
+        v = image = self.state.z + self.state.multipliers / stack.row_weights
+        count, next_check, last_primal = 0, 10, np.inf
+        while True:
+            z, x, gap = stack.iterate(v)
+            if not anderson.accept(float(np.linalg.norm(stack.root * gap))):
+                v = image
+                continue
+            self.x, self.state = x, _Memory(z, stack.row_weights * (v - z), stack.weights)
+            if np.abs(x).max() > RUNAWAY:
+                raise UnboundedError("The problem has no solution: the matrix grows without limit.")
+            primal, dual = stack.residuals(z, x, gap, self.state.multipliers)
+            yield Progress(max(primal, dual) / MARGIN)
+            image, count = v + gap, count + 1
+            if count > next_check:
+                stuck = abs(primal - last_primal) < 1e-4 * primal and primal > 1e-4
+                if stuck and stack.weights.max() == WEIGHT_RANGE and stack.separates(z, gap):
+                    raise InfeasibleError(CONFLICT)
+                weights = _adapted(stack, self.state, checked)
+                checked, next_check, last_primal = self.state, count + 9 + count // 4, primal
+                if np.abs(np.log(weights / stack.weights)).max() > np.log(1.5):
+                    stack.weigh(weights)
+                    v = z + self.state.multipliers / stack.row_weights
+                    anderson.reset()
+                    continue
+            v = anderson.propose(stack.root * v, stack.root * image) / stack.root
+
+    def _point(self) -> Array:
+        """The form's x, with the zeros and signs that the blocks have settled on."""
+        stack, space, z = self.stack, self.form.space, self.state.z
+        x = (self.x if stack.direct else z[stack.slices[0]]).copy()
+        weights, edges = space.weights(x), space.declared_edges
+        for block, rows in zip(stack.blocks, stack.slices, strict=True):
+            if block.map is EDGES:
+                weights[z[rows] == 0] = 0.0
+            elif isinstance(block.map, Declared) and block.map.acts_on != "degrees":
+                in_matrix = edges.head * edges.n_nodes + edges.tail
+                where = in_matrix if block.map.acts_on == "matrix" else edges.triangle_index()
+                weights[z[rows][where] == 0] = 0.0
+        x *= self.scaled.unit
+        weights *= min(self.form.budget / (2 * np.abs(weights).sum() or 1.0), 1.0)
+        return np.asarray(x)
+
+    def solution(self, status: Status, residual: float) -> Solution:
+        """The solution and its multipliers, in the form's own units."""
+        form, stack, x = self.form, self.stack, self._point()
+        own = x[: form.space.size]
+        if (
+            form.log_det
+            and (inside := form.space.definite(own, self.scaled.unit[: len(own)])) is not own
+        ):
+            own[:], status = inside, Status.STALLED if status.solved else status
+        named = {
+            block.map.name: self.state.multipliers[rows] * self.scaled.size / block.unit
+            for block, rows in zip(stack.blocks, stack.slices, strict=True)
+            if block.map is not None
+        }
+        named["budget"] = np.abs(named.pop(EDGES.name, 0.0)).max()
+        if (duals := named.pop(DEGREES.name, None)) is not None:  # less the smooth atoms' share
+            degrees = np.maximum(DEGREES.apply(form.space, x), 1e-300)
+            duals = duals - sum(
+                a.gradient(degrees) for a in form.on(DEGREES) if hasattr(a, "gradient")
+            )
+        return Solution(x, status, residual, duals, self.state, other_duals=named)
+
+
+def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
+    """Solve to the monitor's tolerance. Constraints hold to that tolerance too."""
+    solver = _Solver(form, start)
+    return solver.solution(*monitor.run(solver.iterations(), MAX_ITER))
+
+
+ENGINE = Engine(
+    "ADMM with a block per term, adaptive weights and Anderson acceleration. "
+    "No specialised solver takes this mix of terms.",
+    solve,
+    takes=None,
+    suits=lambda form: all(type(atom).prox is not Atom.prox for atom, _ in form.parts),
+)

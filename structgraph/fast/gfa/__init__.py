@@ -1,0 +1,1 @@
+"""GFA's whole problem in factored form, and its two steps over vectors."""

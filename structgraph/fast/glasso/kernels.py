@@ -1,0 +1,182 @@
+"""Exact column updates for the graphical lasso's dual."""
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.jit import kernel
+
+MAX_PIVOTS = 200
+DIAGONAL_LAG = 1e-3  # relative; the next sweep takes up the rest
+SLACK = 1e-15  # on the unit-diagonal scale
+
+
+@kernel
+def _factor_active(
+    W: Array, active: Array, first: int, count: int, L: Array, ridge: Array, t: float
+) -> bool:
+    """Factor ``W + t Diag(ridge)`` on the active set, given the rows before `first`.
+
+    Four rows meet two earlier ones at a time, so that each load serves several products.
+    """
+    for a in range(first, count):
+        row, source = L[a], W[active[a]]
+        for b in range(a + 1):
+            row[b] = source[active[b]]
+        row[a] += t * ridge[active[a]]
+    for a in range(first, count, 4):
+        last, paired = min(a + 3, count - 1), a - a % 2
+        r0, r1, r2, r3 = L[a], L[min(a + 1, last)], L[min(a + 2, last)], L[last]
+        for b in range(0, paired, 2):
+            u, v = L[b], L[b + 1]
+            s0, s1, s2, s3 = r0[b], r1[b], r2[b], r3[b]
+            t0, t1, t2, t3 = r0[b + 1], r1[b + 1], r2[b + 1], r3[b + 1]
+            for k in range(b):
+                x, y, c0, c1, c2, c3 = u[k], v[k], r0[k], r1[k], r2[k], r3[k]
+                s0, s1, s2, s3 = s0 - c0 * x, s1 - c1 * x, s2 - c2 * x, s3 - c3 * x
+                t0, t1, t2, t3 = t0 - c0 * y, t1 - c1 * y, t2 - c2 * y, t3 - c3 * y
+            d, e, f = u[b], u[b] * v[b], v[b + 1]
+            r0[b], r1[b], r2[b], r3[b] = s0 * d, s1 * d, s2 * d, s3 * d
+            r0[b + 1], r1[b + 1] = (t0 - s0 * e) * f, (t1 - s1 * e) * f
+            r2[b + 1], r3[b + 1] = (t2 - s2 * e) * f, (t3 - s3 * e) * f
+        for c in range(a, last + 1):
+            row = L[c]
+            for b in range(paired, c + 1):
+                other, total = L[b], row[b]
+                for k in range(b):
+                    total -= row[k] * other[k]
+                if b < c:
+                    row[b] = total * other[b]
+                elif total > 0:
+                    row[c] = 1 / np.sqrt(total)  # the diagonal is kept inverted
+                else:
+                    return False
+    return True
+
+
+@kernel
+def _solve_factored(L: Array, rhs: Array, count: int, out: Array) -> None:
+    for a in range(count):
+        row, total = L[a], rhs[a]
+        for k in range(a):
+            total -= row[k] * out[k]
+        out[a] = total * row[a]
+    for a in range(count - 1, -1, -1):
+        row, value = L[a], out[a] * L[a, a]
+        out[a] = value
+        for k in range(a):
+            out[k] -= value * row[k]
+
+
+@kernel
+def _mix_rows(W: Array, active: Array, beta: Array, count: int, out: Array) -> None:
+    """Sum the active rows of W, weighted by beta, four at a time."""
+    for i in range(len(out)):
+        out[i] = 0.0
+    for a in range(0, count - 3, 4):
+        r0, r1, r2, r3 = W[active[a]], W[active[a + 1]], W[active[a + 2]], W[active[a + 3]]
+        b0, b1, b2, b3 = beta[a], beta[a + 1], beta[a + 2], beta[a + 3]
+        for i in range(len(out)):
+            out[i] += b0 * r0[i] + b1 * r1[i] + b2 * r2[i] + b3 * r3[i]
+    for a in range(count - count % 4, count):
+        r0, b0 = W[active[a]], beta[a]
+        for i in range(len(out)):
+            out[i] += b0 * r0[i]
+
+
+@kernel
+def update_columns(
+    W: Array,
+    B: Array,
+    lower: Array,
+    upper: Array,
+    ridge: Array,
+    diagonal: Array,
+    begin: int,
+    end: int,
+    L: Array,
+) -> float:
+    """Maximise log det W over each column in turn, within its bounds; return the largest change.
+
+    Column j is ``W B[j]``, where B[j] solves a lasso. Block principal pivoting finds it: swap all
+    the entries that break optimality, or only the last one when that stops helping.
+
+    Entry (i, j) has the ridge ``ridge[i] * ridge[j]``. Its effect on the lasso depends on the
+    precision's `diagonal`, which is updated in place.
+    """
+    p, change = len(W), 0.0
+    active, side = np.zeros(p, np.intp), np.zeros(p)
+    rhs, beta, column, excess = np.zeros(p), np.zeros(p), np.zeros(p), np.zeros(p)
+    for j in range(begin, end):
+        low, high, count = lower[j], upper[j], 0
+        for i in range(p):
+            value = B[j, i]
+            held = (value > 0 and low[i] > -np.inf) or (value < 0 and high[i] < np.inf)
+            side[i] = np.sign(value) if held else 1.0 * (low[i] == high[i] and i != j)
+            if side[i] != 0:
+                active[count] = i
+                count += 1
+        first, fewest, chances, solved, left = 0, p + 1, 3, False, 0.0
+        for _ in range(MAX_PIVOTS):
+            for a in range(count):
+                rhs[a] = low[active[a]] if side[active[a]] > 0 else high[active[a]]
+            if not _factor_active(W, active, first, count, L, ridge, diagonal[j] * ridge[j]):
+                break
+            _solve_factored(L, rhs, count, beta)
+            _mix_rows(W, active, beta, count, column)
+            for i in range(p):
+                excess[i] = max(low[i] - column[i], column[i] - high[i]) - SLACK
+            excess[j] = 0.0
+            for a in range(count):
+                i = active[a]
+                excess[i] = 1.0 * (beta[a] * side[i] < 0 and low[i] < high[i])
+            faults = 0
+            for i in range(p):
+                faults += excess[i] > 0
+            if faults == 0:
+                slack, squares, t = W[j, j], 0.0, diagonal[j]
+                for a in range(count):
+                    slack -= beta[a] * rhs[a]
+                    squares += beta[a] ** 2 * ridge[active[a]] * ridge[j]
+                left = slack + t * squares
+                if squares:  # solve t (slack + t squares) = 1, which contracts
+                    root = np.sqrt(slack**2 + 4 * squares)
+                    diagonal[j] = 2 / (slack + root) if slack > 0 else (root - slack) / squares / 2
+                solved = abs(diagonal[j] - t) * squares <= DIAGONAL_LAG * abs(left)
+                if solved:
+                    break
+                first, fewest, chances = 0, p + 1, 3
+                continue
+            last, worst = 0, 0.0
+            for i in range(p):
+                if excess[i] > 0:
+                    last, worst = i, max(worst, excess[i] * (side[i] == 0))
+            chances = 3 if faults < fewest else chances - 1
+            fewest = min(fewest, faults)
+            kept, first = 0, count
+            for a in range(count):
+                i = active[a]
+                if excess[i] > 0 and (chances >= 0 or i == last):
+                    side[i], excess[i], first = 0.0, 0.0, min(first, a)
+                else:
+                    active[kept] = i
+                    kept += 1
+            # From a poor start most entries are out of bounds, but few belong in the set.
+            bar = 0.7 * worst if faults > 2 * count + 8 else 0.0
+            count = kept
+            for i in range(p):
+                if side[i] == 0 and (
+                    excess[i] > bar if chances >= 0 else excess[i] > 0 and i == last
+                ):
+                    side[i] = 1.0 if column[i] < low[i] else -1.0
+                    active[count] = i
+                    count += 1
+        if solved and left > 0:
+            column[j] = W[j, j]
+            for i in range(p):
+                change = max(change, abs(column[i] - W[j, i]))
+                W[i, j] = W[j, i] = column[i]
+                B[j, i] = 0.0
+            for a in range(count):
+                B[j, active[a]] = beta[a]
+            B[j, j] = 0.0
+    return change

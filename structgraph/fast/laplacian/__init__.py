@@ -1,0 +1,1 @@
+"""Second-order methods on a Laplacian's edge weights."""

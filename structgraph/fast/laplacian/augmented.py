@@ -1,0 +1,50 @@
+"""Linear constraints as the smooth term of an augmented Lagrangian, for Newton's method."""
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph.canonical.affine import Affine
+from structgraph.fast.laplacian.metric import Metric
+from structgraph.fast.laplacian.quadratic import Hessian
+
+
+class AugmentedTerm:
+    """``sum(penalties * distance(A w + multipliers / penalties, [low, high])^2) / 2``."""
+
+    def __init__(self, rows: Affine, multipliers: Array, penalties: Array) -> None:
+        self.rows, self.penalties, self.products = rows.matrix, penalties, 0
+        self.low, self.high = (
+            rows.low - multipliers / penalties,
+            rows.high - multipliers / penalties,
+        )
+
+    def _violation(self, index: Array | slice, w: Array) -> Array:
+        x = np.zeros(self.rows.shape[1])
+        x[index] = w
+        seen = self.rows @ x
+        return np.asarray(seen - np.minimum(np.maximum(seen, self.low), self.high))
+
+    def value(self, index: Array, w: Array) -> float:
+        """The term at weights on the edges at `index`. All others are zero."""
+        return float(self.penalties @ self._violation(index, w) ** 2) / 2
+
+    def multipliers(self, index: Array | slice, w: Array) -> Array:
+        """The derivative in each row, which is the next estimate of its multiplier."""
+        return np.asarray(self.penalties * self._violation(index, w))
+
+    def add_to(
+        self, hessian: Hessian, metric: Metric, index: Array, w: Array
+    ) -> tuple[Hessian, Metric]:
+        """Add the violated rows' curvature to the Hessian, and its diagonal to the metric."""
+        violated = np.flatnonzero(self._violation(index, w) != 0)
+        if not len(violated):
+            return hessian, metric
+        rows, penalties = self.rows[violated][:, index], self.penalties[violated]
+        columns = rows.T
+        inverse_h = 1 / (1 / metric.inverse_h + columns.power(2) @ penalties)
+
+        def product(v: Array) -> Array:
+            self.products += 1
+            return np.asarray(hessian(v) + columns @ (penalties * (rows @ v)))
+
+        return product, metric._replace(inverse_h=inverse_h)

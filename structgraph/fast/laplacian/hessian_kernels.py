@@ -1,0 +1,128 @@
+"""Products with the Hessian of ``-log gdet L(w)`` whose cost follows the number of edges."""
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.jit import kernel
+
+
+@kernel
+def dense_product(work: Array, head: Array, tail: Array, v: Array) -> Array:
+    """Two passes over rows of Sigma, O(edges * p), taking four neighbours at a time.
+
+    `work` holds Sigma, ``L(v) Sigma`` and its transpose, each cut into panels of columns that
+    fit in the cache.
+    """
+    _, panels, p, width = work.shape
+    m = len(v)
+    ends, degrees = np.zeros(p + 1, np.intp), np.zeros(p, v.dtype)
+    for e in range(m):
+        ends[head[e]] += v[e] != 0
+        ends[tail[e]] += v[e] != 0
+    for i in range(p):
+        ends[i + 1] += ends[i]
+    others, weights = np.zeros(ends[p] + 4, np.uintp), np.zeros(ends[p] + 4, v.dtype)
+    for e in range(m):
+        if v[e] != 0:
+            for i, j in ((head[e], tail[e]), (tail[e], head[e])):
+                ends[i] -= 1
+                others[ends[i]], weights[ends[i]] = j, v[e]
+                degrees[i] += v[e]
+    zero = weights[ends[p]]
+
+    for panel in range(panels):
+        sigma, flow = work[0, panel], work[1, panel]
+        for i in range(p):
+            for k in range(width):
+                flow[i, k] = degrees[i] * sigma[i, k]
+            for n in range(ends[i], ends[i + 1], 4):
+                left = ends[i + 1] - n
+                a, b, c, d = others[n], others[n + 1], others[n + 2], others[n + 3]
+                wa, wb = weights[n], weights[n + 1] if left > 1 else zero
+                wc, wd = weights[n + 2] if left > 2 else zero, weights[n + 3] if left > 3 else zero
+                for k in range(width):
+                    pair = wa * sigma[a, k] + wb * sigma[b, k]
+                    flow[i, k] -= pair + wc * sigma[c, k] + wd * sigma[d, k]
+        columns = min(width, p - panel * width)
+        for other in range(panels):
+            rows = min(width, p - other * width)
+            source, turned = flow[other * width :], work[2, other, panel * width :]
+            for i in range(0, rows - 3, 4):
+                for k in range(columns):
+                    turned[k, i], turned[k, i + 1] = source[i, k], source[i + 1, k]
+                    turned[k, i + 2], turned[k, i + 3] = source[i + 2, k], source[i + 3, k]
+            for i in range(rows - rows % 4, rows):
+                for k in range(columns):
+                    turned[k, i] = source[i, k]
+
+    own, result = np.zeros(p), np.zeros(m + 3)
+    for panel in range(panels):
+        sigma, turned, e = work[0, panel], work[2, panel], 0
+        for i in range(p):
+            total = zero
+            for k in range(width):
+                total += sigma[i, k] * turned[i, k]
+            own[i] += total
+        while e < m:
+            i, run = head[e], 1
+            while run < 4 and e + run < m and head[e + run] == i:
+                run += 1
+            last = e + run - 1
+            a, b, c, d = tail[e], tail[min(e + 1, last)], tail[min(e + 2, last)], tail[last]
+            wa = wb = wc = wd = zero
+            for k in range(width):
+                wa += sigma[i, k] * turned[a, k]
+                wb += sigma[i, k] * turned[b, k]
+                wc += sigma[i, k] * turned[c, k]
+                wd += sigma[i, k] * turned[d, k]
+            result[e] += wa
+            result[e + 1] += wb if run > 1 else zero
+            result[e + 2] += wc if run > 2 else zero
+            result[e + 3] += wd if run > 3 else zero
+            e += run
+    for e in range(m):
+        result[e] = own[head[e]] + own[tail[e]] - 2 * result[e]
+    return result[:m]
+
+
+@kernel
+def schur_change(starts: Array, column: Array, u: Array, v: Array, q: int) -> Array:
+    """The derivative of the Schur complement along v. Row i's edges begin at ``starts[i]``."""
+    change = np.zeros((q, q))
+    for i in range(len(starts) - 1):
+        total = 0.0
+        for e in range(starts[i], starts[i + 1]):
+            total += v[e]
+        for e in range(starts[i], starts[i + 1]):
+            change[column[e], column[e]] += v[e]
+            for f in range(starts[i], starts[i + 1]):
+                change[column[e], column[f]] -= v[e] * u[f] + u[e] * (v[f] - total * u[f])
+    return change
+
+
+@kernel
+def schur_product(
+    starts: Array,
+    column: Array,
+    u: Array,
+    v: Array,
+    inverse_degrees: Array,
+    sigma: Array,
+    d_sigma: Array,
+) -> Array:
+    """Minus the derivative of the resistances along v, given that of Sigma."""
+    result = np.zeros(len(v))
+    for i in range(len(starts) - 1):
+        total = shared = 0.0
+        for e in range(starts[i], starts[i + 1]):
+            total += v[e]
+        for e in range(starts[i], starts[i + 1]):
+            j, by_shares, by_sigma = column[e], 0.0, 0.0
+            for f in range(starts[i], starts[i + 1]):
+                by_shares += (v[f] - total * u[f]) * inverse_degrees[i] * sigma[j, column[f]]
+                by_sigma += u[f] * d_sigma[j, column[f]]
+            result[e] = 2 * (by_shares + by_sigma) - d_sigma[j, j]
+            shared += u[e] * (2 * by_shares + by_sigma)
+        for e in range(starts[i], starts[i + 1]):
+            result[e] += total * inverse_degrees[i] ** 2 - shared
+    return result

@@ -1,0 +1,200 @@
+"""A primal-dual interior-point method, for costs so large that the log-det hardly counts.
+
+Under lower bounds on the degrees, such a problem is nearly a linear program. Its solution is a
+matching, held together by edges that are lighter by the size of the costs, and projected Newton
+steps stall on that spread. Each step here solves the Newton system of
+
+    gradient(w) + A'y - z = 0,   A w + s = b,   w z = mu,   s y = mu
+
+directly. A's rows are the degree bounds, and a fixed degree has no slack s.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dgesv
+
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor, Progress, Status
+from structgraph.canonical.form import Form
+from structgraph.fast.engine import Engine
+from structgraph.fast.laplacian import newton
+from structgraph.fast.laplacian.objective import Derivatives, SmoothObjective
+from structgraph.linalg.edges import Edges
+from structgraph.modeling.solution import Solution
+
+MAX_ITER = 150
+WARM_STEPS = 8
+LARGE_COSTS = 300.0  # their spread times a degree, from which Newton's method is the slower
+EXACT_PER_NODE = 3  # edges whose Hessian is exact; the solution has fewer than two per node
+TO_BOUNDARY = 0.95
+CENTRING = 0.15  # the factor by which a full step lowers mu
+ROW_SCALE = 1e5  # makes LU pivot on A, which keeps it from squaring the spread of the weights
+
+
+def _suits(form: Form) -> bool:
+    """A likelihood with lower bounds on the degrees, and costs that dwarf its log-det."""
+    dense = newton.suits(form) and form.log_det and form.space.edges.heads is None
+    return bool(dense and form.low.any() and form.cost.std() * form.low.max() > LARGE_COSTS)
+
+
+class _Bounds:
+    """The degree bounds as rows ``sign * degree[node] <= limit``, with the equalities first."""
+
+    def __init__(self, form: Form) -> None:
+        fixed = form.low == form.high
+        flags = fixed, ~fixed & (form.high < np.inf), ~fixed & (form.low > 0)
+        self.node = np.concatenate([np.flatnonzero(flag) for flag in flags])
+        self.sign = np.repeat([1.0, 1.0, -1.0], [flag.sum() for flag in flags])
+        self.limit = np.where(self.sign > 0, form.high[self.node], -form.low[self.node])
+        self.slack, self.n_nodes = np.arange(len(self.node)) >= fixed.sum(), len(fixed)
+
+    def apply(self, on_nodes: Array) -> Array:
+        return np.asarray((self.sign * on_nodes[self.node].T).T)
+
+    def adjoint(self, y: Array) -> Array:
+        return np.bincount(self.node, self.sign * y, self.n_nodes)
+
+
+def _newton_step(
+    edges: Edges, near: Array, block: Array, diagonal: Array, bounds: _Bounds, ratios: Array,
+    dual: Array, primal: Array,
+) -> tuple[Array, Array] | None:  # fmt: skip
+    """Solve ``K dw + A'dy = dual`` and ``A dw - ratios dy = primal``.
+
+    K is `block` on the edges `near`, and `diagonal` on the others, which are eliminated.
+    """
+    inverse = 1 / diagonal
+    inverse[near] = 0.0
+    unit = block.diagonal() ** -0.5
+    A = bounds.apply(edges.select(near).incidence().toarray()) * unit
+    others = edges.symmetric(inverse, edges.degrees(inverse))
+    corner = bounds.apply(bounds.apply(others).T) + np.diag(ratios)
+    lengths = np.sqrt((A**2).sum(axis=1) + corner.diagonal())
+    corner += np.diag((1e-13 * lengths) ** 2)  # a bipartite support makes fixed degrees redundant
+    rows = ROW_SCALE / lengths
+    A *= rows[:, None]
+    system = np.block([[block * np.outer(unit, unit), A.T], [A, -corner * np.outer(rows, rows)]])
+    rhs = np.r_[unit * dual[near], rows * (primal - bounds.apply(edges.degrees(inverse * dual)))]
+    _, _, solution, info = dgesv(system.T, rhs, overwrite_a=True)
+    if info or not np.isfinite(solution).all():
+        return None
+    dy = rows * solution[len(near) :]
+    dw = inverse * (dual - edges.end_sums(bounds.adjoint(dy)))
+    dw[near] = unit * solution[: len(near)]
+    return dw, dy
+
+
+def _longest(values: Array, change: Array) -> float:
+    """The share of a step, at most 1, that keeps positive values well away from zero."""
+    return TO_BOUNDARY / max(float((-change / values).max(initial=0)), TO_BOUNDARY)
+
+
+def _rounded(objective: SmoothObjective, x: Array, multipliers: Array) -> Solution:
+    """Measure the residual at weights with exact zeros, as Newton's method does."""
+    used = np.flatnonzero(x)
+    point = objective.at(used, objective.edges.select(used), x[used])
+    if not np.isfinite(point.value):
+        return Solution(x)
+    residual = Derivatives(objective, point, 0.0).scan(x, multipliers)[1]
+    return Solution(x, Status.OPTIMAL, residual, multipliers)
+
+
+class _CentralPath:
+    """The primal point w and s, and the dual point z and y. `found` is the last solution."""
+
+    def __init__(self, form: Form, tol: float) -> None:
+        self.form, self.tol, self.edges = form, tol, form.space.edges
+        self.objective, self.bounds, m = SmoothObjective(form), _Bounds(form), form.space.size
+        self.w, self.z = np.full(m, form.low.sum() / (2 * m)), np.full(m, np.abs(form.cost).max())
+        self.s, self.y = (
+            self.bounds.slack * form.low.max(),
+            self.bounds.slack * self.z[0] / len(form.low),
+        )
+        self.length, self.found = 1.0, Solution(self.w)
+
+    def _exact_block(self, factor: Array, near: Array, curvature: Array) -> Array:
+        """The Hessian of the log-det and of the terms in the degrees, on some edges."""
+        identity = np.eye(self.edges.n_nodes)
+        head, tail = identity[:, self.edges.head[near]], identity[:, self.edges.tail[near]]
+        half = solve_triangular(factor, head - tail, lower=True, check_finite=False)
+        block: Array = (half.T @ half) ** 2
+        return block + ((head + tail).T * curvature) @ (head + tail) if curvature.any() else block
+
+    def _step(
+        self, factor: Array, derivatives: Derivatives, gradient: Array, excess: Array
+    ) -> bool:
+        w, z, s, y, slack, R = (
+            self.w,
+            self.z,
+            self.s,
+            self.y,
+            self.bounds.slack,
+            derivatives.resistances,
+        )
+        mu = (w @ z + s @ y) / (len(w) + slack.sum()) * max(CENTRING, (1 - self.length) ** 2)
+        diagonal, per_y = z / w + self.objective.ridge, np.divide(1, y, out=0 * y, where=slack)
+        near = np.argsort(diagonal / R**2)[: EXACT_PER_NODE * self.edges.n_nodes]
+        block = self._exact_block(factor, near, derivatives.curvature) + np.diag(diagonal[near])
+        solved = _newton_step(
+            self.edges, near, block, diagonal + R**2, self.bounds, s * per_y,
+            mu / w - gradient, s - mu * per_y - excess,
+        )  # fmt: skip
+        if solved is not None:
+            dw, dy = solved
+            dz, ds = (mu - z * dw) / w - z, (mu - s * dy) * per_y - s
+            primal = min(_longest(w, dw), _longest(s[slack], ds[slack]))
+            dual = min(_longest(z, dz), _longest(y[slack], dy[slack]))
+            self.w, self.s, self.z, self.y = (
+                w + primal * dw,
+                s + primal * ds,
+                z + dual * dz,
+                y + dual * dy,
+            )
+            self.length = min(primal, dual)
+        return solved is not None
+
+    def iterations(self) -> Iterator[Progress]:
+        """Follow the path from equal weights. Only a point with exact zeros counts as optimal."""
+        bounds, every, unit = self.bounds, np.arange(len(self.edges)), self.form.low.max()
+        for _ in range(MAX_ITER):
+            w, point = self.w, self.objective.at(every, self.edges, self.w)
+            if point.factor is None or point.factor.factor is None:
+                return
+            factor = point.factor.factor.copy(order="F")
+            derivatives, duals = Derivatives(self.objective, point, 0.0), bounds.adjoint(self.y)
+            R, gradient = derivatives.resistances, derivatives.gradient(every, self.edges, w, duals)
+            excess = bounds.apply(point.degrees) + self.s - bounds.limit
+            error = max(np.abs(np.minimum(w * R, gradient / R)).max(), np.abs(excess).max() / unit)
+            self.found = Solution(w, residual=max(float(error), 2 * self.tol), duals=duals)
+            if error <= self.tol:
+                binding = ~bounds.slack | (self.y * unit > self.s / unit)
+                exact = _rounded(
+                    self.objective, w * (w * R > self.z / R), bounds.adjoint(self.y * binding)
+                )
+                self.found = exact if exact.residual <= self.tol else self.found
+            yield Progress(self.found.residual, point.value)
+            if not self._step(factor, derivatives, gradient, excess):
+                return
+
+
+def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
+    """Newton's method is quicker from a good start, and mends an unfinished iterate's degrees."""
+    if start is not None:
+        found = newton.iterate(form, start, monitor.inner(monitor.tol, WARM_STEPS))
+        if found.status.solved:
+            return found
+    path = _CentralPath(replace(form, remainders=()), monitor.tol)
+    solved = monitor.run(path.iterations(), MAX_ITER + 1).status.solved
+    return path.found if solved else newton.iterate(form, path.found, monitor)
+
+
+ENGINE = Engine(
+    "a primal-dual interior-point method. The degrees are bounded below, and the costs are so "
+    "large that the problem is nearly a linear program.",
+    solve,
+    newton.TAKES,
+    _suits,
+)

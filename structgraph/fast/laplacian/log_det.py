@@ -1,0 +1,103 @@
+"""Derivatives of ``-log gdet L(w)``.
+
+With Sigma the inverse of the definite L, the gradient at edge e is minus its effective resistance
+``b_e' Sigma b_e``, and the Hessian is ``(b_e' Sigma b_f)^2``.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.jit import kernel
+from structgraph.fast.laplacian.hessian_kernels import dense_product, schur_change, schur_product
+from structgraph.linalg.dense import inverse
+from structgraph.linalg.determinant import LaplacianFactor
+from structgraph.linalg.edges import Edges
+
+LANES = 32  # rows are padded to this, so that vector loops have no remainder
+PANEL = 128  # columns of Sigma that are worked on together, once it outgrows the cache
+SINGLE_PRECISION_RANGE = 1e3  # float32 serves while resistances are not far below Sigma
+DENSE_SHARE = 0.3  # above this many edges per entry, matrix products beat passes over rows
+
+
+@kernel
+def _resistances(sigma: Array, head: Array, tail: Array) -> Array:
+    diagonal, out = np.zeros(len(sigma)), np.zeros(len(head))
+    for i in range(len(sigma)):
+        diagonal[i] = sigma[i, i]
+    for e in range(len(head)):
+        i, j = head[e], tail[e]
+        total = diagonal[i] + diagonal[j]
+        out[e] = max(total - 2 * sigma[i, j], 1e-16 * total)
+    return out
+
+
+def unsigned(edges: Edges) -> tuple[Array, Array]:
+    """The edges' ends, viewed as the kernels take them."""
+    return edges.head.view(np.uintp), edges.tail.view(np.uintp)
+
+
+class DenseLogDet:
+    """Works from the p x p inverse."""
+
+    def __init__(self, factor: Array, edges: Edges) -> None:
+        self.sigma = inverse(factor)
+        self.resistances = _resistances(self.sigma, *unsigned(edges))
+
+    def hessian(self, edges: Edges, resistances: Array) -> Callable[[Array], Array]:
+        """The Hessian on some edges, as a function of the direction."""
+        p, top = len(self.sigma), self.sigma.diagonal().max()
+        narrow = top < SINGLE_PRECISION_RANGE * resistances.min()
+        dtype = np.float32 if narrow else np.float64
+        if len(edges) > DENSE_SHARE * p * p and p > LANES:
+            dense = (self.sigma / top).astype(dtype)
+            return lambda v: (
+                top
+                * edges.distances(dense @ edges.laplacian(top * v).astype(dtype) @ dense).astype(
+                    float
+                )
+            )
+        width = -(-p // LANES) * LANES if p <= 4 * PANEL else PANEL
+        work, (head, tail) = np.zeros((3, -(-p // width), p, width), dtype), unsigned(edges)
+        for panel, first in zip(work[0], range(0, p, width), strict=True):
+            columns = self.sigma[:, first : first + width]
+            np.multiply(columns, 1 / top, out=panel[:, : columns.shape[1]], casting="same_kind")
+        return lambda v: top * dense_product(work, head, tail, (top * v).astype(dtype))
+
+
+class SchurLogDet:
+    """Works from the q x q inverse on a bipartite graph's smaller side.
+
+    With d the larger side's degrees and ``U = Diag(d)^-1 B``, the resistance between i and j is
+    ``1/d_i + (U_i - e_j)' Sigma (U_i - e_j)``.
+    """
+
+    def __init__(self, factor: Array, shares: Array, degrees: Array, edges: Edges) -> None:
+        large, _, row, column = edges.blocks
+        self.shares, self.sigma = shares, inverse(factor)
+        self.inverse_degrees = 1 / np.where(degrees[large] > 0, degrees[large], np.inf)
+        potentials = shares @ self.sigma
+        energy = np.einsum("ij,ij->i", potentials, shares)
+        inner = energy[:, None] - 2 * potentials + self.sigma.diagonal()
+        self.resistances = (np.maximum(inner, 0.0) + self.inverse_degrees[:, None])[row, column]
+
+    def hessian(self, edges: Edges, resistances: Array) -> Callable[[Array], Array]:
+        """The Hessian on some edges, as a function of the direction."""
+        large, _, row, column = edges.blocks
+        starts = np.searchsorted(row, np.arange(len(large) + 1)).view(np.uintp)
+        rows, sigma = (starts, column.view(np.uintp), self.shares[row, column]), self.sigma
+
+        def product(v: Array) -> Array:
+            d_sigma = sigma @ schur_change(*rows, -v, len(sigma)) @ sigma
+            return schur_product(*rows, v, self.inverse_degrees, sigma, d_sigma)
+
+        return product
+
+
+def log_det_derivatives(factor: LaplacianFactor, edges: Edges) -> DenseLogDet | SchurLogDet:
+    """Invert a factor, which is used up, and find the resistance of each edge."""
+    assert factor.factor is not None
+    if factor.shares is None:
+        return DenseLogDet(factor.factor, edges)
+    return SchurLogDet(factor.factor, factor.shares, factor.degrees, edges)

@@ -1,0 +1,214 @@
+"""Projected Newton's method for a Laplacian, on a working set of edges.
+
+Each iteration
+
+1. inverts the matrix, which gives the gradient on every edge and so the residual;
+2. admits to the working set each node's zero edges with the most negative gradient;
+3. minimises the quadratic model on that set, within the bounds on weights and degrees;
+4. searches along the line to that point, every point of which is feasible.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor, Progress, Status
+from structgraph.canonical.atoms import Box, LogDet, NegativeLog, Quadratic
+from structgraph.canonical.feasibility import is_feasible
+from structgraph.canonical.form import Form
+from structgraph.canonical.maps import DEGREES, EDGES, MATRIX
+from structgraph.fast.engine import Engine
+from structgraph.fast.laplacian import hubs
+from structgraph.fast.laplacian.augmented import AugmentedTerm
+from structgraph.fast.laplacian.concave import typical_residual
+from structgraph.fast.laplacian.log_det import unsigned
+from structgraph.fast.laplacian.objective import Derivatives, SmoothObjective
+from structgraph.fast.laplacian.quadratic import Descent, Effort, minimise_quadratic, staying_duals
+from structgraph.fast.laplacian.start import best_per_node, starts
+from structgraph.linalg.edges import Edges
+from structgraph.linalg.line_search import line_search
+from structgraph.modeling.solution import Solution
+
+MAX_ITER = 500
+PATIENCE = 8  # steps without progress before giving up
+LOOSEST = 0.2  # the reduction asked of the quadratic model's residual, far from the solution
+LOG_DET_STEP = 0.1  # the metric can underrate the log-det's curvature tenfold
+MIN_ADMITTED = 3  # new edges per node and step
+NEGLIGIBLE = 30.0  # times tol: a relative weight that the tolerance cannot tell from zero
+BY_CHANCE = 0.01  # the share of such weights that any solution may have
+TAKES = frozenset(
+    {(LogDet, MATRIX), (Box, EDGES), (Quadratic, EDGES)}
+    | {(kind, DEGREES) for kind in (Box, Quadratic, NegativeLog)}
+)
+
+
+class Newton:
+    """The weights x, the objective there, and the multipliers of the degree bounds."""
+
+    def __init__(
+        self, form: Form, start: Solution | None, tol: float, augmented: AugmentedTerm | None = None
+    ) -> None:
+        self.form, self.edges, self.tol = form, form.space.edges, tol
+        self.objective = objective = SmoothObjective(form, augmented)
+        for x in starts(form, None if start is None else start.x):
+            used = np.flatnonzero(x)
+            self.x, self.point = x.copy(), objective.at(used, self.edges.select(used), x[used])
+            if np.isfinite(self.point.value):
+                break
+        self.fixed = form.low == form.high
+        known = start is not None and start.duals is not None
+        self.duals: Array = start.duals * self.fixed if known else np.zeros(len(self.fixed))  # type: ignore[union-attr]
+
+    def _estimate_duals(self, derivatives: Derivatives) -> None:
+        """Those of a projected gradient step, without which the first residual means nothing."""
+        used = np.flatnonzero(self.x)
+        edges, w = self.edges.select(used), self.x[used]
+        gradient = derivatives.gradient(used, edges, w, self.duals)
+        found = derivatives.metric(used, edges).project(w, gradient, 0 * self.duals, 1e-9)
+        self.duals = self.duals + found.duals
+
+    def _working_set(self, violations: Array) -> Array:
+        working, p = self.x > 0, self.edges.n_nodes
+        count = max(MIN_ADMITTED, int(np.count_nonzero(working)) // (2 * p))
+        best_per_node(*unsigned(self.edges), violations, count, p, working)
+        return np.flatnonzero(working)
+
+    def _minimise_model(
+        self, derivatives: Derivatives, index: Array, edges: Edges, gradient: Array, residual: float
+    ) -> Descent:
+        """The curvature that is returned is that of the convex terms."""
+        objective, w = self.objective, self.x[index]
+        hessian, metric = derivatives.hessian(index, edges), derivatives.metric(index, edges)
+        concavity = np.zeros(len(w))
+        if objective.concave.remainders:
+            typical = min(residual, typical_residual(w, gradient, derivatives.resistances[index]))
+            hessian, metric, concavity = objective.concave.add_to(
+                hessian, metric, index, w, typical
+            )
+        if objective.augmented is not None:
+            hessian, metric = objective.augmented.add_to(hessian, metric, index, w)
+        effort = Effort(
+            reduction=min(LOOSEST, max(residual, 0.2 * self.tol / residual)),
+            accuracy=min(max(1e-5 * residual, 1e-13), 1e-6),
+            step=LOG_DET_STEP if self.form.log_det else 1.0,
+        )
+        found = minimise_quadratic(hessian, metric, w, gradient, self.duals * ~self.fixed, effort)
+        return found._replace(curvature=found.curvature + concavity @ (found.point - w) ** 2)
+
+    def _search(self, index: Array, edges: Edges, gradient: Array, descent: Descent) -> float:
+        """Move towards the model's minimum, and return what the objective gains.
+
+        The search is on the Lagrangian, so that the small errors left in the degrees cost nothing.
+        """
+        objective, before, w = self.objective, self.point, self.x[index]
+        direction, held = descent.point - w, self.duals * self.fixed
+        slope, self.duals = float(gradient @ direction), held + descent.duals
+        if (of_ranges := descent.duals * ~self.fixed).any():
+            change = edges.degrees(direction)
+            staying = staying_duals(of_ranges, change, before.degrees)
+            held, slope = held + staying, slope + float(staying @ change)
+
+        def rise() -> float:
+            return (
+                self.point.value
+                - before.value
+                + float(held @ (self.point.degrees - before.degrees))
+            )
+
+        def move(t: float) -> float:
+            self.x[index] = descent.point if t == 1 else w + t * direction
+            self.point = objective.at(index, edges, self.x[index])
+            return rise()
+
+        # A short step on a self-concordant function descends, whatever rounding says.
+        safe = self.form.log_det and objective.augmented is None and descent.curvature < 1e-3
+        rounding = 1e-14 * before.size
+        t = line_search(move, slope, np.inf if safe else rounding)
+        objective.update_slopes(index, self.x[index])
+        objective.concave.learn(t == 1 and slope < 0 and rise() <= rounding)
+        return -rise()
+
+    def iterations(self) -> Iterator[Progress]:
+        """Report on the start, and then after each step."""
+        form, objective = self.form, self.objective
+        if not np.isfinite(self.point.value):
+            return
+        objective.update_slopes(slice(None), self.x)
+        # With no curvature on the edges, a shrinking proximal term stands in for it.
+        flat = not (form.log_det or objective.ridge)
+        proximal = (
+            flat * float(np.abs(form.cost).mean() or 1.0) / (self.point.degrees.mean() or 1.0)
+        )
+        count, gain = 0, np.inf
+        while True:
+            derivatives = Derivatives(objective, self.point, proximal * max(0.3**count, 1e-5))
+            if form.bounds_degrees and not count:
+                self._estimate_duals(derivatives)
+            violations, residual = derivatives.scan(self.x, self.duals)
+            yield Progress(residual, self.point.value, count > 0, gain > 1e-11 * self.point.size)
+
+            index = self._working_set(violations)
+            edges = self.edges.select(index)
+            gradient = derivatives.gradient(index, edges, self.x[index], self.duals * self.fixed)
+            descent = self._minimise_model(derivatives, index, edges, gradient, residual)
+            del derivatives  # frees the inverse before the next factorisation
+            count, gain = count + 1, self._search(index, edges, gradient, descent)
+
+
+def iterate(
+    form: Form, start: Solution | None, monitor: Monitor, augmented: AugmentedTerm | None = None
+) -> Solution:
+    """Take Newton's steps on a form's objective, with any augmented Lagrangian term added."""
+    newton = Newton(form, start, monitor.tol, augmented)
+    ending = monitor.run(newton.iterations(), MAX_ITER, PATIENCE)
+    exact = bool(newton.objective.concave.remainders)
+    return Solution(newton.x, *ending, newton.duals, has_remainders=exact)
+
+
+def _without_negligible_edges(form: Form, found: Solution, monitor: Monitor) -> Solution:
+    """If the data fits a sparser graph exactly, nothing pushes the other weights quite to 0."""
+    used = np.flatnonzero(found.x)
+    edges, w = form.space.edges.select(used), found.x[used]
+    degrees = edges.degrees(w)
+    size = np.minimum(degrees[edges.head], degrees[edges.tail]) if form.log_det else degrees.mean()
+    negligible = w < NEGLIGIBLE * monitor.tol * size
+    if not negligible.sum() > BY_CHANCE * len(w):
+        return found
+    part, index = form.restrict(form.space.embed(used, ~negligible) > 0)
+    if (form.log_det and part.space.nullity > form.space.nullity) or not is_feasible(part):
+        return found
+    sparser = iterate(part, replace(found, x=found.x[index]), monitor.inner(0.01 * monitor.tol, 5))
+    whole = replace(sparser, x=form.space.embed(index, sparser.x))
+    checked = iterate(form, whole, monitor.inner(monitor.tol, 1))
+    return checked if checked.status.solved else found
+
+
+def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
+    """Solve to the monitor's tolerance."""
+    if not (form.log_det or form.needs_edges.any()) and form.cost.min() >= 0:
+        return Solution(np.zeros(form.space.size), Status.OPTIMAL, 0.0)  # no edge gains anything
+    if start is None and hubs.suits(form):
+        start = Solution(hubs.head_start(form, monitor))
+    found = iterate(form, start, monitor)
+    if found.status is Status.STALLED and start is not None and not found.has_remainders:
+        # A start of the wrong magnitude can stall it.
+        found = min(found, iterate(form, None, monitor), key=lambda solution: solution.residual)
+    if found.status.solved and monitor.tol <= 1e-4:
+        return _without_negligible_edges(form, found, monitor)
+    return found
+
+
+def suits(form: Form) -> bool:
+    """The only bound on single weights is their sign."""
+    return form.is_laplacian and not np.ndim(form.edge_bounds.high)
+
+
+ENGINE = Engine(
+    "Newton's method on a working set of edges. "
+    "Every term is smooth in the weights, or bounds a degree.",
+    solve,
+    TAKES,
+    suits,
+)

@@ -1,0 +1,1 @@
+"""Edge lists, log-dets, projections, and the line search and accelerator that solvers share."""

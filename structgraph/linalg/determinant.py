@@ -1,0 +1,66 @@
+"""The generalised determinant of a Laplacian, by Cholesky on the smallest matrix that gives it."""
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph.linalg.dense import cholesky, log_determinant
+from structgraph.linalg.edges import Edges
+
+
+def reduce_laplacian(edges: Edges, weights: Array, degrees: Array) -> tuple[Array, Array | None]:
+    """Eliminate a bipartite graph's larger side; any other Laplacian is kept whole.
+
+    Returns the Schur complement ``Diag(B'1) - B' U``, and ``U = Diag(B1)^-1 B`` if there is one.
+    """
+    if edges.heads is None:
+        return edges.symmetric(-weights, degrees), None
+    B = edges.block(weights)
+    pivots = degrees[edges.heads]
+    shares = B / np.where(pivots > 0, pivots, 1.0)[:, None]
+    reduced = -(B.T @ shares)
+    # Summing the row avoids the cancellation in Diag(B'1) - diag(B'U).
+    np.fill_diagonal(reduced, 0.0)
+    np.fill_diagonal(reduced, -reduced.sum(axis=1))
+    return reduced, shares
+
+
+class LaplacianFactor:
+    """The Cholesky factor of L(w), made definite.
+
+    Without a `shift`, one node of each component is tied to ground. By the matrix-tree theorem
+    that changes neither gdet nor any effective resistance. With a shift F, the matrix is
+    ``L + F F'``; for a bipartite graph F has a row per node of the smaller side.
+    `log_gdet` is minus infinity if the weights split a component.
+    """
+
+    def __init__(
+        self, edges: Edges, weights: Array, components: Array, shift: Array | None = None
+    ) -> None:
+        self.degrees = edges.degrees(weights)
+        sizes = np.bincount(components)
+        kept = slice(None) if edges.heads is None else ~edges.heads
+        reduced, self.shares = reduce_laplacian(edges, weights, self.degrees)
+        self.factor: Array | None = None
+        self.log_gdet = -np.inf
+        if shift is None:
+            # Ground the heaviest node, where rounding would otherwise do most harm.
+            diagonal = reduced.diagonal()
+            order = np.lexsort((diagonal, components[kept]))
+            ranked = components[kept][order]
+            roots = order[np.append(ranked[1:] != ranked[:-1], True)[: len(order)]]
+            ties = np.where(diagonal[roots] > 0, diagonal[roots], 1.0)
+            reduced[roots, roots] += ties
+            offset = np.log(sizes).sum() - np.log(ties).sum()
+        else:
+            reduced += shift @ shift.T
+            offset = 0.0
+        if edges.heads is not None:
+            pivots = self.degrees[edges.heads & (sizes[components] > 1)]
+            if (pivots <= 0).any():
+                return
+            offset += np.log(pivots).sum()
+        floor = 1e-14 * reduced.diagonal()  # a split graph leaves a pivot of rounding error
+        factor = cholesky(reduced)
+        if factor is not None and (factor.diagonal() ** 2 > floor).all():
+            self.factor = factor
+            self.log_gdet = log_determinant(factor) + float(offset)

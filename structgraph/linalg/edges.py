@@ -1,0 +1,230 @@
+"""Edge lists, and the linear maps between edge weights, degrees and matrices."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from structgraph._util.arrays import Array
+
+# Gathering columns edge by edge beats a full Gram matrix only below this share of all pairs.
+GATHER_DENSITY = 0.005
+COPY_TOLERANCE = 2e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """Undirected edges ``(head[e], tail[e])``, each listed once.
+
+    In a bipartite list, `heads` flags the larger side and every edge starts there, in order.
+    """
+
+    n_nodes: int
+    head: Array
+    tail: Array
+    heads: Array | None = None
+
+    @classmethod
+    def complete(cls, n_nodes: int) -> "Edges":
+        """All pairs, in the order of ``np.triu_indices(n_nodes, 1)``."""
+        nodes = np.arange(n_nodes)
+        return cls.of_mask(nodes[:, None] < nodes)
+
+    @classmethod
+    def none(cls, n_nodes: int) -> "Edges":
+        """No edge at all."""
+        return cls(n_nodes, np.zeros(0, dtype=np.intp), np.zeros(0, dtype=np.intp))
+
+    @classmethod
+    def of_mask(cls, upper: Array) -> "Edges":
+        """The true entries of an upper triangular mask."""
+        head = np.repeat(np.arange(len(upper)), upper.sum(axis=1))
+        return cls(len(upper), head, np.flatnonzero(upper) - head * len(upper))
+
+    @classmethod
+    def across(cls, left: Array) -> "Edges":
+        """All pairs with one end on each side."""
+        heads = left if 2 * left.sum() >= len(left) else ~left
+        large, small = np.flatnonzero(heads), np.flatnonzero(~heads)
+        return cls(len(left), np.repeat(large, len(small)), np.tile(small, len(large)), heads)
+
+    def __len__(self) -> int:
+        return len(self.head)
+
+    def select(self, keep: Array) -> "Edges":
+        """The edges that a mask or an index picks."""
+        return Edges(self.n_nodes, self.head[keep], self.tail[keep], self.heads)
+
+    def within(self, members: Array) -> tuple["Edges", Array]:
+        """The edges among the flagged nodes, renumbered, and their index in this list."""
+        keep = np.flatnonzero(members[self.head] & members[self.tail])
+        number = np.cumsum(members) - 1
+        heads = None if self.heads is None else self.heads[members]
+        inner = Edges(int(members.sum()), number[self.head[keep]], number[self.tail[keep]], heads)
+        return inner, keep
+
+    def renumbered(self, number: Array) -> "Edges":
+        """The same list, with node i called ``number[i]``."""
+        return Edges(self.n_nodes, number[self.head], number[self.tail])
+
+    def reordered(self, order: Array) -> tuple["Edges", Array]:
+        """The sorted edges on the nodes taken in this order, and their index in this list."""
+        if self.is_complete and self.heads is None:
+            return self, self.renumbered(order).triangle_index()
+        moved, heads = self.renumbered(np.argsort(order)), None
+        head, tail = np.minimum(moved.head, moved.tail), np.maximum(moved.head, moved.tail)
+        if self.heads is not None:
+            head, tail, heads = moved.head, moved.tail, self.heads[order]
+        index = np.argsort(head * self.n_nodes + tail)
+        return Edges(self.n_nodes, head[index], tail[index], heads), index
+
+    def joins(self, labels: Array) -> Array:
+        """Flag the edges whose ends have the same label."""
+        return np.asarray(labels[self.head] == labels[self.tail])
+
+    def joins_nodes(self) -> Array:
+        """The p x p mask of the pairs of nodes that lie in the same component."""
+        return np.asarray(self.components[:, None] == self.components)
+
+    def on_all_nodes(self, F: Array) -> Array:
+        """Give zero rows to a bipartite graph's larger side, which F lacks."""
+        full = np.zeros((self.n_nodes, F.shape[1]))
+        full[slice(None) if len(F) == self.n_nodes or self.heads is None else ~self.heads] = F
+        return full
+
+    @property
+    def isolated(self) -> Array:
+        """Flag the nodes that have no edge."""
+        return np.asarray(np.bincount(self.components)[self.components] == 1)
+
+    @property
+    def width(self) -> int:
+        """The order of the matrix to factor: p, or the size of a bipartite smaller side."""
+        return self.n_nodes if self.heads is None else int((~self.heads).sum())
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every pair is an edge."""
+        return 2 * len(self) == self.n_nodes * (self.n_nodes - 1)
+
+    @property
+    def is_complete_bipartite(self) -> bool:
+        """Whether every pair across two non-empty sides is an edge."""
+        n_heads = 0 if self.heads is None else int(self.heads.sum())
+        return 0 < len(self) == n_heads * (self.n_nodes - n_heads)
+
+    @cached_property
+    def components(self) -> Array:
+        """The connected component of each node, numbered in order of appearance."""
+        if self.is_complete or self.is_complete_bipartite:
+            return np.zeros(self.n_nodes, dtype=np.intp)
+        order = np.argsort(self.head, kind="stable")
+        starts = np.searchsorted(self.head[order], np.arange(self.n_nodes + 1))
+        graph = sparse.csr_array(
+            (np.ones(len(self)), self.tail[order], starts), shape=(self.n_nodes, self.n_nodes)
+        )
+        return np.asarray(connected_components(graph, directed=False)[1], dtype=np.intp)
+
+    @property
+    def n_components(self) -> int:
+        """The number of connected components."""
+        return int(self.components.max()) + 1
+
+    @cached_property
+    def blocks(self) -> tuple[Array, Array, Array, Array]:
+        """The nodes that index the rows and columns of B, and each edge's row and column."""
+        assert self.heads is not None
+        number = np.where(self.heads, np.cumsum(self.heads), np.cumsum(~self.heads)) - 1
+        large, small = np.flatnonzero(self.heads), np.flatnonzero(~self.heads)
+        return large, small, number[self.head], number[self.tail]
+
+    def block(self, weights: Array) -> Array:
+        """The matrix B of a bipartite list, with the larger side in rows."""
+        large, small, row, column = self.blocks
+        B = np.zeros((len(large), len(small)))
+        B[row, column] = weights
+        return B
+
+    def triangle_index(self) -> Array:
+        """Where each edge stands in ``np.triu_indices(n_nodes, 1)``."""
+        i, j = np.minimum(self.head, self.tail), np.maximum(self.head, self.tail)
+        return np.asarray(i * (2 * self.n_nodes - i - 1) // 2 + j - i - 1)
+
+    def entries(self, values: Array | float) -> Array:
+        """Read a matrix at the edges. A number stands for a constant matrix."""
+        if np.ndim(values) == 0:
+            return np.full(len(self), values, dtype=float)
+        return np.asarray(values)[self.head, self.tail]
+
+    def degrees(self, weights: Array) -> Array:
+        """Sum the weights at each node."""
+        total = np.bincount(self.head, weights, self.n_nodes).astype(float, copy=False)
+        return np.asarray(total + np.bincount(self.tail, weights, self.n_nodes))
+
+    def end_sums(self, values: Array) -> Array:
+        """The adjoint of `degrees`: add the values at each edge's two ends."""
+        return np.asarray(values[self.head] + values[self.tail])
+
+    def symmetric(self, off_diagonal: Array, diagonal: Array | float = 0.0) -> Array:
+        """Build a dense symmetric matrix."""
+        matrix = np.zeros((self.n_nodes, self.n_nodes))
+        head, tail = self.head, self.tail
+        if len(self) > 100_000 and 4 * np.count_nonzero(off_diagonal) < len(self):
+            used = np.flatnonzero(off_diagonal)  # writing down the columns is slow
+            head, tail, off_diagonal = head[used], tail[used], off_diagonal[used]
+        matrix[head, tail] = matrix[tail, head] = off_diagonal
+        np.fill_diagonal(matrix, diagonal)
+        return matrix
+
+    def adjacency(self, weights: Array) -> sparse.csr_array:
+        """Build a sparse symmetric matrix that stores no zero."""
+        used = np.flatnonzero(weights)
+        i, j = self.head[used].astype(np.int32), self.tail[used].astype(np.int32)
+        entries = (np.tile(weights[used], 2), (np.concatenate([i, j]), np.concatenate([j, i])))
+        return sparse.csr_array(entries, shape=(self.n_nodes, self.n_nodes))
+
+    def laplacian(self, weights: Array) -> Array:
+        """Build L(w)."""
+        return self.symmetric(0.0 - weights, self.degrees(weights))
+
+    def distances(self, matrix: Array) -> Array:
+        """The adjoint of `laplacian`: ``S_ii + S_jj - 2 S_ij`` at each edge."""
+        return np.asarray(self.end_sums(matrix.diagonal()) - 2 * self.entries(matrix))
+
+    def costs(self, variances: Array, covariances: Array) -> Array:
+        """As `distances`, but exactly zero where two columns differ only by rounding."""
+        sums = self.end_sums(variances)
+        costs: Array = sums - 2 * covariances
+        costs[np.abs(costs) <= COPY_TOLERANCE * sums] = 0.0
+        return costs
+
+    def sample_costs(self, X: Array) -> Array:
+        """The `costs` of X'X, forming only the part of it that the edges need."""
+        if self.heads is not None:
+            _, small, _, column = self.blocks
+            products = (X[:, small].T @ X)[column, self.head]
+        elif len(self) < GATHER_DENSITY * self.n_nodes**2:
+            products = np.zeros(len(self))
+            for rows in np.array_split(X, len(self) // self.n_nodes + 1):
+                products += np.einsum("te,te->e", rows[:, self.head], rows[:, self.tail])
+        else:
+            products = self.entries(X.T @ X)
+        return self.costs(np.einsum("ti,ti->i", X, X), products)
+
+    def energies(self, weights: Array, X: Array) -> Array:
+        """Return ``x' L(w) x`` for each row x of X."""
+        if self.heads is None:
+            return np.asarray(np.einsum("ti,ti->t", X @ self.laplacian(weights), X))
+        large, small, _, _ = self.blocks
+        B = np.zeros((self.n_nodes, len(small)))
+        B[large] = self.block(weights)
+        across = np.einsum("tj,tj->t", X @ B, X[:, small])
+        return np.asarray(np.einsum("ti,ti,i->t", X, X, self.degrees(weights)) - 2 * across)
+
+    def incidence(self) -> sparse.csr_array:
+        """The matrix of `degrees`."""
+        ends = np.concatenate([self.head, self.tail])
+        entries = (np.ones(len(ends)), (ends, np.tile(np.arange(len(self)), 2)))
+        return sparse.csr_array(entries, shape=(self.n_nodes, len(self)))

@@ -1,0 +1,1 @@
+"""What can be declared: variables, losses, penalties and constraints, with no solver."""

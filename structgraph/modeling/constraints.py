@@ -1,0 +1,235 @@
+"""Convex constraints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.errors import InputError
+from structgraph.linalg.projections import project_l1_ball
+from structgraph.modeling.penalties import upper_triangle
+from structgraph.modeling.spaces import LaplacianSpace, Space
+from structgraph.modeling.terms import Constraint
+
+
+def _text(values: Any, symbol: str) -> str:
+    return f"{np.max(values):g}" if np.min(values) == np.max(values) else symbol
+
+
+class DegreeBounds(Constraint):
+    """``low <= degree <= high``, on the left side of a `Bipartite` and on every node otherwise."""
+
+    acts_on = "degrees"
+    left: Array | None
+
+    def bind(self, nodes: Nodes, left: Array | None = None) -> Self:
+        """Align the bounds to the nodes that they apply to."""
+        bounded = nodes if left is None else tuple(nodes[i] for i in np.flatnonzero(left))
+        name = type(self).__name__
+        given = {key: value for key, value in vars(self).items() if key != "left"}
+        vectors = {k: inputs.aligned_vector(v, bounded, f"{name}'s {k}") for k, v in given.items()}
+        bound: Self = replace(self, left=left, **vectors)  # type: ignore[type-var]
+        bad = (bound.low < 0) | np.isinf(bound.low) | (bound.high <= 0) | (bound.low > bound.high)
+        if bad.any():
+            raise InputError(
+                f"{name} must allow a positive, finite degree, with 0 <= low <= high; "
+                f"it does not for {inputs.flagged(bounded, bad)}."
+            )
+        return bound
+
+    def _map_bounds(self, function: Callable[[Array], Array], left: Array | None) -> Self:
+        vectors = {key: function(value) for key, value in vars(self).items() if key != "left"}
+        return replace(self, left=left, **vectors)  # type: ignore[type-var]
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        left = self.left
+        among = kept if left is None else kept[left]
+        return self.bind(nodes, left)._map_bounds(
+            lambda v: v[among], None if left is None else left[kept]
+        )
+
+    def rescaled(self, unit: float, size: float) -> Self:
+        return self._map_bounds(lambda bound: bound / unit, self.left)
+
+    def limits(self, n_nodes: int) -> tuple[Array, Array]:
+        """The bounds on every node."""
+        low, high = np.zeros(n_nodes), np.full(n_nodes, np.inf)
+        bounded = slice(None) if self.left is None else self.left
+        low[bounded], high[bounded] = self.low, self.high
+        return low, high
+
+    def cvx(self, degrees: Any) -> list[Any]:
+        low, high = self.limits(degrees.shape[0])
+        fixed = np.flatnonzero(low == high)
+        floored, capped = (np.flatnonzero(ends & (low < high)) for ends in (low > 0, high < np.inf))
+        rules = [degrees[fixed] == low[fixed]] if len(fixed) else []
+        rules += [degrees[floored] >= low[floored]] if len(floored) else []
+        return rules + ([degrees[capped] <= high[capped]] if len(capped) else [])
+
+    def project(self, degrees: Array) -> Array:
+        low, high = self.limits(len(degrees))
+        return np.asarray(np.clip(degrees, np.where(low > 0, low, -np.inf), high))
+
+
+@dataclass(frozen=True, eq=False)
+class Degree(DegreeBounds):
+    """``diag L = d``: a number, a vector, or a Series or dict by node name.
+
+    On a `Bipartite` it is ``B 1 = d``, for the left side only.
+    """
+
+    d: Any = 1.0
+    left: Array | None = field(default=None, kw_only=True, repr=False)
+
+    def __post_init__(self) -> None:
+        if np.isscalar(self.d):
+            inputs.check_number(self.d, "Degree's d", strict=True)
+
+    @property
+    def low(self) -> Any:
+        """Both bounds are `d`."""
+        return self.d
+
+    high = low
+
+    def formula(self) -> str:
+        return f"A_ii = {_text(self.d, 'd_i')}" + ("" if self.left is None else " on the left")
+
+
+@dataclass(frozen=True, eq=False)
+class DegreeRange(DegreeBounds):
+    """``low <= diag L <= high``, each given as for `Degree`."""
+
+    low: Any = 0.0
+    high: Any = np.inf
+    left: Array | None = field(default=None, kw_only=True, repr=False)
+
+    def formula(self) -> str:
+        bounds = f"{_text(self.low, 'low_i')} <= A_ii <= {_text(self.high, 'high_i')}"
+        return bounds + ("" if self.left is None else " on the left")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Support(Constraint):
+    """Edges are allowed only where `mask` is not zero.
+
+    Parameters
+    ----------
+    mask
+        A symmetric array, DataFrame, sparse matrix or networkx graph. Its diagonal is ignored.
+        If it splits a Laplacian's graph, the components are the components.
+    allow_isolated
+        Accept a mask that leaves a Laplacian's node with no edge.
+    """
+
+    mask: Any
+    allow_isolated: bool = field(default=False, kw_only=True)
+
+    def __repr__(self) -> str:
+        return "Support(mask)"
+
+    def bind(self, nodes: Nodes) -> Self:
+        return replace(self, mask=inputs.aligned_mask(self.mask, nodes, "Support's mask"))
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        return replace(self, mask=self.bind(nodes).mask[np.ix_(kept, kept)], allow_isolated=True)
+
+    def formula(self) -> str:
+        return f"A_ij = 0 outside {upper_triangle(self.mask).sum()} allowed edges"
+
+    def cvx(self, w: Any) -> list[Any]:
+        forbidden = np.flatnonzero(upper_triangle(self.mask) == 0)
+        return [w[forbidden] == 0] if len(forbidden) else []
+
+    def project(self, w: Array) -> Array:
+        return np.where(upper_triangle(self.mask), w, 0.0)
+
+    def rescaled(self, unit: float, size: float) -> Self:
+        return self
+
+    def violation(self, space: Space, x: Array) -> float:
+        return float(np.abs(space.weights(x)[~space.entries(self.mask)]).max(initial=0))
+
+
+def lattice(*shape: int, periodic: bool = False) -> Array:
+    """The mask of a grid, for `Support`. Nodes are numbered in row-major order.
+
+    Parameters
+    ----------
+    *shape
+        The number of nodes along each axis.
+    periodic
+        Join the two ends of each axis.
+
+    Examples
+    --------
+    >>> int(lattice(3, 4).sum()) // 2
+    17
+    """
+    for length in shape or (0,):
+        inputs.check_count(length, "Each side of a lattice")
+    size = int(np.prod(shape))
+    inputs.check_size(size)
+    index = np.arange(size).reshape(shape)
+    mask = np.zeros((size, size), dtype=bool)
+    for axis in range(len(shape)):
+        line = np.moveaxis(index, axis, 0)
+        ends = slice(None if periodic else -1)
+        mask[line[ends], np.roll(line, -1, axis=0)[ends]] = True
+    np.fill_diagonal(mask, False)
+    return mask | mask.T
+
+
+@dataclass(frozen=True)
+class Attractive(Constraint):
+    """No off-diagonal entry is positive, so no partial correlation is negative (MTP2).
+
+    Every Laplacian meets this already.
+    """
+
+    acts_on = "matrix"
+
+    def formula(self) -> str:
+        return "A_ij <= 0 for i != j"
+
+    def cvx(self, A: Any) -> list[Any]:
+        return [A[np.triu_indices(A.shape[0], 1)] <= 0]
+
+    def project(self, A: Array) -> Array:
+        return np.where(np.eye(len(A), dtype=bool), A, np.minimum(A, 0.0))
+
+    def rescaled(self, unit: float, size: float) -> Self:
+        return self
+
+    def violation(self, space: Space, x: Array) -> float:
+        return 0.0 if isinstance(space, LaplacianSpace) else float(space.weights(x).max(initial=0))
+
+
+@dataclass(frozen=True)
+class OffDiagonalBudget(Constraint):
+    """``sum_{i != j} |A_ij| <= rho``. For a `FactorPrecision`, A is the paper's M-tilde."""
+
+    rho: float
+
+    def __post_init__(self) -> None:
+        inputs.check_number(self.rho, "OffDiagonalBudget's rho")
+
+    def formula(self) -> str:
+        return f"sum_(i!=j) |A_ij| <= {self.rho:g}"
+
+    def cvx(self, w: Any) -> list[Any]:
+        import cvxpy as cp
+
+        return [2 * cp.norm1(w) <= self.rho]
+
+    def project(self, w: Array) -> Array:
+        return project_l1_ball(w, self.rho / 2)
+
+    def rescaled(self, unit: float, size: float) -> Self:
+        return replace(self, rho=self.rho / unit)
+
+    def violation(self, space: Space, x: Array) -> float:
+        return max(2 * float(np.abs(space.weights(x)).sum()) - self.rho, 0.0)

@@ -1,0 +1,123 @@
+"""Constraints that choose among supports. An outer loop makes the choice."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph.linalg.edges import Edges
+from structgraph.modeling.constraints import Support
+from structgraph.modeling.spaces import LaplacianSpace, Space
+from structgraph.modeling.spectral import check_component_count
+from structgraph.modeling.terms import Constraint, Term
+
+if TYPE_CHECKING:
+    from structgraph.modeling.model import Model
+
+
+def used_edges(space: Space, x: Array) -> Edges:
+    """The edges whose entry is not zero."""
+    return space.edges.select(np.flatnonzero(space.weights(x)))
+
+
+class Discrete(Constraint):
+    """A constraint on which edges exist. Its convex step is a `Support`."""
+
+    @property
+    def is_convex(self) -> bool:
+        return False
+
+    def mask(self, used: Edges) -> Array:
+        """The support that stands for the constraint at a graph."""
+        return used.symmetric(np.ones(len(used))) > 0
+
+    def majorize(self, model: "Model", at: Array | None) -> list[Term]:
+        assert at is not None
+        return [Support(self.mask(used_edges(model.space, at)), allow_isolated=True)]
+
+
+@dataclass(frozen=True)
+class Components(Discrete):
+    """The graph has `k` connected components.
+
+    Under a likelihood there are exactly `k`. Other losses do not keep edges alive, so they give
+    more if the data is split further already. Add ``Degree(1.0)`` to rule out isolated nodes.
+    """
+
+    k: int
+
+    def __post_init__(self) -> None:
+        inputs.check_count(self.k, "Components' k")
+
+    def bind(self, nodes: Nodes) -> Self:
+        check_component_count(self, nodes)
+        return self
+
+    def formula(self) -> str:
+        return f"rank A = p - {self.k}"
+
+    def mask(self, used: Edges) -> Array:
+        return used.joins_nodes()
+
+    def violation(self, space: Space, x: Array) -> float:
+        return float(max(self.k - used_edges(space, x).n_components, 0))
+
+
+@dataclass(frozen=True)
+class Tree(Discrete):
+    """The graph is a spanning tree. Under `Gaussian` alone the result is the global optimum.
+
+    A precision's tree may lose edges to a penalty, which leaves a forest.
+    """
+
+    def formula(self) -> str:
+        return "the edges form a spanning tree"
+
+    def violation(self, space: Space, x: Array) -> float:
+        used = used_edges(space, x)
+        cycles = len(used) - used.n_nodes + used.n_components
+        return float(cycles + (used.n_components - 1) * isinstance(space, LaplacianSpace))
+
+
+@dataclass(frozen=True)
+class MaxNeighbors(Discrete):
+    """No node has more than `m` neighbours. This holds exactly on return."""
+
+    m: int
+
+    def __post_init__(self) -> None:
+        inputs.check_count(self.m, "MaxNeighbors' m")
+
+    def formula(self) -> str:
+        return f"each node has at most {self.m} neighbours"
+
+    def violation(self, space: Space, x: Array) -> float:
+        used = used_edges(space, x)
+        return float(max(used.degrees(np.ones(len(used))).max() - self.m, 0))
+
+
+def two_colouring(edges: Edges) -> Array:
+    """Flag one side of each component. In a bipartite graph every edge then joins the two sides."""
+    p = edges.n_nodes
+    # In the double cover a node and its copy are apart exactly when no odd cycle joins them.
+    head, tail = np.r_[edges.head, edges.head + p], np.r_[edges.tail + p, edges.tail]
+    components = Edges(2 * p, head, tail).components
+    return np.asarray(components[:p] < components[p:])
+
+
+@dataclass(frozen=True)
+class TwoSides(Discrete):
+    """The graph is bipartite, for some two sides. ``Bipartite(None)`` declares this."""
+
+    def formula(self) -> str:
+        return "every edge joins two sides, which are learned"
+
+    def mask(self, used: Edges) -> Array:
+        side = two_colouring(used)
+        return np.asarray((side[:, None] != side) & used.joins_nodes())
+
+    def violation(self, space: Space, x: Array) -> float:
+        used = used_edges(space, x)
+        return float(used.joins(two_colouring(used)).sum())

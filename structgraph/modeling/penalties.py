@@ -1,0 +1,132 @@
+"""Convex penalties."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.errors import InputError
+from structgraph.linalg.projections import prox_of_minus_log, soft_threshold
+from structgraph.modeling.spaces import Space
+from structgraph.modeling.terms import Penalty
+
+
+def upper_triangle(values: Any) -> Any:
+    """A matrix's entries in the order of the weights. A number stays a number."""
+    return (
+        values
+        if np.ndim(values) == 0
+        else np.asarray(values)[np.triu_indices(np.shape(values)[0], 1)]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class EdgePenalty(Penalty):
+    """A penalty on each off-diagonal entry, whose `alpha` is a number or a symmetric matrix."""
+
+    alpha: Any
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.alpha) == 0:
+            inputs.check_number(self.alpha, f"{type(self).__name__}'s alpha")
+
+    def bind(self, nodes: Nodes) -> Self:
+        if np.ndim(self.alpha) == 0:
+            return self
+        what = f"{type(self).__name__}'s alpha"
+        alpha = inputs.aligned_matrix(self.alpha, nodes, what)
+        if alpha.min() < 0:
+            raise InputError(f"{what} must not be negative, but it holds {alpha.min():g}.")
+        return replace(self, alpha=alpha)
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        if np.ndim(self.alpha) == 0:
+            return self
+        return replace(self, alpha=np.asarray(self.bind(nodes).alpha)[np.ix_(kept, kept)])
+
+    @property
+    def alpha_text(self) -> str:
+        """Alpha as it reads in a formula."""
+        return "alpha_ij" if np.ndim(self.alpha) else f"{self.alpha:g}"
+
+
+class L1(EdgePenalty):
+    """``sum_{i != j} alpha_ij |A_ij|``, where `alpha` is a number or a matrix.
+
+    On a precision this gives the graphical lasso. On a Laplacian a constant `alpha` makes the
+    graph *denser*: use `LogPenalty`, `MCP` or `SCAD` for sparsity there.
+    """
+
+    def formula(self) -> str:
+        return f"sum_(i!=j) {self.alpha_text} |A_ij|"
+
+    def cvx(self, w: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.norm1(cp.multiply(2 * upper_triangle(self.alpha), w))
+
+    def prox(self, v: Array, step: float) -> Array:
+        return soft_threshold(v, 2 * step * upper_triangle(self.alpha))
+
+    def rescaled(self, unit: float, size: float) -> Self:
+        return replace(self, alpha=np.asarray(self.alpha)[()] * unit / size)
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        return 2 * float(space.entries(self.alpha) @ np.abs(space.weights(x)))
+
+
+@dataclass(frozen=True)
+class SquaredFrobenius(Penalty):
+    """``alpha sum_{i != j} A_ij^2``, which spreads weight over more edges."""
+
+    alpha: float
+
+    def __post_init__(self) -> None:
+        inputs.check_number(self.alpha, "SquaredFrobenius's alpha")
+
+    def formula(self) -> str:
+        return f"{self.alpha:g} sum_(i!=j) A_ij^2"
+
+    def cvx(self, w: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.sum_squares(np.sqrt(2 * self.alpha) * w)
+
+    def prox(self, v: Array, step: float) -> Array:
+        return v / (1 + 4 * self.alpha * step)
+
+    def rescaled(self, unit: float, size: float) -> Self:
+        return replace(self, alpha=self.alpha * unit**2 / size)
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        return 2 * self.alpha * float((space.weights(x) ** 2).sum())
+
+
+@dataclass(frozen=True)
+class LogDegree(Penalty):
+    """``-alpha sum_i log degree_i``, which leaves no node isolated (Kalofolias)."""
+
+    alpha: float
+    acts_on = "degrees"
+
+    def __post_init__(self) -> None:
+        inputs.check_number(self.alpha, "LogDegree's alpha", strict=True)
+
+    def formula(self) -> str:
+        return f"-{self.alpha:g} sum_i log A_ii"
+
+    def cvx(self, degrees: Any) -> Any:
+        import cvxpy as cp
+
+        return -self.alpha * cp.sum(cp.log(degrees))
+
+    def prox(self, v: Array, step: float) -> Array:
+        return prox_of_minus_log(v, self.alpha * step)
+
+    def value(self, degrees: Array) -> float:
+        return -self.alpha * float(np.log(degrees).sum()) if degrees.min() > 0 else np.inf
+
+    def rescaled(self, unit: float, size: float) -> Self:
+        return replace(self, alpha=self.alpha / size)

@@ -1,0 +1,40 @@
+"""What a back end returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Status
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """A point of a space, and how far it can be trusted.
+
+    Attributes
+    ----------
+    duals
+        The multipliers of the degree bounds, positive at an upper bound.
+    other_duals
+        Further multipliers that the fast back end has found; see `structgraph.canonical.duals`.
+    memory
+        Whatever else the solver that made it can use to start the next solve.
+    has_remainders
+        Whether the concave penalties were minimised themselves, and not only their tangents.
+    """
+
+    x: Array
+    status: Status = Status.MAX_ITER
+    residual: float = np.inf
+    duals: Array | None = None
+    memory: Any = None
+    has_remainders: bool = False
+    other_duals: Mapping[str, Any] = field(default_factory=dict)
+
+    def reordered(self, index: Array, order: Array) -> "Solution":
+        """The same point, given where its entries and its nodes come from."""
+        duals = None if self.duals is None else self.duals[order]
+        return replace(self, x=self.x[index], duals=duals, other_duals={})

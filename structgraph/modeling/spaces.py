@@ -1,0 +1,382 @@
+"""How each kind of matrix is held as a vector x, and what terms can see of it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import solve_triangular
+from scipy.sparse.linalg import splu
+
+from structgraph._util.arrays import Array, Nodes
+from structgraph.linalg.dense import cholesky, leading_eigenpairs, log_determinant
+from structgraph.linalg.determinant import LaplacianFactor
+from structgraph.linalg.edges import Edges
+
+SMALL = 500  # nodes, up to which dense factors are the faster
+SPARSE_EDGES = 3  # per node
+VIEWS = ("weights", "degrees", "matrix")
+
+
+@dataclass(frozen=True, eq=False)
+class OnEdges:
+    """A symmetric matrix that is known only on some edges, so that p x p is not formed for it."""
+
+    edges: Edges
+    values: Array
+    ndim = 2
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return self.edges.symmetric(self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Space(ABC):
+    """Matrices over `nodes` whose off-diagonal entries lie on `edges`. x starts with those.
+
+    If the nodes have been reordered, `order` holds the position at which each was declared. Terms
+    always see the declared order.
+    """
+
+    nodes: Nodes
+    edges: Edges
+    order: Array | None = field(default=None, kw_only=True)
+
+    @cached_property
+    def positions(self) -> Array:
+        """The position at which each node was declared."""
+        return np.arange(len(self.nodes)) if self.order is None else self.order
+
+    @cached_property
+    def declared_edges(self) -> Edges:
+        """The edges, with their ends numbered as they were declared."""
+        return self.edges if self.order is None else self.edges.renumbered(self.order)
+
+    @property
+    def declared_nodes(self) -> Nodes:
+        """The nodes, in the order in which they were declared."""
+        return tuple(self.nodes[i] for i in np.argsort(self.positions))
+
+    def entries(self, values: Any) -> Array:
+        """Read a term's matrix, or number, at the edges."""
+        if isinstance(values, OnEdges) and values.edges is self.declared_edges:
+            return values.values
+        return (
+            self.declared_edges.entries(values) if np.ndim(values) else self.edges.entries(values)
+        )
+
+    def reordered(self, order: Array) -> tuple[Self, Array]:
+        """The space on the nodes taken in this order, and the index in x of its entries."""
+        edges, index = self.edges.reordered(order)
+        on_nodes = [first + order for first in range(len(edges), self.size, len(order))]
+        nodes, positions = tuple(self.nodes[i] for i in order), self.positions[order]
+        declared = (np.diff(positions) > 0).all()
+        space = replace(self, nodes=nodes, edges=edges, order=None if declared else positions)
+        return space, np.concatenate([index, *on_nodes])
+
+    @property
+    def size(self) -> int:
+        """The length of x."""
+        return len(self.edges)
+
+    @property
+    def nullity(self) -> int:
+        """The declared number of zero eigenvalues."""
+        return 0
+
+    def weights(self, x: Array) -> Array:
+        """The part of x that lies on the edges."""
+        return x[: len(self.edges)]
+
+    def restrict(self, allowed: Array) -> tuple[Self, Array]:
+        """The space with only the flagged edges, and the index in x of what remains."""
+        edges = np.flatnonzero(allowed)
+        index = np.concatenate([edges, np.arange(len(self.edges), self.size)])
+        return replace(self, edges=self.edges.select(edges)), index
+
+    def within(self, members: Array) -> tuple[Self, Array]:
+        """The space on the flagged nodes, and the index in x of its edges."""
+        edges, index = self.edges.within(members)
+        nodes = tuple(self.nodes[i] for i in np.flatnonzero(members))
+        order = None if self.order is None else np.argsort(np.argsort(self.order[members]))
+        return replace(self, nodes=nodes, edges=edges, order=order), index
+
+    def embed(self, index: Array, part: Array) -> Array:
+        """Undo `restrict` for a vector."""
+        x = np.zeros(self.size)
+        x[index] = part
+        return x
+
+    def transfer(self, source: "Space", x: Array) -> Array:
+        """Move x here from a space of the same kind and nodes, dropping edges that are absent."""
+        if source.edges is self.edges:
+            return x
+        used = np.flatnonzero(source.weights(x))
+        edges, weights = source.edges.select(used), np.zeros(len(self.edges))
+        if self.edges.is_complete:
+            weights[edges.triangle_index()] = x[used]
+        elif len(self.edges):
+            weights = edges.adjacency(x[used])[self.edges.head, self.edges.tail]
+        return np.concatenate([weights, x[len(source.edges) :]])
+
+    def scaled(self, x: Array, factor: float) -> Array:
+        """Multiply the matrix that the likelihood sees by a number."""
+        return factor * x
+
+    def shape(self, acts_on: str) -> tuple[int, ...]:
+        """The shape of what a term sees."""
+        p = len(self.nodes)
+        return {"weights": (p * (p - 1) // 2,), "degrees": (p,), "matrix": (p, p)}[acts_on]
+
+    def view(self, acts_on: str, x: Array) -> Array:
+        """What a term sees of x, as a new array."""
+        if acts_on == "matrix":
+            if self.order is None:
+                return self.matrix(x)
+            return self.matrix(x)[np.ix_(*[np.argsort(self.order)] * 2)]
+        if acts_on == "degrees":
+            return self.declared_edges.degrees(self.weights(x))
+        triangle = np.zeros(self.shape(acts_on))
+        triangle[self.declared_edges.triangle_index()] = self.weights(x)
+        return triangle
+
+    def own_operator(self, acts_on: str) -> sparse.csr_array:
+        """As `operator`, but with the nodes in the space's own order."""
+        return replace(self, order=None).operator(acts_on)
+
+    def operator(self, acts_on: str) -> sparse.csr_array:
+        """The sparse matrix of `view`, flattened."""
+        edges, p = self.declared_edges, len(self.nodes)
+        every = np.arange(len(edges))
+        if acts_on == "weights":
+            rows, columns, values = edges.triangle_index(), every, np.ones(len(edges))
+        elif acts_on == "degrees":
+            ends = edges.incidence().tocoo()
+            rows, columns, values = ends.row, ends.col, ends.data
+        else:
+            nodes, sources, sign = self._diagonal_sources()
+            pairs = [edges.head * p + edges.tail, edges.tail * p + edges.head]
+            rows = np.concatenate([*pairs, self.positions[nodes] * (p + 1)])
+            columns = np.concatenate([every, every, sources])
+            values = np.concatenate([np.full(2 * len(edges), sign), np.ones(len(nodes))])
+        shape = (int(np.prod(self.shape(acts_on))), self.size)
+        return sparse.csr_array((values, (rows, columns)), shape=shape)
+
+    def movement(self, before: Array, after: Array) -> float:
+        """The largest change of an entry, relative to the smaller diagonal entry beside it."""
+        size = np.maximum(self.diagonal(before), self.diagonal(after))
+        size = np.maximum(size, 1e-3 * np.median(size) + 1e-12 * size.max()) + 1e-300
+        moved = np.flatnonzero(self.weights(after) != self.weights(before))
+        beside = np.minimum(size[self.edges.head[moved]], size[self.edges.tail[moved]])
+        return float((np.abs(after[moved] - before[moved]) / beside).max(initial=0))
+
+    def definite(self, x: Array, unit: Array | float) -> Array:
+        """Move an unfinished iterate just far enough for `log_gdet` to be finite, if at all."""
+        inward, size = self._inward() * unit, 1e-9
+        while not np.isfinite(self.log_gdet(x)) and size < 1e30:
+            x, size = x + size * inward, 10 * size
+        return x
+
+    @abstractmethod
+    def _inward(self) -> Array:
+        """A direction that makes any matrix of the space definite."""
+
+    @abstractmethod
+    def _diagonal_sources(self) -> tuple[Array, Array, float]:
+        """Which entry of x adds to which diagonal entry, and the sign of the off-diagonal."""
+
+    @abstractmethod
+    def diagonal(self, x: Array) -> Array:
+        """The diagonal of the matrix."""
+
+    @abstractmethod
+    def matrix(self, x: Array) -> Array:
+        """The dense matrix."""
+
+    @abstractmethod
+    def vector(self, matrix: Array) -> Array:
+        """Undo `matrix`."""
+
+    @abstractmethod
+    def log_gdet(self, x: Array, shift: Array | None = None) -> float:
+        """The logarithm of the product of all but the `nullity` smallest eigenvalues.
+
+        `shift` is that of a Laplacian's `Model`.
+        """
+
+    @abstractmethod
+    def trace(self, S: Array, x: Array) -> float:
+        """Return tr(S A) for the matrix A that the likelihood sees."""
+
+    @abstractmethod
+    def energies(self, X: Array, x: Array) -> Array:
+        """Return ``v' A v`` for each row v of X, with A as in `trace`."""
+
+
+class LaplacianSpace(Space):
+    """x holds the non-negative edge weights of a Laplacian."""
+
+    @property
+    def nullity(self) -> int:
+        return self.edges.n_components
+
+    def _inward(self) -> Array:
+        return np.ones(self.size)
+
+    def _diagonal_sources(self) -> tuple[Array, Array, float]:
+        ends = np.concatenate([self.edges.head, self.edges.tail])
+        return ends, np.tile(np.arange(self.size), 2), -1.0
+
+    def diagonal(self, x: Array) -> Array:
+        return self.edges.degrees(x)
+
+    def matrix(self, x: Array) -> Array:
+        return self.edges.laplacian(x)
+
+    def vector(self, matrix: Array) -> Array:
+        return 0.0 - self.edges.entries(matrix)
+
+    def log_gdet(self, x: Array, shift: Array | None = None) -> float:
+        used = np.flatnonzero(x)
+        return LaplacianFactor(
+            self.edges.select(used), x[used], self.edges.components, shift
+        ).log_gdet
+
+    def trace(self, S: Array, x: Array) -> float:
+        used = np.flatnonzero(x)
+        return float(self.edges.select(used).distances(S) @ x[used])
+
+    def energies(self, X: Array, x: Array) -> Array:
+        return np.maximum(self.edges.energies(x, X), 0.0)
+
+
+class PrecisionSpace(Space):
+    """x holds a symmetric matrix's signed entries on the edges, then its diagonal."""
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + len(self.nodes)
+
+    def _inward(self) -> Array:
+        return np.asarray(np.arange(self.size) >= len(self.edges), dtype=float)
+
+    def _diagonal_sources(self) -> tuple[Array, Array, float]:
+        nodes = np.arange(len(self.nodes))
+        return nodes, nodes + len(self.edges), 1.0
+
+    def diagonal(self, x: Array) -> Array:
+        return x[len(self.edges) : len(self.edges) + len(self.nodes)]
+
+    def matrix(self, x: Array) -> Array:
+        return self.edges.symmetric(self.weights(x), self.diagonal(x))
+
+    def precision(self, x: Array) -> Array:
+        """The matrix that the likelihood sees."""
+        return self.matrix(x)
+
+    def vector(self, matrix: Array) -> Array:
+        return np.concatenate([self.edges.entries(matrix), matrix.diagonal()])
+
+    def log_gdet(self, x: Array, shift: Array | None = None) -> float:
+        if len(self.nodes) > SMALL and (used := self._sparse(x)) is not None:
+            try:  # without pivoting, so that U's diagonal tells whether the matrix is definite
+                options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0}
+                pivots = splu(used.tocsc(), **options).U.diagonal()
+            except RuntimeError:
+                return -np.inf
+            return float(np.log(pivots).sum()) if pivots.min() > 0 else -np.inf
+        factor = cholesky(self.matrix(x))
+        return -np.inf if factor is None else log_determinant(factor)
+
+    def _sparse(self, x: Array) -> sparse.csr_array | None:
+        """The matrix, if it has so few edges that its factor stays sparse too."""
+        if np.count_nonzero(self.weights(x)) > SPARSE_EDGES * len(self.nodes):
+            return None
+        return self.edges.adjacency(self.weights(x)) + sparse.diags_array(self.diagonal(x))
+
+    def movement(self, before: Array, after: Array) -> float:
+        """The largest change of an entry, relative to the largest entry."""
+        return float(np.abs(after - before).max() / (np.abs(after).max() or 1.0))
+
+    def likelihood_movement(self, before: Array, after: Array) -> float:
+        """The change as a likelihood feels it, in which small eigenvalues count in full."""
+        new = self.precision(after)
+        change, factor = new - self.precision(before), cholesky(new)
+        if factor is None:
+            return np.inf
+        half = solve_triangular(factor, change, lower=True, check_finite=False)
+        return float(np.abs(solve_triangular(factor, half.T, lower=True, check_finite=False)).max())
+
+    def trace(self, S: Array, x: Array) -> float:
+        used = np.flatnonzero(self.weights(x))
+        return float(
+            S.diagonal() @ self.diagonal(x) + 2 * self.edges.select(used).entries(S) @ x[used]
+        )
+
+    def energies(self, X: Array, x: Array) -> Array:
+        return np.asarray(np.maximum(np.einsum("ti,ti->t", X @ self.precision(x), X), 0.0))
+
+
+def coupled_eigenvalues(b: Array, tau: float) -> Array:
+    """Lemma 1 of the GFA paper: minimise ``tau/2 (lambda - b)^2 - log(1 + lambda)``."""
+    return np.asarray(np.maximum((b - 1 + np.sqrt((b + 1) ** 2 + 4 / tau)) / 2, 0.0))
+
+
+@dataclass(frozen=True, eq=False)
+class FactorSpace(PrecisionSpace):
+    """x holds GFA's M as a `PrecisionSpace` does, then ``alpha = sqrt(psi)``.
+
+    Penalties and constraints see M; the likelihood sees ``Diag(alpha) (M + I) Diag(alpha)``.
+    """
+
+    rank: int
+    tau: float
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 2 * len(self.nodes)
+
+    @property
+    def low_rank_space(self) -> PrecisionSpace:
+        """The space of M alone."""
+        return PrecisionSpace(self.nodes, self.edges, order=self.order)
+
+    def scales(self, x: Array) -> Array:
+        """The vector alpha."""
+        return x[-len(self.nodes) :]
+
+    def low_rank(self, x: Array) -> Array:
+        """The part of x that holds M."""
+        return x[: -len(self.nodes)]
+
+    def scaled(self, x: Array, factor: float) -> Array:
+        return np.append(self.low_rank(x), np.sqrt(factor) * self.scales(x))
+
+    def pack(self, M: Array, alpha: Array) -> Array:
+        """Build x."""
+        return np.concatenate([self.vector(M), alpha])
+
+    def trace(self, S: Array, x: Array) -> float:
+        return float(np.vdot(S, self.precision(x)))
+
+    def precision(self, x: Array) -> Array:
+        theta = self.edges.symmetric(self.weights(x), self.diagonal(x) + 1)
+        theta *= np.outer(self.scales(x), self.scales(x))
+        return theta
+
+    def movement(self, before: Array, after: Array) -> float:
+        change = np.abs(after - before)
+        p = len(self.nodes)
+        of_matrix = change[:-p].max() / (1 + self.diagonal(after).max())
+        return float(max(of_matrix, (change[-p:] / self.scales(after)).max()))
+
+    def log_gdet(self, x: Array, shift: Array | None = None) -> float:
+        """What stands for log det in problem (4), with U and lambda at their best for M."""
+        M = self.matrix(x)
+        top = leading_eigenpairs(M, self.rank)[0]
+        coupled = coupled_eigenvalues(top, self.tau)
+        distance = np.vdot(M, M) - top @ top + ((top - coupled) ** 2).sum()
+        logs = 2 * np.log(self.scales(x)).sum() + np.log1p(coupled).sum()
+        return float(logs - self.tau / 2 * distance)

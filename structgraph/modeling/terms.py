@@ -1,0 +1,231 @@
+"""The protocol that built-in terms and users' terms share."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.errors import InputError, UnsupportedError
+from structgraph.modeling.spaces import VIEWS, Space
+
+if TYPE_CHECKING:
+    from structgraph.modeling.model import Model
+
+
+class Term:
+    """A part of a problem.
+
+    A term of your own defines the methods that `Constraint` and `Penalty` describe. Built-in
+    convex terms also have ``rescaled(unit, size)``: the same term for the matrix over `unit`,
+    and the objective over `size`.
+    """
+
+    acts_on: ClassVar[str] = "weights"
+
+    if TYPE_CHECKING:  # cvx, project, prox, surrogate and value exist only where they are defined
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def is_convex(self) -> bool:
+        """Whether the term can enter a convex step as it is."""
+        return not hasattr(self, "surrogate")
+
+    def bind(self, nodes: Nodes) -> "Term":
+        """Return the term aligned to the node names."""
+        return self
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> "Term":
+        """The term for a fit that has only the flagged nodes. `bind` is called on it afterwards."""
+        return self
+
+    def formula(self) -> str:
+        """The term's maths for `Problem.explain`, in which A stands for the matrix."""
+        return f"{type(self).__name__}({self.acts_on})"
+
+    @property
+    def has_value(self) -> bool:
+        """A surrogate alone gives the objective only up to a constant that moves."""
+        return hasattr(self, "value") or type(self).majorize is not Term.majorize
+
+    def majorize(self, model: "Model", at: Array | None) -> list["Term"]:
+        """The convex terms that stand for this one at a point, or before there is any."""
+        if self.is_convex:
+            return [self]
+        return [] if at is None else self._surrogate_at(model.space, at)
+
+    def _surrogate_at(self, space: Space, at: Array) -> list["Term"]:
+        given = self.surrogate(space.view(self.acts_on, at))
+        parts = list(given.terms) if isinstance(given, Objective) else given
+        parts = list(parts) if isinstance(parts, list | tuple) else [parts]
+        for part in parts:
+            if not isinstance(part, Penalty | Constraint) or not part.is_convex:
+                raise UnsupportedError(
+                    f"{type(self).__name__}.surrogate() must return convex penalties or "
+                    f"constraints, but it returned {type(part).__name__}."
+                )
+        return [part.bind(space.declared_nodes) for part in parts]
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        """What the term adds to the objective."""
+        return 0.0
+
+
+def check_protocol(term: Term) -> None:
+    """Refuse a term that no back end could use."""
+    name = type(term).__name__
+    if term.acts_on not in VIEWS:
+        raise InputError(f"{name}.acts_on must be one of {VIEWS}, not {term.acts_on!r}.")
+    needed = ("cvx", "surrogate", "project" if isinstance(term, Constraint) else "value")
+    if type(term).majorize is Term.majorize and not any(hasattr(term, method) for method in needed):
+        raise UnsupportedError(f"{name} needs one of the methods {'(), '.join(needed)}().")
+
+
+def _constant(values: Array) -> Any:
+    import cvxpy as cp
+
+    variable = cp.Variable(values.shape)
+    variable.value = values
+    return variable
+
+
+def cvx_constraints(term: Term, expression: Any) -> list[Any]:
+    """Call a constraint's `cvx`, which may return one constraint or several."""
+    given = term.cvx(expression)
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+class Constraint(Term):
+    """Base class for a set that the graph must lie in.
+
+    Set `acts_on` to ``"weights"`` (the vector over ``np.triu_indices(p, 1)``), ``"degrees"`` or
+    ``"matrix"``, and define any of:
+
+    - ``cvx(v)``: a list of CVXPY constraints. Enough for the reference back end, and for the
+      fast one too when they are affine.
+    - ``project(v)``: the Euclidean projection onto the set. Enough for the fast back end.
+    - ``surrogate(at)``: for a set that is not convex, convex terms that stand for it near `at`.
+    - ``bind(nodes)``: the term aligned to the node names.
+
+    Examples
+    --------
+    >>> import structgraph as sg
+    >>> class AtMostHalf(sg.Constraint):
+    ...     def cvx(self, w):
+    ...         return [w <= 0.5]
+    >>> fit = sg.Problem(sg.Laplacian(), sg.Gaussian(np.eye(3) / 9), [AtMostHalf()]).solve()
+    >>> fit.edges().weight.round(4).tolist()
+    [0.5, 0.5, 0.5]
+    """
+
+    def violation(self, space: Space, x: Array) -> float:
+        """How far a point is from meeting the constraint, in the caller's units."""
+        if not self.is_convex:
+            convex = [part for part in self._surrogate_at(space, x) if isinstance(part, Constraint)]
+            return max((part.violation(space, x) for part in convex), default=0.0)
+        seen = space.view(self.acts_on, x)
+        if hasattr(self, "project"):
+            return float(np.abs(self.project(seen.copy()) - seen).max())
+        parts = cvx_constraints(self, _constant(seen))
+        return max((float(np.max(part.violation())) for part in parts), default=0.0)
+
+
+class Summand(Term):
+    """A term of the objective. Summands add with ``+``."""
+
+    def __add__(self, other: "Summand | Objective") -> "Objective":
+        return Objective((self,)) + other
+
+    def __radd__(self, other: Any) -> "Objective":
+        return Objective((self,)).__radd__(other)
+
+
+class Penalty(Summand):
+    """Base class for a function that is added to the objective.
+
+    Set `acts_on` as for a `Constraint`, and define any of:
+
+    - ``cvx(v)``: a convex CVXPY expression. Enough for the reference back end.
+    - ``prox(v, step)``: the minimiser of ``step * penalty(u) + |u - v|^2 / 2``. The fast back
+      end needs it.
+    - ``surrogate(at)``: for a penalty that is not convex, convex terms that lie above it and
+      touch it at `at`, up to a constant.
+    - ``value(v)``: the penalty as a number. Without it, `cvx` or the surrogate is evaluated.
+    - ``bind(nodes)``: the term aligned to the node names.
+    """
+
+    def value_of(self, seen: Array) -> float:
+        """The penalty at its own argument."""
+        return float(
+            self.value(seen) if hasattr(self, "value") else self.cvx(_constant(seen)).value
+        )
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        if self.is_convex or hasattr(self, "value"):
+            return self.value_of(space.view(self.acts_on, x))
+        return sum(part.evaluate(space, x) for part in self._surrogate_at(space, x))
+
+
+class Loss(Summand):
+    """The term that holds the data, and so names the nodes. A problem has exactly one."""
+
+    acts_on = "matrix"
+    is_likelihood: ClassVar[bool] = False  # if so, the model adds -log gdet A
+    nodes: Nodes
+    X: Array | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable: build a new one.")
+
+    def __repr__(self) -> str:
+        samples = "" if self.X is None else f"{len(self.X)} samples, "
+        return f"{type(self).__name__}({samples}{len(self.nodes)} nodes)"
+
+    def fingerprints(self) -> Array:
+        """A number for each node that depends on neither the nodes' order nor the data's units."""
+        assert self.X is not None
+        lengths = np.sqrt(np.einsum("ti,ti->i", self.X, self.X))
+        return np.asarray(self.X @ (1 / lengths) @ self.X / lengths)
+
+    def reordered(self, order: Array) -> "Loss":
+        """The loss on the nodes taken in this order."""
+        fields: dict[str, Any] = {"nodes": tuple(self.nodes[i] for i in order)}
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):  # the samples, or a matrix over the nodes
+                fields[name] = (value if name == "X" else value[order]).take(order, axis=1)
+        return self.evolve(**fields)  # type: ignore[no-any-return]
+
+    def evolve(self, **fields: Any) -> Any:
+        """A copy with some fields changed, and unchecked."""
+        return build(type(self), **{**vars(self), **fields})
+
+
+def build(kind: type, **fields: Any) -> Any:
+    """Make a loss from data that has been checked already."""
+    loss: Any = object.__new__(kind)
+    vars(loss).update(fields)
+    return loss
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A sum of terms."""
+
+    terms: tuple[Summand, ...]
+
+    def __add__(self, other: "Summand | Objective") -> "Objective":
+        if isinstance(other, Objective):
+            return Objective(self.terms + other.terms)
+        if not isinstance(other, Summand):
+            raise InputError(
+                f"Only losses and penalties add with +, not {type(other).__name__}. "
+                "Constraints go in a list, as Problem's third argument."
+            )
+        return Objective((*self.terms, other))
+
+    def __radd__(self, other: Any) -> "Objective":
+        return self if isinstance(other, int) and other == 0 else self + other  # sum() starts at 0
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.terms))

@@ -1,0 +1,163 @@
+"""The kinds of matrix that a problem can solve for."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.errors import InfeasibleError, InputError
+from structgraph.linalg.edges import Edges
+from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, PrecisionSpace, Space
+
+
+def _allowed_edges(n_nodes: int, mask: Array | None) -> Edges:
+    return Edges.complete(n_nodes) if mask is None else Edges.of_mask(np.triu(mask, 1))
+
+
+class Variable(ABC):
+    """A kind of matrix."""
+
+    symbol: ClassVar[str]
+
+    def bind(self, nodes: Nodes, n_samples: int | None) -> Self:
+        """Check the variable against the nodes, and align it to them."""
+        inputs.check_size(len(nodes), n_samples)
+        return self
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        """The variable for a fit that has only the flagged nodes."""
+        return self
+
+    @abstractmethod
+    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+        """The matrices of this kind whose edges lie within a mask."""
+
+    @abstractmethod
+    def formula(self) -> str:
+        """The variable's maths for `Problem.explain`."""
+
+
+@dataclass(frozen=True)
+class Laplacian(Variable):
+    """The Laplacian of an undirected graph with non-negative weights."""
+
+    symbol = "L"
+
+    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+        return LaplacianSpace(nodes, _allowed_edges(len(nodes), mask))
+
+    def formula(self) -> str:
+        return "L = L', L 1 = 0, L_ij <= 0 for i != j"
+
+
+@dataclass(frozen=True, eq=False)
+class Bipartite(Variable):
+    """The Laplacian of a graph whose edges all join a left node to a right one.
+
+    Parameters
+    ----------
+    left
+        A boolean mask or a list of node names, in any order. None learns the two sides.
+    """
+
+    left: Any = None
+    symbol = "L"
+
+    def __repr__(self) -> str:
+        return "Bipartite(None)" if self.left is None else "Bipartite(left)"
+
+    def bind(self, nodes: Nodes, n_samples: int | None) -> Self:
+        if self.left is None:
+            return super().bind(nodes, n_samples)
+        left = inputs.node_subset(self.left, nodes, "Bipartite's left")
+        if left.all() or not left.any():
+            side = "right" if left.all() else "left"
+            raise InfeasibleError(f"Bipartite's {side} side is empty: each side needs a node.")
+        inputs.check_size(len(nodes), n_samples, int(min(left.sum(), (~left).sum())))
+        return type(self)(left)
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        return self if self.left is None else type(self)(self.bind(nodes, None).left[kept])
+
+    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+        if self.left is None:
+            return Laplacian().space(nodes, mask)
+        edges = Edges.across(self.left)
+        return LaplacianSpace(nodes, edges if mask is None else edges.select(edges.entries(mask)))
+
+    def formula(self) -> str:
+        return "L = [[Diag(B 1), -B], [-B', Diag(B' 1)]], B >= 0"
+
+
+@dataclass(frozen=True)
+class Precision(Variable):
+    """A positive definite precision matrix, whose zeros are conditional independences."""
+
+    symbol = "Theta"
+
+    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+        return PrecisionSpace(nodes, _allowed_edges(len(nodes), mask))
+
+    def formula(self) -> str:
+        return f"{self.symbol} = {self.symbol}' is positive semidefinite"
+
+
+@dataclass(frozen=True)
+class FactorPrecision(Variable):
+    """GFA's precision, ``Psi^(1/2) (M + I) Psi^(1/2)`` with M near a matrix of low rank.
+
+    Penalties and constraints act on M, which has the same zeros as the precision.
+
+    Parameters
+    ----------
+    rank
+        The number of factors.
+    tau
+        How hard M is pulled towards that rank.
+    """
+
+    rank: int
+    tau: float = 10.0
+    symbol = "M"
+
+    def __post_init__(self) -> None:
+        inputs.check_count(self.rank, "FactorPrecision's rank")
+        inputs.check_number(self.tau, "FactorPrecision's tau", strict=True)
+
+    def bind(self, nodes: Nodes, n_samples: int | None) -> Self:
+        if self.rank >= len(nodes):
+            raise InputError(f"rank = {self.rank} must be below the {len(nodes)} nodes.")
+        return super().bind(nodes, n_samples)
+
+    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+        return FactorSpace(nodes, _allowed_edges(len(nodes), mask), self.rank, self.tau)
+
+    def formula(self) -> str:
+        return (
+            "Theta = Psi^(1/2) (M + I) Psi^(1/2), M positive semidefinite, Psi diagonal, "
+            f"U'U = I_{self.rank}, lambda >= 0"
+        )
+
+
+class LowRankBlock(Precision):
+    """The M of GFA's step (5)."""
+
+    symbol = "M"
+
+
+class VectorBlock(Variable):
+    """The lambda of GFA's step (7) or the alpha of its step (9), held as a diagonal matrix."""
+
+    symbol = "x"
+
+    def __repr__(self) -> str:
+        return "VectorBlock()"
+
+    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+        return PrecisionSpace(nodes, Edges.none(len(nodes)))
+
+    def formula(self) -> str:
+        return "no entry is negative"

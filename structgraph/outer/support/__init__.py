@@ -1,0 +1,1 @@
+"""The searches that choose which edges may exist, under a discrete constraint."""

@@ -1,0 +1,163 @@
+"""Improve a partition by moving nodes, and by merging two components while splitting one."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph.linalg.dense import leading_eigenpairs
+from structgraph.outer.support.attachment import Attachments, attachments, splitting_floor
+from structgraph.outer.support.partition import Partition
+from structgraph.outer.support.search import CLOSE, ROUGH, Search
+
+TRIES = 4  # moves of one kind that may fail before that kind is given up on
+NEAR_MISS = 0.02  # a surrogate favours the partition that it was majorized at by about this much
+WEAK_JOIN = 1.0  # if a merge must cost more than this, the join is its own best cut
+SURROGATE_SLACK = 1.0  # a merge can cost this much less than its surrogate says
+EXHAUSTIVE_NODES = 10  # in graphs this small the estimates are poor, and solves are cheap
+
+
+def _with(labels: Array, nodes: Array | list[int], targets: Array | int) -> Array:
+    changed = labels.copy()
+    changed[nodes] = targets
+    return changed
+
+
+def _node_moves(labels: Array, estimate: Attachments, bar: float) -> Iterator[Array]:
+    """All the moves that promise a gain at once, then fewer, then the best one at a time."""
+    order = np.argsort(-estimate.gain)[: np.count_nonzero(estimate.gain > bar)]
+    count = np.count_nonzero(estimate.gain > 0)
+    while count > 1:
+        yield _with(labels, estimate.movers[order[:count]], estimate.destination[order[:count]])
+        count //= 3
+    for move in order[:TRIES]:
+        yield _with(labels, estimate.movers[move], estimate.destination[move])
+
+
+def _every_small_move(labels: Array) -> Iterator[Array]:
+    """Move any node, or exchange any two, or move any two together."""
+    others = [[label for label in range(labels.max() + 1) if label != own] for own in labels]
+    for node, targets in enumerate(others):
+        yield from (_with(labels, [node], label) for label in targets)
+    for i, j in combinations(range(len(labels)), 2):
+        if labels[i] != labels[j]:
+            yield _with(labels, [i, j], labels[[j, i]])
+        else:
+            yield from (_with(labels, [i, j], label) for label in others[i])
+
+
+def _fiedler_half(current: Partition, label: int) -> list[Array]:
+    """The sparsest cut of a component along its Fiedler vector, with two nodes on each side."""
+    nodes = np.flatnonzero(members := current.labels == label)
+    if len(nodes) < 4:
+        return []
+    edges, index = current.step.space.edges.within(members)
+    L = edges.laplacian(current.x[index])
+    order = np.argsort(leading_eigenpairs(-L, 2)[1][:, 1])
+    cuts = np.cumsum(np.cumsum(L[np.ix_(order, order)], axis=0), axis=1).diagonal()
+    sizes = np.arange(2, len(nodes) - 1)
+    size = sizes[(cuts[sizes - 1] / (sizes * (len(nodes) - sizes))).argmin()]
+    return [nodes[order[:size] if 2 * size <= len(nodes) else order[size:]]]
+
+
+def _halves(current: Partition, label: int, estimate: Attachments) -> list[Array]:
+    """Nodes that could leave a component as one: across a cut, or its worst node if it may."""
+    members = current.labels == label
+    free = members[estimate.movers] & ~current.step.form.needs_edges[estimate.movers]
+    halves = _fiedler_half(current, label)
+    if free.any() and members.sum() > 1:
+        halves.append(estimate.movers[free][[estimate.own[free].argmax()]])
+    return halves
+
+
+def _merges(labels: Array, estimate: Attachments) -> list[tuple[int, int]]:
+    """Each component with the one that its nodes would most like to join."""
+    pairs = set()
+    for label in range(labels.max() + 1):
+        inside = labels[estimate.movers] == label
+        if inside.any():
+            pairs.add(frozenset((label, int(np.bincount(estimate.destination[inside]).argmax()))))
+    return sorted((min(pair), max(pair)) for pair in pairs if len(pair) == 2)
+
+
+class _Regrouping:
+    """Values splits and merges apart, and remembers them while their components last."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.known = search, dict[bytes, float]()
+
+    def proposals(self, current: Partition, estimate: Attachments) -> Iterator[Array]:
+        """New cuts through two merged components; then merges and splits that gain together."""
+        labels, k = current.labels, current.labels.max() + 1
+        merges = _merges(labels, estimate)
+        slack = SURROGATE_SLACK if self.search.objective else 0.0
+        losses = {pair: estimate.merging[pair] - slack for pair in merges}  # the least they can be
+        for a, b in merges:
+            if estimate.merging[a, b] <= WEAK_JOIN:
+                merged, losses[a, b], trial = self._merge(current, a, b)
+                for half in _fiedler_half(trial, a) if trial else []:
+                    if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):
+                        yield _with(merged, half, b)
+        # A concave penalty gains more from a split than its tangent does, so it has no bound.
+        unbounded, bar = self.search.objective is not None, -min(losses.values(), default=np.inf)
+        splits = [
+            (self._change(current, labels == label, half, _with(labels, half, k))[0], half)
+            for label in range(k)
+            for half in _halves(current, label, estimate)
+            if unbounded or splitting_floor(current.step, current.x, labels == label, half) < bar
+        ]
+        offers = []
+        for a, b in merges:
+            if any(gain < -losses[a, b] for gain, _ in splits):
+                merged, loss, _ = self._merge(current, a, b)
+                offers += [(loss + gain, merged, half, b) for gain, half in splits]
+        offers.sort(key=lambda offer: offer[0])
+        for total, merged, half, free in offers[:TRIES]:
+            if total < 0:
+                yield _with(merged, half, free)
+
+    def _merge(self, current: Partition, a: int, b: int) -> tuple[Array, float, Partition | None]:
+        leaving = current.labels == b
+        merged = np.where(leaving, a, current.labels)
+        return merged, *self._change(current, merged == a, leaving, merged)
+
+    def _change(
+        self,
+        current: Partition,
+        members: Array,
+        leaving: Array,
+        labels: Array,
+    ) -> tuple[float, Partition | None]:
+        key, trial = members.tobytes() + leaving.tobytes(), None
+        if key not in self.known and not self.search.exhausted:
+            # A surrogate's value is only a guide, and steep slopes make it slow to refine.
+            tol = ROUGH if self.search.objective else CLOSE
+            trial = current.relabelled(labels, self.search, tol)
+            self.known[key] = np.inf if trial is None else trial.value - current.value
+        return self.known.get(key, np.inf), trial
+
+
+def improve(current: Partition, search: Search) -> Partition:
+    """Accept moves that lower the objective, until none of those tried does."""
+    k, edges, regrouping = current.labels.max() + 1, current.step.space.edges, _Regrouping(search)
+
+    def proposals(estimate: Attachments) -> Iterator[Array]:
+        yield from _node_moves(current.labels, estimate, -NEAR_MISS if search.objective else 0.0)
+        if edges.heads is None or edges.width > k:
+            yield from regrouping.proposals(current, estimate)
+        if edges.n_nodes <= EXHAUSTIVE_NODES:
+            yield from _every_small_move(current.labels)
+
+    while estimate := attachments(current.step, current.labels, current.x, current.duals):
+        for labels in proposals(estimate):
+            if search.exhausted:
+                return current
+            trial = current.relabelled(labels, search) if len(np.unique(labels)) == k else None
+            if trial is not None and trial.beats(current):
+                current = trial
+                search.monitor.record(current.value, current.residual)
+                break
+        else:
+            break
+    return current

@@ -1,0 +1,80 @@
+"""What the loops that choose a support share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
+from structgraph._util.errors import InfeasibleError
+from structgraph.modeling.solution import Solution
+from structgraph.outer.subproblem import Solve, Subproblem
+
+ROUGH = 3e-2  # enough to steer a search
+CLOSE = 3e-3  # enough to compare objectives, whose error is about its square
+TRIAL_ITERATIONS = 2000
+
+
+class Choice(NamedTuple):
+    """The edges to allow, and a point on them to go on from."""
+
+    allowed: Array
+    start: Solution | None
+
+
+@dataclass(frozen=True)
+class Search:
+    """A back end and the limits. If `bcd`, the sources' method runs with nothing added.
+
+    Where the step is only a surrogate, `objective` gives the true one from the allowed edges and
+    the weights on them. If `provisional`, another search follows, so a start's choice may stand.
+    """
+
+    solve_step: Solve
+    monitor: Monitor
+    bcd: bool
+    objective: Callable[[Array, Array], float] | None = None
+    provisional: bool = False
+
+    def _monitor(self, step: Subproblem, tol: float, max_iter: int | None = None) -> Monitor:
+        """Only a log-det makes a loose residual mean a small error. Other steps are cheap."""
+        return self.monitor.inner(max(tol * bool(step.form.log_det), self.monitor.tol), max_iter)
+
+    def solve(self, step: Subproblem, start: Solution | None, tol: float) -> Solution:
+        """Solve a step that only steers the search."""
+        return self.solve_step(step, start, self._monitor(step, tol))
+
+    def try_solve(self, step: Subproblem, start: Solution, tol: float) -> Solution | None:
+        """Solve a trial; None if it is infeasible or too hard."""
+        try:
+            found = self.solve_step(step, start, self._monitor(step, tol, TRIAL_ITERATIONS))
+        except InfeasibleError:
+            return None
+        return found if found.status.solved else None
+
+    @property
+    def exhausted(self) -> bool:
+        """Whether a limit has been reached."""
+        return self.monitor.limit() is not None
+
+
+def take(solution: Solution | None, index: Array) -> Solution | None:
+    """A solution's entries on a restricted space."""
+    return solution and replace(solution, x=solution.x[index], memory=None)
+
+
+def preference(step: Subproblem, solution: Solution | None) -> Array:
+    """The edges from best to worst: by their weight in a solution, then by what they gain alone."""
+    form, space, edges = step.form, step.space, step.space.edges
+    loss, size = form.cost, np.ones(1)
+    if not form.is_laplacian:
+        entries = space.weights(form.cost) / 2
+        if form.log_det is not None:  # on the scale of correlations
+            scale = np.sqrt(space.diagonal(form.cost))
+            size = scale[edges.head] * scale[edges.tail]
+        loss = (form.l1 - np.where(form.edge_bounds.high == 0, entries, np.abs(entries))) / size
+    if solution is None:
+        return np.argsort(loss, kind="stable")
+    return np.lexsort((loss, -np.abs(space.weights(solution.x)) * size))

@@ -1,0 +1,64 @@
+"""Choose the edges of a `Tree`, or those that `MaxNeighbors` keeps."""
+
+from structgraph._util.arrays import Array
+from structgraph._util.errors import SearchError
+from structgraph.canonical.feasibility import is_feasible
+from structgraph.modeling.solution import Solution
+from structgraph.outer.subproblem import Subproblem
+from structgraph.outer.support.forest import Forest
+from structgraph.outer.support.search import CLOSE, Choice, Search, preference
+
+
+def _refuse(what: str) -> SearchError:
+    return SearchError(
+        f"Found no {what} that is connected and meets the other constraints, although one may "
+        "exist. Allow more neighbours or more edges, or loosen the degrees."
+    )
+
+
+def _backbones(step: Subproblem, order: Array, cap: float) -> list[Forest]:
+    """The best spanning forest within the cap; then paths, which suit bounded degrees."""
+    forests = []
+    for limit in dict.fromkeys((cap, min(cap, 2))):
+        forest = Forest(step.space.edges, order)
+        forest.join(step.space.edges.n_components, limit)
+        forest.exchange(step.space.edges.n_components, limit)
+        if forest.n_groups == step.space.edges.n_components:
+            forests.append(forest)
+        if not step.form.is_laplacian or (forests and not step.form.bounds_degrees):
+            break
+    return forests
+
+
+def choose_tree(step: Subproblem, cap: float) -> Choice:
+    """The minimum spanning tree. On a tree the likelihood is a sum over edges, so it is exact."""
+    for forest in _backbones(step, preference(step, None), cap):
+        if is_feasible(step.form.restrict(forest.chosen)[0]):
+            if not step.form.is_laplacian:
+                return Choice(forest.chosen, None)
+            return Choice(
+                forest.chosen, Solution(forest.chosen * step.form.weight_scale(step.form.cost))
+            )
+    raise _refuse("spanning tree")
+
+
+def choose_neighbours(step: Subproblem, cap: int, start: Solution | None, search: Search) -> Choice:
+    """Keep the heaviest edges of the unrestricted fit, around a backbone that connects them."""
+    relaxed = search.solve(step, start, CLOSE)
+    edges, order = step.space.edges, preference(step, relaxed)
+    is_graph = step.form.is_laplacian
+    forests = [] if is_graph and step.form.log_det else [Forest(edges, order)]
+    if is_graph:
+        forests += _backbones(step, order, cap)
+    if step.form.is_laplacian and not step.form.log_det:
+        forests.append(covering := Forest(edges, order))
+        covering.join(
+            1, cap, lonely=step.form.needs_edges & (True if edges.heads is None else edges.heads)
+        )
+    for forest in forests:
+        if forest.neighbours.max() == 2:
+            forest.fill(2)  # closes each path to a cycle, which can hold equal degrees
+        forest.fill(cap)
+        if is_feasible(step.form.restrict(forest.chosen)[0]):
+            return Choice(forest.chosen, relaxed)
+    raise _refuse(f"graph with at most {cap} neighbours per node")

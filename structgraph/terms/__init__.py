@@ -1,1 +1,0 @@
-"""What can be declared: maths and data, with no algorithms."""
