@@ -44,4 +44,4 @@ plugins:
             show_source: false
             heading_level: 3
             members_order: source
-            filters: ["!^_", "!^(fold|evaluate|freeze|formula|violation|evolve|bind)$"]
+            filters: ["!^_", "!^(majorize|rescaled|on_subset|has_value|value_of|fingerprints|reordered|formula|violation|evolve|bind)$"]

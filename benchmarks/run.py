@@ -20,6 +20,7 @@ SUITES = {
     "warm": refits.warm,
     "tuning": refits.tuning,
     "wide": refits.wide,
+    "special": workflows.special,
     "details": workflows.details,
 }
 

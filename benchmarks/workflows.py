@@ -4,12 +4,16 @@ import os
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 import numpy as np
 from features import MaxWeight
 from harness import clustered, header, isolated, real, row, standardise, timed
 
 import structgraph as sg
+from structgraph.fast import dispatch
+from structgraph.fast.glasso import budget
+from structgraph.fast.laplacian import hubs
 
 
 def large(args):
@@ -19,7 +23,7 @@ def large(args):
     def returns(p, rng):
         return covariance(clustered(p, 2 * p, rng)).S
 
-    def hubs(p, rng):
+    def with_funds(p, rng):
         X = clustered(p, 1000, rng, groups=20)
         funds = [X[:, group::20].mean(axis=1) for group in range(20)]
         return standardise(np.c_[X, np.transpose(funds)])
@@ -46,7 +50,7 @@ def large(args):
         (
             "bipartite, 20 right nodes, n = 1,000",
             5000,
-            hubs,
+            with_funds,
             lambda X: sg.Problem(
                 sg.Bipartite(range(X.shape[1] - 20)), sg.Gaussian.from_samples(X), [unit]
             ),
@@ -137,3 +141,24 @@ def user_constraint(args):
             np.abs(fit.matrix - checked.matrix).max(),
         )
         row(type(term).__name__, quick, slow, slow / quick, gap, difference)
+
+
+def special(args):
+    """Time each special path against the general one that would take its place."""
+    X = clustered(330, 1000, np.random.default_rng(args.seed), groups=11)
+    funds = standardise(np.c_[X, np.transpose([X[:, g::11].mean(axis=1) for g in range(11)])])
+    sides = sg.Bipartite(np.arange(341) < 330)
+    bipartite = sg.Problem(sides, sg.Gaussian.from_samples(funds), sg.Degree(1.0))
+    bounded = sg.Problem(
+        sg.Precision(), sg.Gaussian.from_samples(X[:, :120]), sg.OffDiagonalBudget(60.0)
+    )
+    others = tuple(engine for engine in dispatch.ENGINES if engine is not budget.ENGINE)
+    header("Path", "Seconds", "Without it", "Ratio")
+    for name, problem, removed in [
+        ("Few right nodes", bipartite, mock.patch.object(hubs, "MOST_HUBS", 0)),
+        ("A precision's budget", bounded, mock.patch.object(dispatch, "ENGINES", others)),
+    ]:
+        with_it = timed(problem.solve, 21, 5.0)[0]
+        with removed:
+            without = timed(problem.solve, 21, 5.0)[0]
+        row(name, with_it, without, without / with_it)

@@ -137,13 +137,13 @@ def _budget(term: OffDiagonalBudget, space: Space) -> Atoms:
 
 def canonicalize(model: Model, terms: Iterable[Term]) -> Form:
     """The sum of convex terms on a model's space. Those of the model itself are written once."""
-    space, own = model.space, {id(term) for term in (model.loss, *model.terms)}
+    space, own = model.space, {id(term): i for i, term in enumerate((model.loss, *model.terms))}
     parts = [Part(Box(0.0, np.inf), EDGES)] * isinstance(space, LaplacianSpace)
     costs = []
     for term in terms:
-        found = model.memo.get(id(term)) or atoms_of(term, space)
-        if id(term) in own:
-            model.memo[id(term)] = found
+        found = model.memo.get(own.get(id(term), -1)) or atoms_of(term, space)
+        if id(term) in own:  # by position, since an id does not outlast a pickle
+            model.memo[own[id(term)]] = found
         parts += found.parts
         costs += [] if found.cost is None else [found.cost]
     return Form(space, sum(costs[1:], costs[0]) if costs else np.zeros(space.size)).plus(parts)

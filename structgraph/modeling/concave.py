@@ -132,8 +132,8 @@ class SCAD(EdgePenalty, Concave):
 
     def height(self, size: Array, alpha: Any) -> Array:
         capped = np.minimum(size, self.gamma * alpha)
-        bend = np.maximum(capped - alpha, 0.0) ** 2 / (2 * (self.gamma - 1))
-        return np.asarray(alpha * capped - bend)
+        deficit = np.maximum(capped - alpha, 0.0) ** 2 / (2 * (self.gamma - 1))
+        return np.asarray(alpha * capped - deficit)
 
     def slope(self, size: Array, alpha: Any) -> Array:
         return np.asarray(np.clip((self.gamma * alpha - size) / (self.gamma - 1), 0.0, alpha))

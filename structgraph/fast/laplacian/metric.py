@@ -43,12 +43,12 @@ def solve_nodes(
         for e in range(len(inverse_h)):
             product[head[e]] += inverse_h[e] * direction[tail[e]]
             product[tail[e]] += inverse_h[e] * direction[head[e]]
-        curvature = plain = 0.0
+        curvature = unreduced = 0.0
         for i in range(p):
             curvature += direction[i] * product[i]
-            plain += direction[i] ** 2 * diagonal[i]
+            unreduced += direction[i] ** 2 * diagonal[i]
         if (
-            not curvature > 1e-15 * plain
+            not curvature > 1e-15 * unreduced
         ):  # the fixed degrees of a bipartite component are redundant
             break
         for i in range(p):

@@ -102,7 +102,8 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
         products_left = PRODUCTS_PER_NODE * max(len(form.low), 100)
         for _ in range(MAX_ROUNDS):
             term = AugmentedTerm(rows, multipliers, size * penalties / scales**2)
-            found = newton.iterate(free, found, monitor.inner(tol, NEWTON_STEPS), term)
+            steps = NEWTON_STEPS if form.log_det else None
+            found = newton.iterate(free, found, monitor.inner(tol, steps), term)
             updated, scales = (
                 term.multipliers(slice(None), found.x),
                 _row_scales(form, squares, found.x),
@@ -114,7 +115,7 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
             worst = float(violations.max(initial=0))
             yield Progress(max(found.residual, worst / (MARGIN if form.log_det else MARGIN**3)))
             products_left -= term.products
-            if not found.status.solved or products_left < 0:
+            if not found.status.solved or (form.log_det and products_left < 0):
                 return
             slow = violations > np.maximum(
                 PROGRESS * previous, max(0.1 * worst, found.residual / 10)

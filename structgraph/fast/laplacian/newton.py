@@ -34,7 +34,7 @@ from structgraph.modeling.solution import Solution
 MAX_ITER = 500
 PATIENCE = 8  # steps without progress before giving up
 LOOSEST = 0.2  # the reduction asked of the quadratic model's residual, far from the solution
-LOG_DET_STEP = 0.1  # the metric can underrate the log-det's curvature tenfold
+SHORT_STEP = 0.1  # the metric underrates the curvature of a log-det, and of a dense row
 MIN_ADMITTED = 3  # new edges per node and step
 NEGLIGIBLE = 30.0  # times tol: a relative weight that the tolerance cannot tell from zero
 BY_CHANCE = 0.01  # the share of such weights that any solution may have
@@ -87,12 +87,13 @@ class Newton:
             hessian, metric, concavity = objective.concave.add_to(
                 hessian, metric, index, w, typical
             )
+        exact = None if self.form.log_det else metric
         if objective.augmented is not None:
             hessian, metric = objective.augmented.add_to(hessian, metric, index, w)
         effort = Effort(
             reduction=min(LOOSEST, max(residual, 0.2 * self.tol / residual)),
             accuracy=min(max(1e-5 * residual, 1e-13), 1e-6),
-            step=LOG_DET_STEP if self.form.log_det else 1.0,
+            step=1.0 if metric is exact else SHORT_STEP,
         )
         found = minimise_quadratic(hessian, metric, w, gradient, self.duals * ~self.fixed, effort)
         return found._replace(curvature=found.curvature + concavity @ (found.point - w) ** 2)
