@@ -37,7 +37,14 @@ from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
 from structgraph.modeling.spectral import KyFan, Spectral
 from structgraph.modeling.terms import Constraint, Penalty
 from structgraph.modeling.variables import Bipartite, FactorPrecision, Laplacian, Precision
-from structgraph.verification import Report, VerificationError, verify, verify_term
+from structgraph.verification import (
+    Certificate,
+    Report,
+    VerificationError,
+    certify,
+    verify,
+    verify_term,
+)
 
 if TYPE_CHECKING:
     from structgraph import datasets, metrics, plot, strategies  # noqa: F401
@@ -50,6 +57,7 @@ if TYPE_CHECKING:
         LaplacianGraph,
     )
     from structgraph.selection import Backtest, Path, backtest, edge_stability, path, rolling
+    from structgraph.verification.comparison import compare
 
 __version__ = "0.1.0"
 
@@ -63,6 +71,7 @@ __all__ = [
     "Backtest",
     "Bipartite",
     "BipartiteGraph",
+    "Certificate",
     "Components",
     "Constraint",
     "ConvergenceWarning",
@@ -102,6 +111,8 @@ __all__ = [
     "UnsupportedError",
     "VerificationError",
     "backtest",
+    "certify",
+    "compare",
     "dykstra",
     "edge_stability",
     "lattice",
@@ -119,9 +130,11 @@ _SUBMODULES = ("datasets", "estimators", "metrics", "plot", "selection", "strate
 
 
 def __getattr__(name: str) -> Any:
-    """Load scikit-learn, matplotlib and hypothesis only when they are used."""
+    """Load pandas, scikit-learn, matplotlib and hypothesis only when they are used."""
     if name in _SUBMODULES:
         return import_module(f"structgraph.{name}")
+    if name == "compare":
+        return import_module("structgraph.verification.comparison").compare
     if name in __all__:
         estimators = import_module("structgraph.estimators")
         home = estimators if name in estimators.__all__ else import_module("structgraph.selection")

@@ -35,8 +35,8 @@ class Status(StrEnum):
     def advice(self) -> str:
         """What to try after an early stop."""
         return {
-            Status.MAX_ITER: "Raise max_iter, or pass this result as start to go on.",
-            Status.TIME_LIMIT: "Raise time_limit, or pass this result as start to go on.",
+            Status.MAX_ITER: "Raise max_iter.",
+            Status.TIME_LIMIT: "Raise time_limit.",
             Status.STALLED: "The data may be too ill-conditioned for this tol: standardise it, "
             "drop near copies, add a penalty, or raise tol.",
         }.get(self, "")

@@ -1,10 +1,13 @@
 """Load a back end, and put around it what both need."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from structgraph._util.driver import Monitor, Status
+from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_choice
 from structgraph._util.threads import threads_for
 from structgraph.canonical.boundedness import check_bounded
@@ -21,14 +24,26 @@ SEPARATE_NODES = 150  # below this, one fast solve of all components beats the o
 class Backend:
     """The `Solve` that the outer loops are handed. Each back end is imported only if it is used."""
 
-    def __init__(self, name: str, method: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        method: str,
+        solver: str | None = None,
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> None:
         check_choice(name, "backend", ("fast", "reference"))
         check_choice(method, "method", ("auto", "bcd"))
         self.bcd, self.fast = method == "bcd", None
         if name == "fast":
             from structgraph.fast.dispatch import Dispatcher
 
+            if solver is not None or solver_options is not None:
+                raise InputError('solver and solver_options are for backend="reference".')
             self.fast = Dispatcher(self.bcd)
+        else:
+            from structgraph.reference.solver import Solver
+
+            self.reference = Solver.checked(solver, solver_options)
 
     def check(self, model: Model) -> None:
         """Refuse, before any work, a model that is too large or has a term without a method."""
@@ -44,7 +59,7 @@ class Backend:
         if isinstance(convex.space, FactorSpace) and (self.fast is None or self.bcd):
             return None
         if self.fast is None:
-            return "CVXPY with SCS, on the rescaled problem."
+            return f"CVXPY with {self.reference.name}, on the rescaled problem."
         engine = self.fast.engine_for(convex.form)
         return None if engine is None else engine.description
 
@@ -74,7 +89,7 @@ class Backend:
                 return self.fast.solve(convex.form, start, monitor)
             from structgraph.reference.solver import solve
 
-            return solve(convex.declare(), monitor)
+            return solve(convex.declare(), monitor, self.reference)
 
     def _by_components(
         self, convex: Subproblem, start: Solution | None, monitor: Monitor

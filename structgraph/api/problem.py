@@ -1,7 +1,9 @@
 """A declared problem: it checks the combination, and hands it to the loops and a back end."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,16 +18,19 @@ from structgraph._util.errors import (
     UnsupportedError,
 )
 from structgraph._util.threads import threads_for
+from structgraph.api.answers import objective_at, read_answer
 from structgraph.api.backends import Backend
 from structgraph.api.explanation import explain
 from structgraph.api.points import as_point
+from structgraph.api.proofs import result_gap
 from structgraph.api.result import Result, violations, warn_if_early
-from structgraph.api.steps import Step, convex_step
+from structgraph.api.steps import Step, convex_step, step_point
 from structgraph.canonical.boundedness import precision_advice
 from structgraph.canonical.solvable import check_solvable
 from structgraph.modeling.constraints import DegreeBounds, Support
 from structgraph.modeling.discrete import Components, TwoSides
 from structgraph.modeling.losses import BlockLoss, Gaussian, StudentT
+from structgraph.modeling.majorize import FactorBlocks
 from structgraph.modeling.model import Model
 from structgraph.modeling.rules import check_meaning
 from structgraph.modeling.solution import Solution
@@ -181,6 +186,39 @@ class Problem:
         x = as_point(at, model.space, "at").x
         return declare(*convex_step(self.variable, model, x, block))
 
+    def evaluate(self, answer: Any) -> float:
+        """The declared objective at a result or any matrix, feasible or not.
+
+        A Laplacian is read from its entries off the diagonal. For a `FactorPrecision`, give a
+        result or the pair ``(M, psi)``. The value is infinite where a likelihood's matrix is
+        singular.
+        """
+        model = self._model_at(answer)
+        return objective_at(model, *read_answer(answer, model))
+
+    def to_cvxpy(self) -> tuple[Any, Any]:
+        """A convex problem as a ``cp.Problem``, and its matrix as a CVXPY expression.
+
+        The program is in the data's own units, and its value is the declared objective.
+        """
+        from structgraph.reference.programs import check_cvx, program, view
+
+        if not self.is_convex:
+            raise UnsupportedError("The problem is not convex: take convex_step(at).to_cvxpy().")
+        check_cvx(self._model)
+        stated = program(self._model, literal=True)
+        return stated.problem, view(self._model.space, "matrix", stated.variable)
+
+    def _steps_at(self, model: Model, x: Array) -> list[tuple["Problem", Array]]:
+        """The convex problems that a point must solve, each with the point in its own space."""
+        if self.is_convex:
+            return [(self, x)]
+        steps = []
+        for block in FactorBlocks.NAMES if isinstance(model.space, FactorSpace) else [None]:
+            step = declare(*convex_step(self.variable, model, x, block))
+            steps.append((step, step_point(model.space, x, block, step._model.space)))
+        return steps
+
     def _model_at(self, at: Any) -> Model:
         """The model with a number for nu, which a result supplies if it was left to estimate."""
         if not _estimates_nu(self._model):
@@ -199,6 +237,8 @@ class Problem:
         time_limit: float | None = None,
         start: Any = None,
         progress: bool | Literal["auto"] = "auto",
+        solver: str | None = None,
+        solver_options: Mapping[str, Any] | None = None,
     ) -> Result:
         """Solve the problem.
 
@@ -215,12 +255,18 @@ class Problem:
             Limits on the outermost loop's iterations, and on seconds. A solve that stops early
             returns a valid matrix, and raises one `ConvergenceWarning`.
         start
-            An earlier result over the same nodes, or a matrix.
+            An earlier result over the same nodes, or a matrix. The reference solves each convex
+            step from scratch, so there it only chooses where a non-convex problem begins.
         progress
             Whether to show a bar. ``"auto"`` does in a terminal or notebook, after two seconds.
+        solver, solver_options
+            For the reference: any installed solver of CVXPY's in place of ``"SCS"``, and its own
+            options. `tol` and the limits reach SCS and Clarabel; give others theirs as options.
         """
-        result = self.solve_quietly(backend, method, tol, max_iter, time_limit, start, progress)
-        warn_if_early([result._ending], tol)
+        result = self.solve_quietly(
+            backend, method, tol, max_iter, time_limit, start, progress, solver, solver_options
+        )
+        warn_if_early([result._ending], tol, resumable=backend == "fast")
         return result
 
     def solve_quietly(
@@ -232,11 +278,13 @@ class Problem:
         time_limit: float | None = None,
         start: Any = None,
         progress: bool | str = False,
+        solver: str | None = None,
+        solver_options: Mapping[str, Any] | None = None,
     ) -> Result:
         """As `solve`, but an early stop shows only in the status."""
         monitor = Monitor.checked(tol, max_iter, time_limit)
         with monitor.showing(progress):
-            return self._solve(Backend(backend, method), monitor, start)
+            return self._solve(Backend(backend, method, solver, solver_options), monitor, start)
 
     def _solve(
         self,
@@ -253,7 +301,7 @@ class Problem:
         data sets, so that the caller's order cannot choose among local optima. With
         `keep_support`, the discrete constraints keep the choice of `start`, a result.
         """
-        model = self._model
+        model, began = self._model, time.perf_counter()
         if keep_support and model.discrete:
             model = replace(model, space=start._space)
         point = None if start is None else as_point(start, model.space, "start")
@@ -279,14 +327,14 @@ class Problem:
                     model.loss.evolve(nu=fit.model.loss.nu) if _estimates_nu(model) else model.loss
                 )
                 fit = Fit(Model(space, loss, model.terms), fit.solution.reordered(index, back))
-            return self._result(fit, np.array(monitor.history).reshape(-1, 3), order)
+            return self._result(fit, np.array(monitor.history).reshape(-1, 3), order, began)
 
-    def _result(self, fit: Fit, record: Array, order: Array | None) -> Result:
+    def _result(self, fit: Fit, record: Array, order: Array | None, began: float) -> Result:
         model, solution = fit
         status, objective = solution.status, model.objective(solution.x)
         if status is Status.OPTIMAL and not self.is_convex:
             status = Status.CONVERGED
-        history = record[np.isfinite(record[:, 0]), 0]
+        history, _, times = record[np.isfinite(record[:, 0])].T
         if len(history) and not (model.majorized or model.discrete):
             history += objective - history[-1]  # solvers drop constants
         return Result(
@@ -295,12 +343,14 @@ class Problem:
             residual=solution.residual,
             n_iter=len(record),
             history=read_only(np.append(history[:-1], objective)),
+            time_history=read_only(np.append(times[:-1], time.perf_counter()) - began),
             residual_history=read_only(record[:, 1].copy()),
             nu=model.loss.nu if isinstance(model.loss, StudentT) else None,
             _variable=self.variable,
             _space=model.space,
             _solution=solution,
             _violations=violations(model, solution.x),
+            _prove=partial(result_gap, self),
             _order=order,
             _block=type(model.loss) if isinstance(model.loss, BlockLoss) else None,
         )

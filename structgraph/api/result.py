@@ -1,7 +1,7 @@
 """What a solve returns."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -64,6 +64,8 @@ class Result:
         The number of iterations of the outermost loop.
     history
         The objective at each of those iterations that has one; it ends at `objective`.
+    time_history
+        The seconds since the solve began, at each entry of `history`.
     residual_history
         The residual at each iteration.
     nu
@@ -75,12 +77,14 @@ class Result:
     residual: float
     n_iter: int
     history: Array
+    time_history: Array
     residual_history: Array
     nu: float | None
     _variable: Variable
     _space: Space
     _solution: Solution
     _violations: dict[str, float]
+    _prove: Callable[["Result"], float]
     _order: Array | None = None  # of the nodes during the solve, which the solver's memory is in
     _block: type | None = None
 
@@ -101,6 +105,15 @@ class Result:
     def violations(self) -> MappingProxyType[str, float]:
         """How far the matrix is from meeting each constraint, by class name."""
         return MappingProxyType(self._violations)
+
+    @cached_property
+    def gap(self) -> float:
+        """A proven bound on `objective` less the optimum, computed when it is first read.
+
+        For a problem that is not convex, it is that of ``problem.convex_step(at=result)``, and for
+        a `FactorPrecision` the largest of its three steps. It is infinite where no bound is found.
+        """
+        return self._prove(self)
 
     @cached_property
     def matrix(self) -> Array:
@@ -248,16 +261,19 @@ class Result:
         return f"{table}<caption>{caption}</caption>{body}</table>"
 
 
-def warn_if_early(endings: Iterable[Ending], tol: float) -> None:
+def warn_if_early(endings: Iterable[Ending], tol: float, resumable: bool = False) -> None:
     """Raise one warning, at the caller's caller, if any of these solves stopped early."""
     endings = list(endings)
     if early := [ending for ending in endings if not ending.status.solved]:
         worst = max(early, key=lambda ending: np.nan_to_num(ending.residual))
         where = "" if np.isnan(worst.residual) else f" at residual {worst.residual:.1e}"
         who = "The solve" if len(endings) == 1 else f"{len(early)} of {len(endings)} solves"
+        resumable &= worst.status is not Status.STALLED
         warnings.warn(
             f"{who} stopped early ({worst.status}){where}, "
-            f"with tol = {tol:g}. {worst.status.advice}",
+            f"with tol = {tol:g}. {worst.status.advice}"
+            + " Or pass this result as start to go on."
+            * resumable,
             ConvergenceWarning,
             stacklevel=3,
         )

@@ -10,7 +10,7 @@ from structgraph._util.inputs import check_choice
 from structgraph.modeling.constraints import OffDiagonalBudget
 from structgraph.modeling.majorize import FactorBlocks, majorize
 from structgraph.modeling.model import Model
-from structgraph.modeling.spaces import FactorSpace
+from structgraph.modeling.spaces import FactorSpace, Space, coupled_eigenvalues
 from structgraph.modeling.terms import Loss, Term
 from structgraph.modeling.variables import Bipartite, Laplacian, LowRankBlock, Variable, VectorBlock
 
@@ -68,3 +68,14 @@ def convex_step(
         variable = Laplacian()
     supports = [part for term in model.discrete for part in term.majorize(model, x)]
     return variable, convex.loss, [*convex.terms, *supports]
+
+
+def step_point(space: Space, x: Array, block: str | None, target: Space) -> Array:
+    """A point as the convex step at it sees it, in that step's space."""
+    if not isinstance(space, FactorSpace):
+        return target.transfer(space, x)
+    if block == "low_rank":
+        return target.transfer(space.low_rank_space, space.low_rank(x))
+    if block == "diagonal":
+        return space.scales(x)
+    return coupled_eigenvalues(np.linalg.eigvalsh(space.matrix(x))[::-1][: space.rank], space.tau)

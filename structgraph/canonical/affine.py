@@ -11,7 +11,8 @@ from structgraph._util.errors import InfeasibleError
 from structgraph.canonical.atoms import Atom, Box, UserAtom
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import EDGES, Rows
-from structgraph.modeling.terms import Constraint, Term, cvx_constraints
+from structgraph.modeling.expressions import cvx_constraints
+from structgraph.modeling.terms import Constraint, Term
 
 CONFLICT = "No matrix meets all the constraints together."
 
@@ -30,7 +31,7 @@ class Affine(NamedTuple):
         return cls(sparse.vstack(rows, format="csr"), np.concatenate(low), np.concatenate(high))
 
 
-def _read(term: Term, shape: tuple[int, ...]) -> Affine | None:
+def affine_rows(term: Term, shape: tuple[int, ...]) -> Affine | None:
     """Return None unless every constraint is a linear equality or inequality in the argument."""
     if not (isinstance(term, Constraint) and hasattr(term, "cvx")):
         return None
@@ -84,7 +85,7 @@ class AffineReader:
         if not isinstance(atom, UserAtom):
             return None
         if id(atom.term) not in self.known:  # holding the term keeps its id from being reused
-            self.known[id(atom.term)] = atom.term, _read(atom.term, atom.shape)
+            self.known[id(atom.term)] = atom.term, affine_rows(atom.term, atom.shape)
         return self.known[id(atom.term)][1]
 
     def lowered(self, form: Form) -> Form:

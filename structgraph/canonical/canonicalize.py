@@ -1,7 +1,9 @@
 """Write each declared convex term as atoms and a linear cost. A new term needs only a rule here."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import singledispatch
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +42,7 @@ class Atoms(NamedTuple):
 def atoms_of(term: Term, space: Space) -> Atoms:
     """A term's canonical form. One without a rule is known by its own `project` or `prox`."""
     atom = UserAtom(term, space.shape(term.acts_on))
-    return Atoms((Part(atom, Declared(f"{type(term).__name__} {id(term)}", term.acts_on)),))
+    return Atoms((Part(atom, Declared("term", term.acts_on)),))
 
 
 def _trace(space: Space, S: Array) -> Array:
@@ -139,12 +141,15 @@ def canonicalize(model: Model, terms: Iterable[Term]) -> Form:
     """The sum of convex terms on a model's space. Those of the model itself are written once."""
     space, own = model.space, {id(term): i for i, term in enumerate((model.loss, *model.terms))}
     parts = [Part(Box(0.0, np.inf), EDGES)] * isinstance(space, LaplacianSpace)
-    costs = []
+    costs, counter = [], count()
     for term in terms:
         found = model.memo.get(own.get(id(term), -1)) or atoms_of(term, space)
         if id(term) in own:  # by position, since an id does not outlast a pickle
             model.memo[own[id(term)]] = found
-        parts += found.parts
+        for atom, map_ in found.parts:
+            if isinstance(map_, Declared):  # both back ends name its multipliers by this count
+                map_ = replace(map_, name=f"term {next(counter)}")
+            parts.append(Part(atom, map_))
         costs += [] if found.cost is None else [found.cost]
     return Form(space, sum(costs[1:], costs[0]) if costs else np.zeros(space.size)).plus(parts)
 

@@ -5,6 +5,7 @@ from structgraph._util.errors import UnsupportedError
 from structgraph.canonical.affine import AffineReader
 from structgraph.canonical.atoms import UserAtom
 from structgraph.canonical.form import Form
+from structgraph.canonical.prox_checks import checked_prox
 from structgraph.fast import dykstra
 from structgraph.fast.admm import solver as admm
 from structgraph.fast.engine import Engine
@@ -51,6 +52,10 @@ class Dispatcher:
                 found.append(engine.solve(form, start, monitor))
                 if found[-1].status is not Status.STALLED or not engine.hands_over(found[-1]):
                     break
-        return min(
+        best = min(
             reversed(found), key=lambda solution: (not solution.status.solved, solution.residual)
         )
+        for atom, map_ in form.parts:
+            if isinstance(atom, UserAtom) and map_.name in best.other_duals:
+                checked_prox(atom, map_.apply(form.space, best.x), best.other_duals[map_.name])
+        return best

@@ -3,7 +3,7 @@
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph.linalg.dense import cholesky, log_determinant
+from structgraph.linalg.dense import cholesky, inverse, log_determinant
 from structgraph.linalg.edges import Edges
 
 
@@ -27,7 +27,7 @@ def reduce_laplacian(edges: Edges, weights: Array, degrees: Array) -> tuple[Arra
 class LaplacianFactor:
     """The Cholesky factor of L(w), made definite.
 
-    Without a `shift`, one node of each component is tied to ground. By the matrix-tree theorem
+    Without a `shift`, one node of each component is grounded. By the matrix-tree theorem
     that changes neither gdet nor any effective resistance. With a shift F, the matrix is
     ``L + F F'``; for a bipartite graph F has a row per node of the smaller side.
     `log_gdet` is minus infinity if the weights split a component.
@@ -48,9 +48,9 @@ class LaplacianFactor:
             order = np.lexsort((diagonal, components[kept]))
             ranked = components[kept][order]
             roots = order[np.append(ranked[1:] != ranked[:-1], True)[: len(order)]]
-            ties = np.where(diagonal[roots] > 0, diagonal[roots], 1.0)
-            reduced[roots, roots] += ties
-            offset = np.log(sizes).sum() - np.log(ties).sum()
+            to_ground = np.where(diagonal[roots] > 0, diagonal[roots], 1.0)
+            reduced[roots, roots] += to_ground
+            offset = np.log(sizes).sum() - np.log(to_ground).sum()
         else:
             reduced += shift @ shift.T
             offset = 0.0
@@ -64,3 +64,18 @@ class LaplacianFactor:
         if factor is not None and (factor.diagonal() ** 2 > floor).all():
             self.factor = factor
             self.log_gdet = log_determinant(factor) + float(offset)
+
+
+def resistances(edges: Edges, weights: Array) -> Array | None:
+    """The effective resistance across each edge; None if the weights split a component."""
+    used = np.flatnonzero(weights)
+    grounded = LaplacianFactor(edges.select(used), weights[used], edges.components)
+    if grounded.factor is None:
+        return None
+    Z = inverse(grounded.factor)
+    if grounded.shares is None:
+        return edges.distances(Z)
+    heads, _, row, column = edges.blocks
+    UZ, degrees = grounded.shares @ Z, grounded.degrees[heads]
+    own = np.einsum("ij,ij->i", UZ, grounded.shares) + 1 / np.where(degrees > 0, degrees, 1.0)
+    return np.asarray(own[row] - 2 * UZ[row, column] + Z.diagonal()[column])

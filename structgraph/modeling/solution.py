@@ -19,7 +19,7 @@ class Solution:
     duals
         The multipliers of the degree bounds, positive at an upper bound.
     other_duals
-        Further multipliers that the fast back end has found; see `structgraph.canonical.duals`.
+        Further multipliers by name; see `structgraph.canonical.duals`.
     memory
         Whatever else the solver that made it can use to start the next solve.
     has_remainders
@@ -37,4 +37,9 @@ class Solution:
     def reordered(self, index: Array, order: Array) -> "Solution":
         """The same point, given where its entries and its nodes come from."""
         duals = None if self.duals is None else self.duals[order]
-        return replace(self, x=self.x[index], duals=duals, other_duals={})
+        others = dict(self.other_duals)  # users' terms see the declared order anyway
+        if "matrix" in others:
+            others["matrix"] = (
+                others["matrix"].reshape(len(order), -1)[np.ix_(order, order)].ravel()
+            )
+        return replace(self, x=self.x[index], duals=duals, other_duals=others)

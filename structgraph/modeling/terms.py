@@ -7,6 +7,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError, UnsupportedError
+from structgraph.modeling.expressions import cvx_value, cvx_violation
 from structgraph.modeling.spaces import VIEWS, Space
 
 if TYPE_CHECKING:
@@ -82,20 +83,6 @@ def check_protocol(term: Term) -> None:
         raise UnsupportedError(f"{name} needs one of the methods {'(), '.join(needed)}().")
 
 
-def _constant(values: Array) -> Any:
-    import cvxpy as cp
-
-    variable = cp.Variable(values.shape)
-    variable.value = values
-    return variable
-
-
-def cvx_constraints(term: Term, expression: Any) -> list[Any]:
-    """Call a constraint's `cvx`, which may return one constraint or several."""
-    given = term.cvx(expression)
-    return list(given) if isinstance(given, list | tuple) else [given]
-
-
 class Constraint(Term):
     """Base class for a set that the graph must lie in.
 
@@ -127,8 +114,7 @@ class Constraint(Term):
         seen = space.view(self.acts_on, x)
         if hasattr(self, "project"):
             return float(np.abs(self.project(seen.copy()) - seen).max())
-        parts = cvx_constraints(self, _constant(seen))
-        return max((float(np.max(part.violation())) for part in parts), default=0.0)
+        return cvx_violation(self, seen)
 
 
 class Summand(Term):
@@ -157,9 +143,7 @@ class Penalty(Summand):
 
     def value_of(self, seen: Array) -> float:
         """The penalty at its own argument."""
-        return float(
-            self.value(seen) if hasattr(self, "value") else self.cvx(_constant(seen)).value
-        )
+        return float(self.value(seen)) if hasattr(self, "value") else cvx_value(self, seen)
 
     def evaluate(self, space: Space, x: Array) -> float:
         if self.is_convex or hasattr(self, "value"):

@@ -1,6 +1,6 @@
 """Pictures of results. Each returns its matplotlib axes, and needs the ``plot`` extra."""
 
-from structgraph.plot.charts import convergence, matrix, path, spectrum
+from structgraph.plot.charts import comparison, convergence, matrix, path, spectrum
 from structgraph.plot.networks import bipartite, graph
 
-__all__ = ["bipartite", "convergence", "graph", "matrix", "path", "spectrum"]
+__all__ = ["bipartite", "comparison", "convergence", "graph", "matrix", "path", "spectrum"]

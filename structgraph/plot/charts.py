@@ -1,4 +1,4 @@
-"""The matrix, the spectrum, convergence and a selection path."""
+"""The matrix, the spectrum, convergence, a selection path and a race of solvers."""
 
 from typing import Any
 
@@ -105,3 +105,19 @@ def path(selection: Any, *, ax: Any = None) -> Any:
         twin.set_ylabel("mean degree (dotted)", color="0.4")
         twin.spines["top"].set_visible(False)
     return _plain(ax, selection.parameter, titles[column])
+
+
+def comparison(table: Any, *, ax: Any = None) -> Any:
+    """Show each solver's proven gap against seconds, from the table of `compare`."""
+    ax, lines, names = axes(ax, SIZE), [], []
+    for name, seconds, gap, objective in zip(
+        table.index, table.seconds, table.gap, table.objective, strict=True
+    ):
+        rounding = 1e-15 * max(abs(np.nan_to_num(objective, posinf=0.0)), 1e-280)
+        times, gaps = table.curves.get(name, ([seconds], [gap]))
+        lines += ax.loglog(times, np.maximum(gaps, rounding), "o-", markevery=[-1])
+        names.append(str(name) + ("" if np.isfinite(gap) else " (no gap)"))
+    legend = ax.legend(lines, [" "] * len(lines), frameon=False)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **LITERAL)
+    return _plain(ax, "seconds", "objective less the lower bound")

@@ -13,10 +13,12 @@ import cvxpy as cp
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.errors import UnsupportedError
 from structgraph.modeling.constraints import DegreeBounds
+from structgraph.modeling.expressions import cvx_constraints
 from structgraph.modeling.model import Model
 from structgraph.modeling.spaces import LaplacianSpace, Space
-from structgraph.modeling.terms import Constraint, cvx_constraints
+from structgraph.modeling.terms import Constraint, Term
 from structgraph.reference.units import Units, natural_units
 
 
@@ -29,7 +31,20 @@ class Program(NamedTuple):
     problem: Any
     variable: Any
     units: Units
-    degree_link: Any  # the constraint whose duals are those of the degree bounds, if there are any
+    links: dict[str, Any]  # equalities whose duals are those of the degrees and of users' terms
+
+
+def users_terms(model: Model) -> list[Term]:
+    """The terms that are not built in."""
+    return [term for term in model.terms if not hasattr(term, "rescaled")]
+
+
+def check_cvx(model: Model) -> None:
+    """Refuse a model that has a convex term without `cvx`."""
+    for term in model.terms:
+        if term.is_convex and not hasattr(term, "cvx"):
+            name = type(term).__name__
+            raise UnsupportedError(f"The reference back end needs {name} to define cvx().")
 
 
 def view(space: Space, acts_on: str, x: Any, declared: bool = True) -> Any:
@@ -57,31 +72,57 @@ def balanced_matrix(model: Model, units: Units, A: Any) -> Any:
     return total * balance if isinstance(A, np.ndarray) else cp.multiply(total, balance)
 
 
-def program(model: Model) -> Program:
-    """State a convex model."""
-    space, units = model.space, natural_units(model)
+def _check_auxiliaries(stated: list[tuple[Term, list[Any]]], shared: list[Any]) -> None:
+    """Each term is evaluated alone, so a variable that two of them share would have two values."""
+    owners: dict[int, Term] = {}
+    for term, parts in stated:
+        for id_ in {v.id for part in parts for v in part.variables()} - {v.id for v in shared}:
+            if owners.setdefault(id_, term) is not term:
+                raise UnsupportedError(
+                    f"{type(owners[id_]).__name__} and {type(term).__name__} share a "
+                    "cp.Variable. Make each auxiliary variable inside its term's cvx()."
+                )
+
+
+def program(model: Model, literal: bool = False) -> Program:
+    """State a convex model. If `literal`, it keeps the caller's units, and has no links."""
+    space = model.space
+    units = (
+        Units(np.ones(space.size), np.ones(len(space.nodes))) if literal else natural_units(model)
+    )
     variable = cp.Variable(space.size, nonneg=isinstance(space, LaplacianSpace))
     x = cp.multiply(units.of_x, variable)
-    objective, constraints, degree_link = cp.Constant(0.0), [], None
+    objective, constraints, links = cp.Constant(0.0), [], dict[str, Any]()
+    stated, users = [], users_terms(model)
+
+    def linked(name: str, seen: Any) -> Any:
+        if not literal and name not in links:
+            links[name] = seen == cp.Variable(
+                seen.shape, nonneg=name != "degrees" and seen.is_nonneg()
+            )
+        return seen if literal else links[name].args[1]
 
     for term in (model.loss, *model.terms):
         # A loss has been put in the order of the space, and the other terms have not.
         seen, size = view(space, term.acts_on, x, term is not model.loss), units.objective
         if hasattr(term, "rescaled"):
             term, seen, size = term.rescaled(units.typical, size), seen / units.typical, 1.0
+        elif term is not model.loss:
+            count = [user is term for user in users].index(True)
+            seen = units.typical * linked(f"term {count}", seen / units.typical)
         if isinstance(term, DegreeBounds):
-            if degree_link is None:
-                degree_link = seen == cp.Variable(seen.shape)
-            seen = degree_link.args[1]
+            seen = linked("degrees", seen)
         if isinstance(term, Constraint):
-            constraints += cvx_constraints(term, seen)
+            constraints += (parts := cvx_constraints(term, seen))
         else:
-            objective += term.cvx(seen) / size
+            objective += (parts := [term.cvx(seen) / size])[0]
+        stated.append((term, parts))
+    _check_auxiliaries(stated, [variable, *(link.args[1] for link in links.values())])
 
     matrix = balanced_matrix(model, units, view(space, "matrix", x, declared=False))
     if model.has_log_det:
         objective -= cp.log_det(matrix)
     elif not isinstance(space, LaplacianSpace):
         constraints.append(matrix >> 0 if len(space.edges) else variable >= 0)
-    constraints += [] if degree_link is None else [degree_link]
-    return Program(cp.Problem(cp.Minimize(objective), constraints), variable, units, degree_link)
+    problem = cp.Problem(cp.Minimize(objective), [*constraints, *links.values()])
+    return Program(problem, variable, units, links)

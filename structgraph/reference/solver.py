@@ -1,23 +1,25 @@
-"""Run SCS, and judge its answer rather than take its word."""
+"""Run a cone solver, and judge its answer rather than take its word."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.cones import drop_infinite_bounds, run_scs
 from structgraph._util.driver import Monitor, Status
 from structgraph._util.errors import InfeasibleError, InputError, UnboundedError, UnsupportedError
+from structgraph._util.inputs import check_choice
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget
 from structgraph.modeling.losses import BlockLoss
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import LaplacianSpace
-from structgraph.modeling.terms import Term
-from structgraph.reference.programs import Program, balanced_matrix, program
+from structgraph.reference.programs import Program, balanced_matrix, check_cvx, program, users_terms
 from structgraph.reference.units import Units
 
-MAX_CONE_NODES = 150  # with a log-det or a semidefinite constraint; p = 80 takes minutes
+MAX_CONE_NODES = 150  # with a log-det or a semidefinite constraint
 MAX_NODES = 600
 MAX_ITER = 100_000
 MARGIN = 1e-3  # SCS's eps over tol: its residuals understate the error in the matrix
@@ -35,15 +37,11 @@ def check(model: Model) -> None:
             f"The reference back end takes at most {limit} nodes for this kind of problem, and "
             f'p = {p:,} would take hours. Use backend="fast", and check on a subset of the nodes.'
         )
-    for term in model.terms:
-        if term.is_convex and not hasattr(term, "cvx"):
-            name = type(term).__name__
-            raise UnsupportedError(f"The reference back end needs {name} to define cvx().")
+    check_cvx(model)
 
 
-def _conic_residual(data: dict[str, Any], raw: dict[str, Any]) -> float:
+def _conic_residual(data: dict[str, Any], x: Array, y: Array, s: Array) -> float:
     """The relative primal residual, dual residual and duality gap of the cone program."""
-    x, y, s = raw["x"], raw["y"], raw["s"]
     Px = data["P"] @ x if "P" in data else np.zeros_like(x)
 
     def relative(*parts: Array) -> float:
@@ -56,14 +54,10 @@ def _conic_residual(data: dict[str, Any], raw: dict[str, Any]) -> float:
     )
 
 
-def _users_terms(model: Model) -> list[Term]:
-    return [term for term in model.terms if not hasattr(term, "rescaled")]
-
-
 def _scale_residual(model: Model, stated: Program, v: Array) -> float:
     """Where the scale is free, the slope along it is zero. A diverging answer misses that."""
     bounds = any(isinstance(term, DegreeBounds | OffDiagonalBudget) for term in model.terms)
-    if not model.has_log_det or model.shift is not None or bounds or _users_terms(model):
+    if not model.has_log_det or model.shift is not None or bounds or users_terms(model):
         return 0.0
     values = []
     for t in 1 - SCALE_STEP, 1 + SCALE_STEP:
@@ -95,50 +89,92 @@ def _rounded(model: Model, units: Units, v: Array) -> Array:
     return v
 
 
-def _run_scs(problem: Any, monitor: Monitor) -> tuple[Any, float, int]:
-    """Return CVXPY's solution, the residual of the cone program, and SCS's iterations left."""
-    eps = min(max(MARGIN * monitor.tol, 1e-12), LOOSEST_EPS)
-    options = {"eps_abs": eps, "eps_rel": eps, "max_iters": monitor.max_iter or MAX_ITER}
-    if monitor.seconds_left < np.inf:
-        options["time_limit_secs"] = max(monitor.seconds_left, 1e-3)
-    data, chain, inverse = problem.get_problem_data(cp.SCS, solver_opts=dict(options))
-    raw = chain.solve_via_data(problem, data, solver_opts=options)
-    if "interrupted" in raw["info"]["status"]:  # SCS catches Ctrl-C itself
-        raise KeyboardInterrupt
-    answer = chain.invert(raw, inverse)
-    solved = answer.status in cp.settings.SOLUTION_PRESENT
-    residual = _conic_residual(data, raw) / (10 * MARGIN) if solved else np.inf
-    return answer, residual, options["max_iters"] - raw["info"]["iter"]
+class Solver(NamedTuple):
+    """A solver that CVXPY knows, and options that take precedence over ours."""
+
+    name: str
+    options: Mapping[str, Any]
+
+    @classmethod
+    def checked(cls, name: str | None, options: Mapping[str, Any] | None) -> "Solver":
+        """Check a caller's choice. The default is SCS."""
+        if name is not None:
+            name = str(name).upper()
+            check_choice(name, "solver, which must be installed,", tuple(cp.installed_solvers()))
+        return cls(name or cp.SCS, options or {})
+
+    def _limits(self, monitor: Monitor) -> dict[str, Any]:
+        """The monitor's limits, for the two solvers that come with CVXPY."""
+        eps, seconds = min(max(MARGIN * monitor.tol, 1e-12), LOOSEST_EPS), monitor.seconds_left
+        options: dict[str, Any] = {}
+        if self.name == cp.SCS:
+            options = {"eps_abs": eps, "eps_rel": eps, "max_iters": monitor.max_iter or MAX_ITER}
+            options["time_limit_secs"] = max(seconds, 1e-3) if seconds < np.inf else 0.0
+        elif self.name == cp.CLARABEL:
+            options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), eps)
+            options |= {"max_iter": monitor.max_iter or 200, "time_limit": max(seconds, 1e-3)}
+        return options
+
+    def run(self, problem: Any, monitor: Monitor) -> tuple[Any, float, bool]:
+        """Return CVXPY's solution, its residual, and whether the iterations ran out."""
+        options = self._limits(monitor) | dict(self.options)
+        try:
+            data, chain, inverse = problem.get_problem_data(self.name, solver_opts=dict(options))
+        except cp.SolverError as error:
+            raise UnsupportedError(f"{self.name} cannot take this problem. {error}") from None
+        point, ran_out = None, False
+        if self.name == cp.SCS:
+            raw: Any = run_scs(data, options)
+            point = raw["x"], raw["y"], raw["s"]
+            ran_out = raw["info"]["iter"] >= options["max_iters"]
+        else:
+            if self.name == cp.CLARABEL:
+                drop_infinite_bounds(data)
+            verbose = options.pop("verbose", False)
+            raw = chain.solve_via_data(problem, data, verbose=verbose, solver_opts=dict(options))
+            if self.name == cp.CLARABEL:
+                point = np.array(raw.x), np.array(raw.z), np.array(raw.s)
+                ran_out = raw.iterations >= options["max_iter"]
+        answer = chain.invert(raw, inverse)
+        if answer.status not in cp.settings.SOLUTION_PRESENT:
+            return answer, np.inf, ran_out
+        if point is not None:
+            margin = 10 * MARGIN if self.name == cp.SCS else 1.0
+            return answer, _conic_residual(data, *point) / margin, ran_out
+        problem.unpack(answer)
+        violations = (float(np.max(part.violation())) for part in problem.constraints)
+        return answer, max(violations, default=0.0), ran_out
 
 
-def solve(model: Model, monitor: Monitor) -> Solution:
-    """Solve a convex model from scratch. `max_iter` counts SCS's iterations."""
+def solve(model: Model, monitor: Monitor, solver: Solver) -> Solution:
+    """Solve a convex model from scratch. `max_iter` counts the cone solver's iterations."""
     check(model)
     stated, space = program(model), model.space
     if not stated.problem.is_dcp():
-        names = ", ".join(type(term).__name__ for term in _users_terms(model))
+        names = ", ".join(type(term).__name__ for term in users_terms(model))
         raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
-    answer, residual, iterations_left = _run_scs(stated.problem, monitor)
-    if answer.status == cp.INFEASIBLE and _users_terms(model):  # the others were checked already
+    answer, residual, ran_out = solver.run(stated.problem, monitor)
+    if answer.status == cp.INFEASIBLE and users_terms(model):  # the others were checked already
         raise InfeasibleError("No matrix meets all the constraints together.")
     if answer.status == cp.UNBOUNDED and (
-        _users_terms(model) or not isinstance(space, LaplacianSpace)
+        users_terms(model) or not isinstance(space, LaplacianSpace)
     ):
         raise UnboundedError("The problem has no solution: its objective falls without limit.")
 
     found = np.isfinite(residual)
     v = np.ravel(answer.primal_vars[stated.variable.id]) if found else np.zeros(space.size)
-    v, duals = _rounded(model, stated.units, v), np.zeros(len(space.nodes))
+    v, duals = _rounded(model, stated.units, v), {}
     if found:
         residual = max(residual, _scale_residual(model, stated, v))
         monitor.record(np.nan, residual)
-        if stated.degree_link is not None:
-            duals = np.ravel(answer.dual_vars[stated.degree_link.id])[space.positions]
-            duals = duals * stated.units.objective / stated.units.typical
-    if answer.status == cp.OPTIMAL:
+        for name, link in stated.links.items():
+            dual = np.reshape(answer.dual_vars[link.id], link.shape, order="F").ravel()
+            duals[name] = dual * stated.units.objective / stated.units.typical
+    of_degrees = duals.pop("degrees", np.zeros(len(space.nodes)))[space.positions]
+    if answer.status == cp.OPTIMAL or (solver.name == cp.CLARABEL and residual <= monitor.tol):
         status = Status.OPTIMAL if residual <= monitor.tol else Status.STALLED
     elif monitor.seconds_left <= 0:
         status = Status.TIME_LIMIT
     else:
-        status = Status.STALLED if iterations_left > 0 else Status.MAX_ITER
-    return Solution(stated.units.of_x * v, status, residual, duals)
+        status = Status.MAX_ITER if ran_out else Status.STALLED
+    return Solution(stated.units.of_x * v, status, residual, of_degrees, other_duals=duals)

@@ -18,13 +18,14 @@ class Report:
     Attributes
     ----------
     verdict
-        ``"agree"``, ``"disagree"``, or ``"inconclusive"`` if the reference could not judge.
+        ``"agree"``, ``"disagree"``, or ``"inconclusive"`` if the optimum was not found closely
+        enough.
     reason
         Why, in a sentence.
     objective_gap
-        The answer's objective f less the reference's, over ``max(p, |f|)``. NaN if not reached.
+        The answer's objective less the optimum, over the objective's scale. NaN if not reached.
     distance
-        The largest difference from the reference's point, over its largest entry. None where
+        The largest difference of an entry from the optimum's, over that entry's size. None where
         the optimum need not be unique.
     violations
         How far the answer is from each constraint, in the caller's units.

@@ -7,7 +7,8 @@ import numpy as np
 from structgraph._util.arrays import Array, symmetrise
 from structgraph._util.errors import UnsupportedError
 from structgraph._util.inputs import check_count
-from structgraph.modeling.terms import Constraint, Term, check_protocol, cvx_constraints
+from structgraph.modeling.expressions import cvx_constraints
+from structgraph.modeling.terms import Constraint, Term, check_protocol
 from structgraph.modeling.variables import Precision
 from structgraph.verification.report import Report, worst
 

@@ -1,0 +1,72 @@
+"""Bound a problem's optimum from below, at a point or at a closer one that a back end finds."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from structgraph._util.driver import Monitor
+from structgraph._util.errors import InputError, UnsupportedError
+from structgraph._util.threads import threads_for
+from structgraph.api.answers import objective_scale
+from structgraph.api.backends import Backend
+from structgraph.api.result import Result
+from structgraph.canonical.canonicalize import convex_part
+from structgraph.certificates.bound import duality_gap
+from structgraph.modeling.model import Model
+from structgraph.modeling.solution import Solution
+from structgraph.modeling.spaces import FactorSpace
+
+if TYPE_CHECKING:
+    from structgraph.api.problem import Problem
+
+TIGHT = 1e-9
+LOOSE = 1e-6  # of the objective's scale: a wider gap may be the bound's fault, not the point's
+
+
+def lower_bound(model: Model, point: Solution) -> float:
+    """Bound a convex model's optimum from any point, and any multipliers that it has."""
+    with threads_for(model.space.edges.width):
+        gap = duality_gap(convex_part(model), point)
+        value = model.objective(point.x)
+        return value - gap if np.isfinite([value, gap]).all() else -np.inf
+
+
+def close_solution(problem: "Problem", time_limit: float | None = None) -> Result | None:
+    """A convex problem's solution at a tight tolerance, or None if no back end takes it."""
+    for name in "fast", "reference":
+        backend = Backend(name, "auto")
+        try:
+            backend.check(problem._model)
+        except (InputError, UnsupportedError):
+            continue
+        return problem._solve(backend, Monitor.checked(TIGHT, None, time_limit), None)
+    return None
+
+
+def bounds_at(
+    problem: "Problem", model: Model, point: Solution, refine: bool
+) -> tuple[float, float]:
+    """The objective and a lower bound, for the convex step at a point that has the widest gap.
+
+    With `refine`, a step is solved afresh if the point's own bound is loose.
+    """
+    found = []
+    for step, x in problem._steps_at(model, point.x):
+        own = Solution(x) if isinstance(model.space, FactorSpace) else replace(point, x=x)
+        value, bound = step._model.objective(x), lower_bound(step._model, own)
+        is_close = abs(value - bound) <= LOOSE * objective_scale(step._model, x) < np.inf
+        if refine and not is_close and (close := close_solution(step)):
+            bound = max(bound, lower_bound(step._model, close._solution))
+        found.append((value, bound))
+    return max(found, key=lambda pair: pair[0] - pair[1])
+
+
+def result_gap(problem: "Problem", result: Result) -> float:
+    """The gap of one of a problem's own results."""
+    model = problem._model_at(result)
+    x = model.space.transfer(result._space, result._solution.x)
+    # After an early stop, the caller does not expect to wait for a whole solve.
+    refine = result.residual <= LOOSE or isinstance(model.space, FactorSpace)
+    value, bound = bounds_at(problem, model, replace(result._solution, x=x), refine)
+    return max(value - bound, 0.0)

@@ -1,0 +1,189 @@
+"""Bound how far a point is from the optimum of a canonical form.
+
+Every atom lies above an affine minorant. If the slopes of the minorants cancel the cost, their sum
+is a constant below the optimum, and the point's gap is the sum of each atom's height above its
+minorant there. A solver's multipliers only suggest the slopes. What they fail to cancel is taken up
+by the atoms on the edges or by the log-det, so that poor multipliers give a loose bound and never a
+wrong one.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph.canonical.affine import AffineReader
+from structgraph.canonical.atoms import (
+    Atom,
+    Box,
+    L1Ball,
+    NegativeLog,
+    Norm1,
+    Quadratic,
+    SemidefiniteCone,
+    UserAtom,
+    separable_prox,
+)
+from structgraph.canonical.form import Form, Part
+from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, Map
+from structgraph.certificates.log_det import LogDetTangent
+from structgraph.certificates.minorants import minorant
+from structgraph.linalg.projections import project_psd
+from structgraph.modeling.solution import Solution
+
+NEGLIGIBLE = 1e-9  # of a log-det's gap, per node: not worth a second attempt
+
+
+@dataclass
+class _Minorants:
+    """The sum of the minorants of the atoms that couple the entries of x.
+
+    Those of sets and of logarithms stay minorants when they are shrunk, so they are kept apart.
+    """
+
+    slope: Array
+    height: float
+    shrinkable_slope: Array
+    shrinkable_height: float = 0.0
+    log_weight: float = 0.0
+
+    def shrunk_height(self, t: float) -> float:
+        """The height at the point, once the shrinkable slopes are multiplied by t."""
+        of_logs = self.log_weight * (t - 1 - np.log(t)) if self.log_weight else 0.0
+        return float(self.height + t * self.shrinkable_height + of_logs)
+
+
+def _adjoint(form: Form, map_: Map, y: Array) -> Array:
+    if map_ is DEGREES:
+        return form.space.edges.end_sums(y)
+    return np.asarray(map_.operator(form.space).T @ y)
+
+
+def _minorants(form: Form, solution: Solution) -> _Minorants:
+    space, x = form.space, solution.x
+    found = _Minorants(form.cost.copy(), 0.0, np.zeros(len(x)))
+    for atom, map_ in form.parts:
+        if atom is form.log_det or (map_ is EDGES or (map_ is DIAGONAL and atom.separable)):
+            continue
+        z = map_.apply(space, x)
+        y = solution.duals if map_ is DEGREES else solution.other_duals.get(map_.name)
+        if y is None or np.shape(y) != z.shape or not np.isfinite(y).all():
+            y = np.zeros(len(z))
+        if isinstance(atom, Box):
+            ends = np.where(y > 0, atom.high, atom.low)
+            y, ends = np.where(np.isfinite(ends), y, 0.0), np.where(np.isfinite(ends), ends, 0.0)
+            found.shrinkable_height += float(y @ (ends - z))
+            found.shrinkable_slope += _adjoint(form, map_, y)
+        elif isinstance(atom, NegativeLog):
+            found.log_weight += atom.weight * len(z)
+            found.shrinkable_slope += _adjoint(form, map_, atom.gradient(z))
+        elif isinstance(atom, SemidefiniteCone):
+            y = -project_psd(-y.reshape(len(space.nodes), -1)).ravel()
+            found.height -= float(y @ z)
+            found.slope += _adjoint(form, map_, y)
+        elif isinstance(atom, UserAtom):
+            y, height = minorant(atom, z, y)
+            found.height += height
+            found.slope += _adjoint(form, map_, y)
+        else:
+            found.slope += _adjoint(form, map_, atom.gradient(z))  # type: ignore[attr-defined]
+    return found
+
+
+def _budget_multiplier(form: Form, solution: Solution, gradient: Array) -> float:
+    """The solver's, or else the one under which scaling the edges gains nothing."""
+    if "budget" in solution.other_duals:
+        return float(np.max(solution.other_duals["budget"], initial=0.0))
+    w, gradient = form.space.weights(solution.x), form.space.weights(gradient)
+    if not form.budget:
+        return float(np.abs(gradient).max(initial=0))
+    if 2 * np.abs(w).sum() < 0.999 * form.budget:
+        return 0.0
+    slope = (gradient + form.curvature(EDGES) * w) @ w + 2 * form.l1 @ np.abs(w)
+    return max(-float(slope / np.abs(w).sum()), 0.0)
+
+
+def _height(atoms: list[Atom], slope: Array, z: Array, lowest: Array) -> float:
+    """How far ``slope'z + atoms(z)`` is above its value at its minimiser, `lowest`."""
+    return float(slope @ (z - lowest)) + sum(a.value(z) - a.value(lowest) for a in atoms)
+
+
+def _separable_gap(atoms: list[Atom], slope: Array, z: Array, cap: Array | float = np.inf) -> float:
+    """Minimise a slope and separable atoms exactly. `cap` is implied by other constraints."""
+    if not len(z):
+        return 0.0
+    rest = [atom for atom in atoms if not isinstance(atom, Quadratic)]
+    if curvature := sum(atom.weight for atom in atoms if isinstance(atom, Quadratic)):
+        return _height(atoms, slope, z, separable_prox(rest, -slope / curvature, 1 / curvature))
+    (atom,) = rest
+    if isinstance(atom, Box):
+        lowest = np.where(slope < 0, np.minimum(atom.high, cap), atom.low)
+    else:
+        assert isinstance(atom, NegativeLog)
+        lowest = np.where(slope > 0, atom.weight / slope - atom.offset, np.inf)
+    return _height(rest, slope, z, lowest) if np.isfinite(lowest).all() else np.inf
+
+
+def _by_shrinking(form: Form, x: Array, found: _Minorants, on_edges: list[Atom]) -> float:
+    """Shrink the multipliers until no weight could grow for ever. The gap is of first order."""
+    space, t, cap = form.space, 1.0, np.array(form.budget / 2)
+    if form.is_laplacian and not form.curvature(EDGES):
+        if form.bounds_degrees:
+            cap = np.minimum(
+                np.minimum(form.high[space.edges.head], form.high[space.edges.tail]), cap
+            )
+        falls = (found.slope + found.shrinkable_slope < 0) & (found.shrinkable_slope < 0)
+        falls &= np.isinf(np.minimum(cap, form.edge_bounds.high))
+        if falls.any():
+            t = float((found.slope[falls] / -found.shrinkable_slope[falls]).min()) * (1 - 1e-15)
+    if t < 0:
+        return np.inf
+    slope, m = found.slope + t * found.shrinkable_slope, len(space.edges)
+    on_diagonal = [atom for atom in form.on(DIAGONAL) if atom.separable]
+    return (
+        found.shrunk_height(t)
+        + _separable_gap(on_edges, slope[:m], x[:m], cap)
+        + _separable_gap(on_diagonal, slope[m:], x[m:])
+    )
+
+
+def _by_tilting(x: Array, found: _Minorants, on_edges: list[Atom], tangent: LogDetTangent) -> float:
+    """Tilt the log-det's tangent by what is left of the slope. The gap is of second order."""
+    m, slope = len(tangent.curvature), found.slope + found.shrinkable_slope
+    # One proximal step finds weights, and a slope that they minimise exactly.
+    step = 1 / tangent.curvature
+    lowest = separable_prox(on_edges, x[:m] - step * slope[:m], step)
+    tilt = np.append((x[:m] - lowest) / step, slope[m:])
+    of_edges = _height(on_edges, slope[:m] - tilt[:m], x[:m], lowest)
+    return found.shrunk_height(1.0) + of_edges + tangent.height_if_tilted(tilt)
+
+
+def duality_gap(form: Form, solution: Solution) -> float:
+    """A number that the form's value at the solution's point exceeds its optimum by at most.
+
+    The point need not meet the constraints, and the gap may then be negative.
+    """
+    form, x, space = AffineReader().lowered(form), solution.x, form.space
+    if not space.size:
+        return 0.0
+    with np.errstate(all="ignore"):  # an infinite bound is an answer
+        found, tangent = _minorants(form, solution), None
+        if form.log_det is not None:
+            if (tangent := LogDetTangent.at(space, x)) is None:
+                return np.inf
+            found.shrinkable_slope += tangent.slope
+            found.log_weight += len(space.nodes) - space.nullity
+        if form.budget < np.inf:
+            level = _budget_multiplier(form, solution, found.slope + found.shrinkable_slope)
+            found.height += level * (form.budget / 2 - float(np.abs(space.weights(x)).sum()))
+            if form.is_laplacian:
+                found.slope += level
+            else:
+                form = form.plus([Part(Norm1(level), EDGES)])
+        on_edges = [atom for atom in form.on(EDGES) if not isinstance(atom, L1Ball)]
+        gaps = [np.inf]
+        if tangent is None or form.is_laplacian:
+            gaps.append(_by_shrinking(form, x, found, on_edges))
+        if tangent is not None and not gaps[-1] < NEGLIGIBLE * len(space.nodes):
+            gaps.append(_by_tilting(x, found, on_edges, tangent))
+    return float(np.nanmin(gaps))
