@@ -20,6 +20,7 @@ nav:
       - Sparse precisions: maths/precision.md
       - GFA: maths/gfa.md
       - Heavy tails: maths/student.md
+      - Certificates: maths/certificates.md
   - Gallery: gallery.md
   - Performance: performance.md
   - Reference:

@@ -7,6 +7,7 @@ from pathlib import Path
 import clusters
 import features
 import peers
+import proofs
 import refits
 import workflows
 
@@ -20,6 +21,7 @@ SUITES = {
     "warm": refits.warm,
     "tuning": refits.tuning,
     "wide": refits.wide,
+    "proofs": proofs.run,
     "special": workflows.special,
     "details": workflows.details,
 }

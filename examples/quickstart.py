@@ -26,16 +26,16 @@ print(f"{model.n_components_} cluster(s) among {returns.shape[1]} stocks, from {
 for label in range(model.n_components_):
     inside = model.node_labels_ == label
     print(f"\nCluster {label + 1} ({inside.sum()} stocks): {' '.join(returns.columns[inside])}")
-    if inside.sum() > LARGEST_CHECKED:
-        print(f"  Not checked: above {LARGEST_CHECKED} nodes the reference is slow.")
-        continue
     block = np.ix_(inside, inside)
     masks = [
         term.mask[block] for term in model.problem_.constraints if isinstance(term, sg.Support)
     ]
     loss = sg.Gaussian(model.problem_.loss.S[block])
     step = sg.Problem(sg.Laplacian(), loss, [sg.Degree(1.0), *map(sg.Support, masks)])
-    print(f"  Against CVXPY: {sg.verify(lambda _, block=block: model.laplacian_[block], step)}")
+    if inside.sum() > LARGEST_CHECKED:  # the reference would be slow
+        print(f"  By duality: {sg.certify(step, model.laplacian_[block])}")
+    else:
+        print(f"  Against CVXPY: {sg.verify(lambda _, at=block: model.laplacian_[at], step)}")
 
 print()
 save(model.plot().figure, args.output)

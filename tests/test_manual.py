@@ -97,11 +97,12 @@ def test_the_quickstart_names_what_it_cannot_read(text, cause, monkeypatch):
     ("script", "files", "expected"),
     [
         ("quickstart", [], "Cluster 3 (4 stocks): C8 C9 C10 C11\n  Against CVXPY: agree"),
-        ("quickstart", ["prices.csv"], "Not checked: above 40 nodes"),
+        ("quickstart", ["prices.csv"], "By duality: feasible"),
         ("gfa_recovery", [], "BAGUS"),
         ("gfa_backtest", ["prices.csv"], "Chosen before 2018"),
         ("structures", [], "tree         edge F1 1.000"),
         ("sectors", ["prices.csv", "sectors.csv"], "adjusted Rand index  1.000"),
+        ("validate_sklearn", [], "verdict"),
         ("digits", [], "10-component graph"),
     ],
 )

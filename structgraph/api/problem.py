@@ -332,6 +332,8 @@ class Problem:
     def _result(self, fit: Fit, record: Array, order: Array | None, began: float) -> Result:
         model, solution = fit
         status, objective = solution.status, model.objective(solution.x)
+        if status.solved and not np.isfinite(objective):  # a residual can miss a tiny node
+            status = Status.STALLED
         if status is Status.OPTIMAL and not self.is_convex:
             status = Status.CONVERGED
         history, _, times = record[np.isfinite(record[:, 0])].T

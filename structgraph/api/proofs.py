@@ -20,7 +20,6 @@ from structgraph.modeling.spaces import FactorSpace
 if TYPE_CHECKING:
     from structgraph.api.problem import Problem
 
-TIGHT = 1e-9
 LOOSE = 1e-6  # of the objective's scale: a wider gap may be the bound's fault, not the point's
 
 
@@ -32,15 +31,17 @@ def lower_bound(model: Model, point: Solution) -> float:
         return value - gap if np.isfinite([value, gap]).all() else -np.inf
 
 
-def close_solution(problem: "Problem", time_limit: float | None = None) -> Result | None:
-    """A convex problem's solution at a tight tolerance, or None if no back end takes it."""
+def close_solution(
+    problem: "Problem", tol: float, time_limit: float | None = None
+) -> Result | None:
+    """A convex problem's solution, or None if no back end takes it."""
     for name in "fast", "reference":
         backend = Backend(name, "auto")
         try:
             backend.check(problem._model)
         except (InputError, UnsupportedError):
             continue
-        return problem._solve(backend, Monitor.checked(TIGHT, None, time_limit), None)
+        return problem._solve(backend, Monitor.checked(tol, None, time_limit), None)
     return None
 
 
@@ -56,7 +57,7 @@ def bounds_at(
         own = Solution(x) if isinstance(model.space, FactorSpace) else replace(point, x=x)
         value, bound = step._model.objective(x), lower_bound(step._model, own)
         is_close = abs(value - bound) <= LOOSE * objective_scale(step._model, x) < np.inf
-        if refine and not is_close and (close := close_solution(step)):
+        if refine and not is_close and (close := close_solution(step, 0.1 * LOOSE)):
             bound = max(bound, lower_bound(step._model, close._solution))
         found.append((value, bound))
     return max(found, key=lambda pair: pair[0] - pair[1])

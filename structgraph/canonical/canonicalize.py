@@ -144,7 +144,7 @@ def canonicalize(model: Model, terms: Iterable[Term]) -> Form:
     costs, counter = [], count()
     for term in terms:
         found = model.memo.get(own.get(id(term), -1)) or atoms_of(term, space)
-        if id(term) in own:  # by position, since an id does not outlast a pickle
+        if id(term) in own:
             model.memo[own[id(term)]] = found
         for atom, map_ in found.parts:
             if isinstance(map_, Declared):  # both back ends name its multipliers by this count

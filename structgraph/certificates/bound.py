@@ -10,6 +10,7 @@ wrong one.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from structgraph._util.arrays import Array
 from structgraph.canonical.affine import AffineReader
@@ -59,14 +60,33 @@ def _adjoint(form: Form, map_: Map, y: Array) -> Array:
     return np.asarray(map_.operator(form.space).T @ y)
 
 
-def _minorants(form: Form, solution: Solution) -> _Minorants:
+def _degree_multipliers(form: Form, x: Array, gradient: Array) -> Array:
+    """For a bare matrix: those that best cancel the gradient on its edges, by least squares."""
+    used, degrees = np.flatnonzero(x), form.space.diagonal(x)
+    edges, w = form.space.edges.select(used), x[used]
+    at_bound = (degrees < form.low * (1 + 1e-5)) | (degrees > form.high * (1 - 1e-5))
+    root = at_bound / np.sqrt(np.where(degrees > 0, degrees, 1.0))
+    right = -root * edges.degrees(w * (gradient[used] + form.curvature(EDGES) * w))
+    normal = LinearOperator(
+        (len(root),) * 2, lambda v: root * edges.degrees(w * edges.end_sums(root * v)), dtype=float
+    )
+    return np.asarray(root * cg(normal, right, rtol=1e-11, maxiter=200)[0])
+
+
+def _minorants(form: Form, solution: Solution, tangent: LogDetTangent | None) -> _Minorants:
     space, x = form.space, solution.x
     found = _Minorants(form.cost.copy(), 0.0, np.zeros(len(x)))
-    for atom, map_ in form.parts:
+    if tangent is not None:
+        found.shrinkable_slope += tangent.slope
+        found.log_weight += len(space.nodes) - space.nullity
+    # The degree bounds come last, since their multipliers may be estimated from the rest.
+    for atom, map_ in sorted(form.parts, key=lambda p: p.map is DEGREES and type(p.atom) is Box):
         if atom is form.log_det or (map_ is EDGES or (map_ is DIAGONAL and atom.separable)):
             continue
         z = map_.apply(space, x)
         y = solution.duals if map_ is DEGREES else solution.other_duals.get(map_.name)
+        if y is None and map_ is DEGREES and isinstance(atom, Box):
+            y = _degree_multipliers(form, x, found.slope + found.shrinkable_slope)
         if y is None or np.shape(y) != z.shape or not np.isfinite(y).all():
             y = np.zeros(len(z))
         if isinstance(atom, Box):
@@ -167,12 +187,10 @@ def duality_gap(form: Form, solution: Solution) -> float:
     if not space.size:
         return 0.0
     with np.errstate(all="ignore"):  # an infinite bound is an answer
-        found, tangent = _minorants(form, solution), None
-        if form.log_det is not None:
-            if (tangent := LogDetTangent.at(space, x)) is None:
-                return np.inf
-            found.shrinkable_slope += tangent.slope
-            found.log_weight += len(space.nodes) - space.nullity
+        tangent = None
+        if form.log_det is not None and (tangent := LogDetTangent.at(space, x)) is None:
+            return np.inf
+        found = _minorants(form, solution, tangent)
         if form.budget < np.inf:
             level = _budget_multiplier(form, solution, found.slope + found.shrinkable_slope)
             found.height += level * (form.budget / 2 - float(np.abs(space.weights(x)).sum()))

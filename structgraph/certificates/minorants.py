@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from structgraph._util.arrays import Array
-from structgraph._util.cones import into_dual_cone, run_scs
+from structgraph._util.cones import columns_of, equilibrate, into_dual_cone, run_scs
 from structgraph.canonical.atoms import UserAtom
 from structgraph.canonical.prox_checks import checked_prox, natural_step
 from structgraph.modeling.expressions import cvx_constraints
@@ -51,8 +51,8 @@ def _from_cone_program(atom: UserAtom, z: Array, y: Array) -> tuple[Array, float
         if program.is_dcp():
             break
     data = program.get_problem_data(cp.SCS)[0]
-    own = np.zeros(len(data["c"]), dtype=bool)
-    own[data["param_prob"].var_id_to_col[v.id] + np.arange(z.size)] = True
+    own = columns_of(data, v)
+    equilibrate(data, own)
     c = data["c"].copy()
     c[own] = -(z + step * y) / unit
     data["P"], data["c"] = sparse.diags_array(own.astype(float), format="csc"), c

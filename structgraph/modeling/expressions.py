@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.cones import columns_of, equilibrate
 
 SOLVER_ERROR = 1e-8
 
@@ -27,14 +28,22 @@ def _has_auxiliaries(parts: list[Any], own: Any) -> bool:
     return any(variable.id != own.id for part in parts for variable in part.variables())
 
 
-def _minimum(objective: Any, constraints: list[Any]) -> float:
+def _minimum(objective: Any, constraints: list[Any], own: Any) -> float:
+    """The minimum, where the variable `own` is of about unit size."""
     import cvxpy as cp
 
-    program = cp.Problem(cp.Minimize(objective), constraints)
-    data, chain, inverse = program.get_problem_data(cp.CLARABEL, solver_opts={})
+    value = cp.Variable()  # so that CVXPY keeps no constant apart from the data
+    copy = cp.Variable(own.shape)
+    program = cp.Problem(cp.Minimize(value), [objective <= value, copy == own, *constraints])
+    data, chain, inverse = program.get_problem_data(
+        cp.CLARABEL, solver_opts={"use_quad_obj": False}
+    )
+    equilibrate(data, columns_of(data, copy))
+    size = float(np.abs(data["c"]).max()) or 1.0
+    data["c"] = data["c"] / size
     options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-10)
     found = chain.invert(chain.solve_via_data(program, data, solver_opts=options), inverse)
-    return np.inf if found.opt_val is None else float(found.opt_val)
+    return np.inf if found.opt_val is None else size * float(found.opt_val)
 
 
 def cvx_value(term: Any, seen: Array) -> float:
@@ -43,7 +52,9 @@ def cvx_value(term: Any, seen: Array) -> float:
 
     expression = term.cvx(variable := _holding(seen))
     if _has_auxiliaries([expression], variable):
-        return _minimum(term.cvx(cp.Constant(seen)), [])
+        size = float(np.abs(seen).max()) or 1.0
+        own = cp.Variable(seen.shape, nonneg=variable.is_nonneg())
+        return _minimum(term.cvx(size * own), [own == seen / size], own)
     with np.errstate(all="ignore"):
         return float(np.nan_to_num(expression.value, nan=np.inf, posinf=np.inf, neginf=-np.inf))
 
@@ -79,4 +90,4 @@ def distance_to_set(term: Any, seen: Array, unit: Array | float, tol: float) -> 
     constraints = cvx_constraints(term, cp.multiply(unit, moved))
     if not all(part.is_dcp() for part in constraints):
         return np.inf
-    return _minimum(cp.norm(cp.vec(moved - seen / unit, order="C")), constraints)
+    return _minimum(cp.norm(cp.vec(moved - seen / unit, order="C")), constraints, moved)

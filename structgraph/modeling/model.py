@@ -27,6 +27,10 @@ class Model:
     shift: Array | None = None
     memo: dict[int, Any] = field(default_factory=dict, init=False)  # each term's canonical form
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the memo, whose maps are known by identity, which a copy would lose."""
+        return vars(self) | {"memo": {}}
+
     @cached_property
     def majorized(self) -> tuple[Term, ...]:
         """The non-convex terms that a surrogate stands for."""

@@ -32,6 +32,7 @@ class Program(NamedTuple):
     variable: Any
     units: Units
     links: dict[str, Any]  # equalities whose duals are those of the degrees and of users' terms
+    copy: Any  # of the variable, from which the sizes in users' terms are traced; or None
 
 
 def users_terms(model: Model) -> list[Term]:
@@ -124,5 +125,7 @@ def program(model: Model, literal: bool = False) -> Program:
         objective -= cp.log_det(matrix)
     elif not isinstance(space, LaplacianSpace):
         constraints.append(matrix >> 0 if len(space.edges) else variable >= 0)
+    copy = cp.Variable(space.size) if users and not literal else None
+    constraints += [] if copy is None else [copy == variable]
     problem = cp.Problem(cp.Minimize(objective), [*constraints, *links.values()])
-    return Program(problem, variable, units, links)
+    return Program(problem, variable, units, links, copy)

@@ -7,15 +7,17 @@ import cvxpy as cp
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.cones import drop_infinite_bounds, run_scs
+from structgraph._util.cones import columns_of, drop_infinite_bounds, equilibrate, run_scs
 from structgraph._util.driver import Monitor, Status
 from structgraph._util.errors import InfeasibleError, InputError, UnboundedError, UnsupportedError
 from structgraph._util.inputs import check_choice
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget
+from structgraph.modeling.expressions import distance_to_set
 from structgraph.modeling.losses import BlockLoss
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import LaplacianSpace
+from structgraph.modeling.terms import Constraint
 from structgraph.reference.programs import Program, balanced_matrix, check_cvx, program, users_terms
 from structgraph.reference.units import Units
 
@@ -64,6 +66,14 @@ def _scale_residual(model: Model, stated: Program, v: Array) -> float:
         stated.variable.value = t * v
         values.append(stated.problem.objective.value)
     return float(abs(values[1] - values[0]) / (2 * SCALE_STEP * len(model.space.nodes)))
+
+
+def _miss(model: Model, x: Array, tol: float) -> float:
+    """The relative distance to users' sets, which are in units that the solver may not resolve."""
+    sets = (term for term in users_terms(model) if isinstance(term, Constraint))
+    seen = [(term, model.space.view(term.acts_on, x)) for term in sets]
+    misses = (distance_to_set(term, v, float(np.linalg.norm(v)) or 1.0, tol) for term, v in seen)
+    return max(misses, default=0.0)
 
 
 def _rounded(model: Model, units: Units, v: Array) -> Array:
@@ -115,17 +125,21 @@ class Solver(NamedTuple):
             options |= {"max_iter": monitor.max_iter or 200, "time_limit": max(seconds, 1e-3)}
         return options
 
-    def run(self, problem: Any, monitor: Monitor) -> tuple[Any, float, bool]:
+    def run(self, stated: Program, monitor: Monitor) -> tuple[Any, float, bool]:
         """Return CVXPY's solution, its residual, and whether the iterations ran out."""
-        options = self._limits(monitor) | dict(self.options)
+        problem, options = stated.problem, self._limits(monitor) | dict(self.options)
         try:
             data, chain, inverse = problem.get_problem_data(self.name, solver_opts=dict(options))
         except cp.SolverError as error:
             raise UnsupportedError(f"{self.name} cannot take this problem. {error}") from None
         point, ran_out = None, False
         if self.name == cp.SCS:
+            rows = columns = np.array(1.0)
+            if stated.copy is not None:
+                rows, columns = equilibrate(data, columns_of(data, stated.copy))
             raw: Any = run_scs(data, options)
             point = raw["x"], raw["y"], raw["s"]
+            raw |= {"x": columns * raw["x"], "y": rows * raw["y"]}
             ran_out = raw["info"]["iter"] >= options["max_iters"]
         else:
             if self.name == cp.CLARABEL:
@@ -153,7 +167,7 @@ def solve(model: Model, monitor: Monitor, solver: Solver) -> Solution:
     if not stated.problem.is_dcp():
         names = ", ".join(type(term).__name__ for term in users_terms(model))
         raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
-    answer, residual, ran_out = solver.run(stated.problem, monitor)
+    answer, residual, ran_out = solver.run(stated, monitor)
     if answer.status == cp.INFEASIBLE and users_terms(model):  # the others were checked already
         raise InfeasibleError("No matrix meets all the constraints together.")
     if answer.status == cp.UNBOUNDED and (
@@ -165,7 +179,9 @@ def solve(model: Model, monitor: Monitor, solver: Solver) -> Solution:
     v = np.ravel(answer.primal_vars[stated.variable.id]) if found else np.zeros(space.size)
     v, duals = _rounded(model, stated.units, v), {}
     if found:
-        residual = max(residual, _scale_residual(model, stated, v))
+        # An interior-point solver bounds the objective's error, which is the slope's square.
+        slope = _scale_residual(model, stated, v) ** (1 if solver.name == cp.SCS else 2)
+        residual = max(residual, slope, _miss(model, stated.units.of_x * v, monitor.tol))
         monitor.record(np.nan, residual)
         for name, link in stated.links.items():
             dual = np.reshape(answer.dual_vars[link.id], link.shape, order="F").ravel()

@@ -80,8 +80,8 @@ class Judge:
         return _Optimum(found, found.objective, "the reference's") if found.status.solved else None
 
     def _by_certificate(self, step: Problem) -> _Optimum | None:
-        found = close_solution(step, self.time_limit)
-        if found is None or not found.residual <= self.objective_tol:
+        found = close_solution(step, 1e-3 * self.objective_tol, self.time_limit)
+        if found is None or not (found.residual <= self.objective_tol and found.objective < np.inf):
             return None
         return _Optimum(found, lower_bound(step._model, found._solution), CERTIFIED)
 

@@ -152,3 +152,22 @@ def test_ctrl_c_stops_a_solve(backend, p):
             assert child.wait(30) == 7
         finally:
             child.kill()
+
+
+@linux_only
+def test_ctrl_c_is_not_lost_while_scs_factors():
+    code = """
+        import numpy as np, os, scs, signal, threading
+        from scipy import sparse
+        from structgraph._util.cones import _set_up
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        A = sparse.random(8000, 4000, 0.003, format="csc", random_state=0)
+        data = {"A": A, "b": np.ones(8000), "c": np.ones(4000)}
+        try:
+            (timer := threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])).start()
+            _set_up(data, {"l": 8000}, verbose=False)
+            timer.join()
+        except KeyboardInterrupt:
+            raise SystemExit(7)
+        """
+    assert subprocess.run([sys.executable, "-c", textwrap.dedent(code)]).returncode == 7

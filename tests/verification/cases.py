@@ -104,7 +104,7 @@ def answers(rng, convex=True):
         tight = problem.solve_quietly(tol=1e-9, time_limit=2)
     except (sg.InfeasibleError, sg.SearchError):  # the drawn terms conflict
         return None, {}
-    if not tight.residual < 1e-8:
+    if not (tight.residual < 1e-8 and np.isfinite(tight.objective)):
         return None, {}
     if not convex:  # most corruptions could land on another fixed point
         is_pair = isinstance(variable, sg.FactorPrecision)
