@@ -5,6 +5,7 @@ import secrets
 from pathlib import Path
 
 import clusters
+import expressions
 import features
 import peers
 import proofs
@@ -21,6 +22,7 @@ SUITES = {
     "warm": refits.warm,
     "tuning": refits.tuning,
     "wide": refits.wide,
+    "expressions": expressions.run,
     "proofs": proofs.run,
     "special": workflows.special,
     "details": workflows.details,

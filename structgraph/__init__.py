@@ -35,7 +35,7 @@ from structgraph.modeling.discrete import Components, MaxNeighbors, Tree
 from structgraph.modeling.losses import Gaussian, Nearest, Smoothness, StudentT
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
 from structgraph.modeling.spectral import KyFan, Spectral
-from structgraph.modeling.terms import Constraint, Penalty
+from structgraph.modeling.terms import Constraint, Loss, Penalty
 from structgraph.modeling.variables import Bipartite, FactorPrecision, Laplacian, Precision
 from structgraph.verification import (
     Certificate,
@@ -90,6 +90,7 @@ __all__ = [
     "LaplacianGraph",
     "LogDegree",
     "LogPenalty",
+    "Loss",
     "MaxNeighbors",
     "Nearest",
     "OffDiagonalBudget",

@@ -28,7 +28,7 @@ from structgraph.modeling.constraints import (
 )
 from structgraph.modeling.losses import Gaussian, Nearest, Smoothness
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
-from structgraph.modeling.terms import Loss, Term
+from structgraph.modeling.terms import DataLoss, Term
 from structgraph.modeling.variables import Bipartite, Laplacian, Precision, Variable
 
 SCALES = (1.0, 1e-2, 1e2, 1e-6)  # of a covariance; daily returns are near 1e-4
@@ -103,7 +103,7 @@ def _mask(rng: np.random.Generator, left: Array | None, p: int) -> Array:
     return mask | mask.T
 
 
-def _loss(name: str, X: Array, scale: float, rng: np.random.Generator, signed: bool) -> Loss:
+def _loss(name: str, X: Array, scale: float, rng: np.random.Generator, signed: bool) -> DataLoss:
     p = X.shape[1]
     if name == "nearest":
         edges = Edges.complete(p)

@@ -1,10 +1,11 @@
 """Cone programs in SCS's form: minimise ``x'Px/2 + c'x`` with ``b - A x`` in a cone."""
 
-import io
 import signal
+import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,31 @@ def equilibrate(data: dict[str, Any], own: Array) -> tuple[Array, Array]:
     return rows, columns
 
 
+class _Muted:
+    """A stream that drops what this thread writes. Other threads still print."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+        self.thread: int | None = threading.get_ident()
+
+    def write(self, text: str) -> int:
+        return len(text) if threading.get_ident() == self.thread else int(self.stream.write(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+@contextmanager
+def _in_silence() -> Iterator[None]:
+    """SCS prints some warnings even when it is told not to."""
+    muted: Any = _Muted(sys.stdout)
+    try:
+        with redirect_stdout(muted):
+            yield
+    finally:
+        muted.thread = None
+
+
 def _set_up(*arguments: Any, **options: Any) -> Any:
     """SCS takes Ctrl-C while it factors, and then forgets it. So keep taking the signal back."""
     import scs
@@ -86,33 +112,8 @@ def run_scs(data: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     drop_infinite_bounds(data)
     options = {"verbose": False} | SCS.parse_solver_options(dict(options))
     arrays = {name: data[name] for name in ("A", "b", "c", "P") if name in data}
-    with nullcontext() if options["verbose"] else redirect_stdout(io.StringIO()):
+    with nullcontext() if options["verbose"] else _in_silence():
         raw: dict[str, Any] = _set_up(arrays, dims_to_solver_dict(data["dims"]), **options).solve()
     if "interrupted" in raw["info"]["status"]:
         raise KeyboardInterrupt
     return raw
-
-
-def into_dual_cone(y: Array, dims: Any) -> Array:
-    """Move a point that is nearly in the dual cone into it."""
-    y = y.copy()
-    lengths = [dims.zero, dims.nonneg, *dims.soc, *(n * (n + 1) // 2 for n in dims.psd)]
-    blocks = iter(np.split(y, np.cumsum([*lengths, 3 * dims.exp])))
-    next(blocks)
-    np.maximum(block := next(blocks), 0.0, out=block)
-    for _, block in zip(dims.soc, blocks, strict=False):
-        block[0] = max(block[0], np.linalg.norm(block[1:]))
-    for n, block in zip(dims.psd, blocks, strict=False):
-        i, j = np.triu_indices(n)
-        matrix = np.zeros((n, n))
-        matrix[j, i] = np.where(i == j, block, block / np.sqrt(2))
-        block[i == j] -= min(np.linalg.eigvalsh(matrix)[0], 0.0)
-    u, v, w = next(blocks).reshape(-1, 3).T
-    np.minimum(u, -1e-300, out=u)
-    v[:] = np.maximum(v, 700 * u)
-    np.maximum(w, -u * np.exp(v / u - 1), out=w)
-    u, v, w = next(blocks).reshape(-1, 3).T
-    power, u[:], v[:] = np.array(dims.p3d, dtype=float), np.maximum(u, 0), np.maximum(v, 0)
-    limit = (u / power) ** power * (v / (1 - power)) ** (1 - power)
-    np.clip(w, -limit, limit, out=w)
-    return y

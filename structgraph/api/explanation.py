@@ -64,6 +64,8 @@ def _steps(model: Model, solver: Backend) -> Iterator[str]:
     except (InputError, UnsupportedError) as error:
         yield f"Solver: none. {error}"
         return
+    if solver.fast is not None:
+        yield from (f"  {note}" for note in solver.fast.prepared(convex.form).notes)
     if (description := solver.describe(convex)) is not None:
         yield f"Solver: {description}"
         return

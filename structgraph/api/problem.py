@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +20,8 @@ from structgraph._util.errors import (
 from structgraph._util.threads import threads_for
 from structgraph.api.answers import objective_at, read_answer
 from structgraph.api.backends import Backend
+from structgraph.api.declaring import bound_term, sorted_terms
+from structgraph.api.duals import dual
 from structgraph.api.explanation import explain
 from structgraph.api.points import as_point
 from structgraph.api.proofs import result_gap
@@ -27,7 +29,7 @@ from structgraph.api.result import Result, violations, warn_if_early
 from structgraph.api.steps import Step, convex_step, step_point
 from structgraph.canonical.boundedness import precision_advice
 from structgraph.canonical.solvable import check_solvable
-from structgraph.modeling.constraints import DegreeBounds, Support
+from structgraph.modeling.constraints import Support
 from structgraph.modeling.discrete import Components, TwoSides
 from structgraph.modeling.losses import BlockLoss, Gaussian, StudentT
 from structgraph.modeling.majorize import FactorBlocks
@@ -38,12 +40,11 @@ from structgraph.modeling.spaces import FactorSpace, PrecisionSpace
 from structgraph.modeling.spectral import Spectral
 from structgraph.modeling.terms import (
     Constraint,
-    Loss,
+    DataLoss,
     Objective,
     Penalty,
     Summand,
     Term,
-    check_protocol,
 )
 from structgraph.modeling.variables import Bipartite, Variable
 from structgraph.outer.majorize import reweight
@@ -51,31 +52,6 @@ from structgraph.outer.structure import Fit, solve_model
 from structgraph.outer.subproblem import Subproblem
 from structgraph.outer.support.search import ROUGH, Search
 from structgraph.outer.tails import solve_with_nu
-
-
-def _sort_terms(objective: Any, constraints: Any) -> tuple[Loss, list[Term]]:
-    summands = objective.terms if isinstance(objective, Objective) else (objective,)
-    losses = [term for term in summands if isinstance(term, Loss)]
-    if len(losses) != 1:
-        raise InputError(
-            "The objective needs exactly one loss (Gaussian, StudentT, Nearest or Smoothness), "
-            f"plus any penalties, but it has {len(losses)}."
-        )
-    sets = list(constraints) if isinstance(constraints, Iterable) else [constraints]
-    for term in sets:
-        if not isinstance(term, Constraint):
-            hint = " Add it to the objective with +." if isinstance(term, Summand) else ""
-            raise InputError(f"{term!r} is not an instance of a Constraint.{hint}")
-    return losses[0], [term for term in summands if term is not losses[0]] + sets
-
-
-def _bind(term: Term, variable: Variable, nodes: Nodes) -> Term:
-    check_protocol(term)
-    if isinstance(term, DegreeBounds):
-        return term.bind(nodes, getattr(variable, "left", None))
-    if not isinstance(bound := term.bind(nodes), Term):
-        raise InputError(f"{type(term).__name__}.bind() must return the aligned term.")
-    return bound
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -87,11 +63,12 @@ class Problem:
     Parameters
     ----------
     variable
-        `Laplacian`, `Bipartite`, `Precision` or `FactorPrecision`.
+        `Laplacian`, `Bipartite`, `Precision` or `FactorPrecision`. With ``nodes=``, its `matrix`,
+        `weights` and `degrees` are CVXPY expressions.
     objective
-        One loss, plus any penalties.
+        One loss, and then any penalties and convex CVXPY expressions.
     constraints
-        Any constraints.
+        Any constraints, built in or CVXPY's.
 
     Examples
     --------
@@ -105,20 +82,22 @@ class Problem:
     variable: Variable
     objective: Objective
     constraints: tuple[Constraint, ...]
-    _model: Model = field(repr=False)
+    _model: Model = field(repr=False)  # the objective over the loss's weight
+    _given: tuple[tuple[Term, Term], ...]  # each term as it was given, and as it is bound
+    _last: list[Result]  # the latest solve, from which a sweep over parameters goes on
 
     def __init__(
         self,
         variable: Variable,
         objective: Summand | Objective,
-        constraints: Iterable[Constraint] | Constraint = (),
+        constraints: Iterable[Any] | Constraint = (),
     ) -> None:
         if not isinstance(variable, Variable):
             raise InputError(f"The variable must be like sg.Laplacian(), not {variable!r}.")
-        loss, given = _sort_terms(objective, constraints)
+        loss, given, weight = sorted_terms(variable, objective, constraints)
         check_meaning(variable, loss, tuple(given))
         variable = variable.bind(loss.nodes, None if loss.X is None else len(loss.X))
-        terms = tuple(_bind(term, variable, loss.nodes) for term in given)
+        terms = tuple(bound_term(term, variable, loss.nodes) for term in given)
         masks = [term.mask for term in terms if isinstance(term, Support)]
         space = variable.space(loss.nodes, np.all(masks, axis=0) if masks else None)
         learned = (TwoSides(),) * (isinstance(variable, Bipartite) and variable.left is None)
@@ -128,11 +107,14 @@ class Problem:
         model = Model(space, loss, terms + learned)
         with threads_for(space.edges.width):
             check_solvable(model)
+        summands = Objective((loss, *(term for term in terms if isinstance(term, Penalty))))
         vars(self).update(
             variable=variable,
-            objective=Objective((loss, *(term for term in terms if isinstance(term, Penalty)))),
+            objective=summands if weight == 1 else weight * summands,
             constraints=tuple(term for term in terms if isinstance(term, Constraint)),
             _model=model,
+            _given=tuple(zip(given, terms, strict=True)),
+            _last=[],
         )
 
     def __repr__(self) -> str:
@@ -146,7 +128,7 @@ class Problem:
         return self._model.space.nodes
 
     @property
-    def loss(self) -> Loss:
+    def loss(self) -> DataLoss:
         """The term that holds the data."""
         return self._model.loss
 
@@ -184,7 +166,7 @@ class Problem:
         """
         model = self._model_at(at)
         x = as_point(at, model.space, "at").x
-        return declare(*convex_step(self.variable, model, x, block))
+        return declare(*convex_step(self.variable, model, x, block), self.objective.weight)
 
     def evaluate(self, answer: Any) -> float:
         """The declared objective at a result or any matrix, feasible or not.
@@ -194,7 +176,7 @@ class Problem:
         singular.
         """
         model = self._model_at(answer)
-        return objective_at(model, *read_answer(answer, model))
+        return self.objective.weight * objective_at(model, *read_answer(answer, model))
 
     def to_cvxpy(self) -> tuple[Any, Any]:
         """A convex problem as a ``cp.Problem``, and its matrix as a CVXPY expression.
@@ -207,7 +189,10 @@ class Problem:
             raise UnsupportedError("The problem is not convex: take convex_step(at).to_cvxpy().")
         check_cvx(self._model)
         stated = program(self._model, literal=True)
-        return stated.problem, view(self._model.space, "matrix", stated.variable)
+        objective = self.objective.weight * stated.problem.objective
+        return type(stated.problem)(objective, stated.problem.constraints), view(
+            self._model.space, "matrix", stated.variable
+        )
 
     def _steps_at(self, model: Model, x: Array) -> list[tuple["Problem", Array]]:
         """The convex problems that a point must solve, each with the point in its own space."""
@@ -215,7 +200,7 @@ class Problem:
             return [(self, x)]
         steps = []
         for block in FactorBlocks.NAMES if isinstance(model.space, FactorSpace) else [None]:
-            step = declare(*convex_step(self.variable, model, x, block))
+            step = declare(*convex_step(self.variable, model, x, block), self.objective.weight)
             steps.append((step, step_point(model.space, x, block, step._model.space)))
         return steps
 
@@ -284,7 +269,27 @@ class Problem:
         """As `solve`, but an early stop shows only in the status."""
         monitor = Monitor.checked(tol, max_iter, time_limit)
         with monitor.showing(progress):
-            return self._solve(Backend(backend, method, solver, solver_options), monitor, start)
+            chosen = Backend(backend, method, solver, solver_options)
+            if (fixed := self._with_fixed_parameters()) is self:
+                return self._solve(chosen, monitor, start)
+            # Only a convex problem's answer is the same from any start.
+            if start is None and self.is_convex and self._last:
+                start = self._last[0]
+            result = fixed._solve(chosen, monitor, start)
+            self._last[:] = [result] * result.status.solved
+            return result
+
+    def _with_fixed_parameters(self) -> "Problem":
+        """The problem at the present values of its parameters, which a result keeps."""
+        if not any(hasattr(term, "is_plain_cvxpy") for term in self._model.terms):
+            return self
+        from structgraph.modeling.cvx_terms import parameters_of, with_fixed_parameters
+
+        if not parameters_of(self._model.terms):
+            return self
+        fixed, terms = copy(self), with_fixed_parameters(self._model.terms)
+        vars(fixed).update(_model=replace(self._model, terms=terms), _last=[])
+        return fixed
 
     def _solve(
         self,
@@ -341,10 +346,10 @@ class Problem:
             history += objective - history[-1]  # solvers drop constants
         return Result(
             status=status,
-            objective=objective,
+            objective=self.objective.weight * objective,
             residual=solution.residual,
             n_iter=len(record),
-            history=read_only(np.append(history[:-1], objective)),
+            history=read_only(self.objective.weight * np.append(history[:-1], objective)),
             time_history=read_only(np.append(times[:-1], time.perf_counter()) - began),
             residual_history=read_only(record[:, 1].copy()),
             nu=model.loss.nu if isinstance(model.loss, StudentT) else None,
@@ -352,7 +357,9 @@ class Problem:
             _space=model.space,
             _solution=solution,
             _violations=violations(model, solution.x),
-            _prove=partial(result_gap, self),
+            _problem=self,
+            _prove=result_gap,
+            _dual=dual,
             _order=order,
             _block=type(model.loss) if isinstance(model.loss, BlockLoss) else None,
         )
@@ -387,11 +394,17 @@ def _run(model: Model, start: Solution | None, search: Search, keep_support: boo
         raise SearchError(message) from None
 
 
-def declare(variable: Variable, loss: Loss, terms: Iterable[Term]) -> Problem:
+def declare(
+    variable: Variable, loss: DataLoss, terms: Iterable[Term], weight: float = 1.0
+) -> Problem:
     """Build a problem from penalties and constraints in one list."""
     terms = list(terms)
     objective = Objective((loss, *(term for term in terms if isinstance(term, Penalty))))
-    return Problem(variable, objective, [t for t in terms if not isinstance(t, Penalty)])  # type: ignore[misc]
+    return Problem(
+        variable,
+        objective * weight if weight != 1 else objective,
+        [t for t in terms if not isinstance(t, Penalty)],
+    )
 
 
 def _estimates_nu(model: Model) -> bool:

@@ -59,7 +59,7 @@ def bounds_at(
         is_close = abs(value - bound) <= LOOSE * objective_scale(step._model, x) < np.inf
         if refine and not is_close and (close := close_solution(step, 0.1 * LOOSE)):
             bound = max(bound, lower_bound(step._model, close._solution))
-        found.append((value, bound))
+        found.append((step.objective.weight * value, step.objective.weight * bound))
     return max(found, key=lambda pair: pair[0] - pair[1])
 
 
@@ -68,6 +68,6 @@ def result_gap(problem: "Problem", result: Result) -> float:
     model = problem._model_at(result)
     x = model.space.transfer(result._space, result._solution.x)
     # After an early stop, the caller does not expect to wait for a whole solve.
-    refine = result.residual <= LOOSE or isinstance(model.space, FactorSpace)
+    refine = result.residual <= 100 * LOOSE or isinstance(model.space, FactorSpace)
     value, bound = bounds_at(problem, model, replace(result._solution, x=x), refine)
     return max(value - bound, 0.0)

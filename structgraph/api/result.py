@@ -84,7 +84,9 @@ class Result:
     _space: Space
     _solution: Solution
     _violations: dict[str, float]
-    _prove: Callable[["Result"], float]
+    _problem: Any
+    _prove: Callable[[Any, "Result"], float]
+    _dual: Callable[[Any, "Result", Any], Any]
     _order: Array | None = None  # of the nodes during the solve, which the solver's memory is in
     _block: type | None = None
 
@@ -113,7 +115,23 @@ class Result:
         For a problem that is not convex, it is that of ``problem.convex_step(at=result)``, and for
         a `FactorPrecision` the largest of its three steps. It is infinite where no bound is found.
         """
-        return self._prove(self)
+        return self._prove(self._problem, self)
+
+    def value(self, expression: Any) -> Any:
+        """A CVXPY expression's value: in the graph, the auxiliary variables and the parameters."""
+        from structgraph.modeling.cvx_terms import value_at
+
+        problem, matrix = self._problem, self._space.matrix(self._solution.x)
+        return value_at(expression, problem.variable, problem._model.terms, matrix)
+
+    def dual(self, constraint: Any) -> Any:
+        """The dual of one of the problem's constraints, with CVXPY's sign and shape.
+
+        A built-in constraint or a class has the dual of its `cvx`, or a list if that has several.
+        For a problem that is not convex, it is the dual in ``problem.convex_step(at=result)``.
+        Unless the constraint is a `Degree`, this solves that problem again from the result.
+        """
+        return self._dual(self._problem, self, constraint)
 
     @cached_property
     def matrix(self) -> Array:

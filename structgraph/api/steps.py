@@ -11,7 +11,7 @@ from structgraph.modeling.constraints import OffDiagonalBudget
 from structgraph.modeling.majorize import FactorBlocks, majorize
 from structgraph.modeling.model import Model
 from structgraph.modeling.spaces import FactorSpace, Space, coupled_eigenvalues
-from structgraph.modeling.terms import Loss, Term
+from structgraph.modeling.terms import DataLoss, Term
 from structgraph.modeling.variables import Bipartite, Laplacian, LowRankBlock, Variable, VectorBlock
 
 
@@ -51,7 +51,7 @@ class Step:
 
 def convex_step(
     variable: Variable, model: Model, x: Array, block: str | None
-) -> tuple[Variable, Loss, list[Term]]:
+) -> tuple[Variable, DataLoss, list[Term]]:
     """The variable, loss and terms of the convex step at x."""
     convex = majorize(model, x)
     if isinstance(model.space, FactorSpace):

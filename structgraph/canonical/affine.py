@@ -1,15 +1,14 @@
-"""Turn a user's constraint into boxes on sparse rows, if its `cvx` is affine."""
+"""Linear constraints as boxes on sparse rows."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InfeasibleError
-from structgraph.canonical.atoms import Atom, Box, UserAtom
-from structgraph.canonical.form import Form, Part
+from structgraph.canonical.atoms import Box
+from structgraph.canonical.form import Part
 from structgraph.canonical.maps import EDGES, Rows
 from structgraph.modeling.expressions import cvx_constraints
 from structgraph.modeling.terms import Constraint, Term
@@ -31,8 +30,8 @@ class Affine(NamedTuple):
         return cls(sparse.vstack(rows, format="csr"), np.concatenate(low), np.concatenate(high))
 
 
-def affine_rows(term: Term, shape: tuple[int, ...]) -> Affine | None:
-    """Return None unless every constraint is a linear equality or inequality in the argument."""
+def _linear_constraints(term: Term, shape: tuple[int, ...]) -> tuple[Any, list[Any]] | None:
+    """A flat variable and the constraints on it, if each is a linear equality or inequality."""
     if not (isinstance(term, Constraint) and hasattr(term, "cvx")):
         return None
     import cvxpy as cp
@@ -44,8 +43,23 @@ def affine_rows(term: Term, shape: tuple[int, ...]) -> Affine | None:
         linear = isinstance(constraint, Equality | Inequality | NonNeg | Zero)
         if not (linear and all(argument.is_affine() for argument in constraint.args)):
             return None
-        if any(variable.id != v.id for variable in constraint.variables()):
+        if [variable.id for variable in constraint.variables()] != [v.id]:
             return None
+    return v, constraints
+
+
+def is_affine(term: Term, shape: tuple[int, ...]) -> bool:
+    """Whether a term's `cvx` is linear constraints on its argument alone."""
+    return _linear_constraints(term, shape) is not None
+
+
+def affine_rows(term: Term, shape: tuple[int, ...]) -> Affine | None:
+    """The rows of such a term, or None for any other."""
+    if (found := _linear_constraints(term, shape)) is None:
+        return None
+    import cvxpy as cp
+
+    v, constraints = found
     if not constraints:
         return Affine(sparse.csr_array((0, v.size)), np.zeros(0), np.zeros(0))
     # SCS's form is A v + s = b, with the equalities first and s >= 0 after them.
@@ -54,7 +68,7 @@ def affine_rows(term: Term, shape: tuple[int, ...]) -> Affine | None:
     return Affine(sparse.csr_array(data["A"]), low, data["b"])
 
 
-def _as_parts(affine: Affine, m: int) -> list[Part]:
+def as_parts(affine: Affine, m: int, is_laplacian: bool) -> list[Part]:
     """A row that holds one edge alone becomes a bound on it, which then holds exactly."""
     rows, low, high = affine
     rows.eliminate_zeros()
@@ -68,40 +82,12 @@ def _as_parts(affine: Affine, m: int) -> list[Part]:
     floor, ceiling = np.full(m, -np.inf), np.full(m, np.inf)
     np.maximum.at(floor, edge, np.minimum(*ends))
     np.minimum.at(ceiling, edge, np.maximum(*ends))
-    rest = ~single & (lengths > 0)
-    bounds = [Part(Box(floor, ceiling), EDGES)] if single.any() else []
+    rest = ~single & (lengths > 0) & (np.isfinite(low) | np.isfinite(high))
+    bounds = [Part(Box(floor, ceiling), EDGES)]
+    if np.isinf(ceiling).all() and (floor <= (0 if is_laplacian else -np.inf)).all():
+        bounds = []
+    elif not (is_laplacian or ceiling.any() or np.isfinite(floor).any()):  # as `Attractive`
+        bounds = [Part(Box(-np.inf, 0.0), EDGES)]
     return bounds + (
         [Part(Box(low[rest], high[rest]), Rows("rows", rows[rest]))] if rest.any() else []
     )
-
-
-class AffineReader:
-    """Asks CVXPY about each term only once in a solve."""
-
-    def __init__(self) -> None:
-        self.known: dict[int, tuple[Term, Affine | None]] = {}
-
-    def _of(self, atom: Atom) -> Affine | None:
-        if not isinstance(atom, UserAtom):
-            return None
-        if id(atom.term) not in self.known:  # holding the term keeps its id from being reused
-            self.known[id(atom.term)] = atom.term, affine_rows(atom.term, atom.shape)
-        return self.known[id(atom.term)][1]
-
-    def lowered(self, form: Form) -> Form:
-        """The form with each affine constraint of a user's as boxes."""
-        kept, found = [], []
-        for part in form.parts:
-            if (affine := self._of(part.atom)) is None:
-                kept.append(part)
-            else:
-                found.append(affine._replace(matrix=affine.matrix @ part.map.operator(form.space)))
-        if not found:
-            return form
-        parts = _as_parts(Affine.stacked(found), len(form.space.edges))
-        form = replace(form, parts=tuple(kept)).plus(parts)
-        if np.any(
-            form.edge_bounds.low > form.edge_bounds.high + 1e-12 * np.abs(form.edge_bounds.high)
-        ):
-            raise InfeasibleError(CONFLICT)
-        return form

@@ -4,12 +4,13 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import UnboundedError
-from structgraph.canonical.atoms import FactorLikelihood
+from structgraph.canonical.atoms import Box, FactorLikelihood, Norm1
 from structgraph.canonical.form import Form
-from structgraph.canonical.maps import EDGES, MATRIX
+from structgraph.canonical.maps import DEGREES, EDGES, MATRIX
 from structgraph.linalg.dense import cholesky, correlation
 
 SINGULAR = 1e-14  # times p: an eigenvalue of a correlation matrix that rounding can explain
+FALLS = "The problem has no solution: its objective falls without limit."
 NO_PRECISION = "The problem has no solution: the covariance is singular or indefinite."
 
 
@@ -71,11 +72,16 @@ def precision_advice(form: Form, S: Array) -> str:
 def check_bounded(form: Form) -> None:
     """Raise `UnboundedError` if the objective plainly falls without limit."""
     bounded_edges = np.ndim(form.edge_bounds.high) or form.budget < np.inf
-    if form.has_user_terms or form.curvature(EDGES) or bounded_edges:
+    is_curved = not all(isinstance(atom, Box | Norm1) for atom in form.on(EDGES))
+    if form.has_user_terms or is_curved or form.curvature(DEGREES) or bounded_edges:
         return
     if form.is_laplacian:
         _check_laplacian(form)
+    elif form.log_det is not None and not (form.space.diagonal(form.cost) > 0).all():
+        raise UnboundedError(FALLS)
     elif form.log_det is not None and form.log_det.covariance is not None:
-        _check_precision(form, form.log_det.covariance)
+        S, edges = form.log_det.covariance, form.space.edges
+        if np.array_equal(form.cost, np.append(2 * edges.entries(S), S.diagonal())):
+            _check_precision(form, S)  # otherwise an expression has added to the cost
     elif (likelihood := form.find(FactorLikelihood, MATRIX)) is not None:
         _check_precision(form, likelihood.S)

@@ -24,7 +24,14 @@ from structgraph.canonical.atoms import (
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, MATRIX, Declared
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget, Support
-from structgraph.modeling.losses import DiagonalLoss, EigenvalueLoss, Gaussian, Nearest, Smoothness
+from structgraph.modeling.losses import (
+    DiagonalLoss,
+    EigenvalueLoss,
+    Gaussian,
+    Nearest,
+    NoData,
+    Smoothness,
+)
 from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
 from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, Space
@@ -63,6 +70,13 @@ def _gaussian(term: Gaussian, space: Space) -> Atoms:
         _trace(space, term.S) if term.X is None else space.edges.sample_costs(term.X) / len(term.X)
     )
     return Atoms((Part(LogDet(), MATRIX),), cost)
+
+
+@atoms_of.register
+def _no_data(term: NoData, space: Space) -> Atoms:
+    if term.is_likelihood:
+        return Atoms((Part(LogDet(), MATRIX),))
+    return Atoms(() if isinstance(space, LaplacianSpace) else (Part(SemidefiniteCone(), MATRIX),))
 
 
 @atoms_of.register
@@ -147,7 +161,7 @@ def canonicalize(model: Model, terms: Iterable[Term]) -> Form:
         if id(term) in own:
             model.memo[own[id(term)]] = found
         for atom, map_ in found.parts:
-            if isinstance(map_, Declared):  # both back ends name its multipliers by this count
+            if isinstance(map_, Declared):  # its multipliers go by this name
                 map_ = replace(map_, name=f"term {next(counter)}")
             parts.append(Part(atom, map_))
         costs += [] if found.cost is None else [found.cost]

@@ -70,7 +70,9 @@ def _check_neighbours(model: Model, k: int) -> None:
 def _check_smoothness(model: Model, form: Form) -> None:
     """Smoothness only ever asks for less weight, so something else must ask for more."""
     lifted = form.needs_edges.any() or (model.spectral is not None and model.spectral.low > 0)
-    built_in = all(type(term).__module__.startswith("structgraph.") for term in model.terms)
+    built_in = not form.has_user_terms and all(
+        type(term).__module__.startswith("structgraph.") for term in model.terms
+    )
     if built_in and not lifted:
         raise UnsupportedError(
             "Smoothness has no meaning with these terms alone: the empty graph minimises it. "

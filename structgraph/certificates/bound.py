@@ -10,10 +10,10 @@ wrong one.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from structgraph._util.arrays import Array
-from structgraph.canonical.affine import AffineReader
 from structgraph.canonical.atoms import (
     Atom,
     Box,
@@ -22,13 +22,13 @@ from structgraph.canonical.atoms import (
     Norm1,
     Quadratic,
     SemidefiniteCone,
-    UserAtom,
     separable_prox,
 )
 from structgraph.canonical.form import Form, Part
-from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, Map
+from structgraph.canonical.lowering import Lowering
+from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, Map, Rows
 from structgraph.certificates.log_det import LogDetTangent
-from structgraph.certificates.minorants import minorant
+from structgraph.certificates.minorants import cancelling_minorants, minorant
 from structgraph.linalg.projections import project_psd
 from structgraph.modeling.solution import Solution
 
@@ -57,7 +57,7 @@ class _Minorants:
 def _adjoint(form: Form, map_: Map, y: Array) -> Array:
     if map_ is DEGREES:
         return form.space.edges.end_sums(y)
-    return np.asarray(map_.operator(form.space).T @ y)
+    return np.asarray((map_.operator(form.space).T @ y)[: form.space.size])
 
 
 def _degree_multipliers(form: Form, x: Array, gradient: Array) -> Array:
@@ -75,7 +75,8 @@ def _degree_multipliers(form: Form, x: Array, gradient: Array) -> Array:
 
 def _minorants(form: Form, solution: Solution, tangent: LogDetTangent | None) -> _Minorants:
     space, x = form.space, solution.x
-    found = _Minorants(form.cost.copy(), 0.0, np.zeros(len(x)))
+    found = _Minorants(form.cost[: space.size].copy(), 0.0, np.zeros(space.size))
+    coupled = []  # with the auxiliary variables
     if tangent is not None:
         found.shrinkable_slope += tangent.slope
         found.log_weight += len(space.nodes) - space.nullity
@@ -86,10 +87,12 @@ def _minorants(form: Form, solution: Solution, tangent: LogDetTangent | None) ->
         z = map_.apply(space, x)
         y = solution.duals if map_ is DEGREES else solution.other_duals.get(map_.name)
         if y is None and map_ is DEGREES and isinstance(atom, Box):
-            y = _degree_multipliers(form, x, found.slope + found.shrinkable_slope)
+            y = _degree_multipliers(form, x[: space.size], found.slope + found.shrinkable_slope)
         if y is None or np.shape(y) != z.shape or not np.isfinite(y).all():
             y = np.zeros(len(z))
-        if isinstance(atom, Box):
+        if isinstance(map_, Rows) and map_.matrix[:, space.size :].nnz:
+            coupled.append((atom, z, y, map_))
+        elif isinstance(atom, Box):
             ends = np.where(y > 0, atom.high, atom.low)
             y, ends = np.where(np.isfinite(ends), y, 0.0), np.where(np.isfinite(ends), ends, 0.0)
             found.shrinkable_height += float(y @ (ends - z))
@@ -101,12 +104,24 @@ def _minorants(form: Form, solution: Solution, tangent: LogDetTangent | None) ->
             y = -project_psd(-y.reshape(len(space.nodes), -1)).ravel()
             found.height -= float(y @ z)
             found.slope += _adjoint(form, map_, y)
-        elif isinstance(atom, UserAtom):
+        elif not hasattr(atom, "gradient"):
             y, height = minorant(atom, z, y)
             found.height += height
             found.slope += _adjoint(form, map_, y)
         else:
-            found.slope += _adjoint(form, map_, atom.gradient(z))  # type: ignore[attr-defined]
+            found.slope += _adjoint(form, map_, atom.gradient(z))
+    if coupled:
+        atoms, points, slopes, maps = map(list, zip(*coupled, strict=True))
+        A = sparse.vstack([map_.matrix[:, space.size :] for map_ in maps], format="csr")
+        # The size of the objective over that of the auxiliary variables
+        size = np.abs(found.slope) @ np.abs(x[: space.size]) / np.abs(x).max()
+        pairs = cancelling_minorants(atoms, points, slopes, A, form.cost[space.size :], size)
+        for map_, (y, height) in zip(maps, pairs or [], strict=False):
+            found.height += height
+            found.slope += _adjoint(form, map_, y)
+        found.height += 0.0 if pairs else np.inf
+    elif form.cost[space.size :].any():
+        found.height = np.inf
     return found
 
 
@@ -135,6 +150,8 @@ def _separable_gap(atoms: list[Atom], slope: Array, z: Array, cap: Array | float
     rest = [atom for atom in atoms if not isinstance(atom, Quadratic)]
     if curvature := sum(atom.weight for atom in atoms if isinstance(atom, Quadratic)):
         return _height(atoms, slope, z, separable_prox(rest, -slope / curvature, 1 / curvature))
+    if len(rest) > 1:
+        return np.inf
     (atom,) = rest
     if isinstance(atom, Box):
         lowest = np.where(slope < 0, np.minimum(atom.high, cap), atom.low)
@@ -183,14 +200,18 @@ def duality_gap(form: Form, solution: Solution) -> float:
 
     The point need not meet the constraints, and the gap may then be negative.
     """
-    form, x, space = AffineReader().lowered(form), solution.x, form.space
+    lowered, x, space = Lowering()(form), solution.x, form.space
+    form, whole = lowered.form, lowered.extended(solution)
     if not space.size:
         return 0.0
     with np.errstate(all="ignore"):  # an infinite bound is an answer
         tangent = None
         if form.log_det is not None and (tangent := LogDetTangent.at(space, x)) is None:
             return np.inf
-        found = _minorants(form, solution, tangent)
+        found = _minorants(form, whole, tangent)
+        if lowered.added is not None:  # an epigraph variable need not equal what it stands for
+            terms = Form(space, np.zeros(space.size), lowered.replaced)
+            found.height += terms.value(x) - lowered.added.value(whole.x) - lowered.constant
         if form.budget < np.inf:
             level = _budget_multiplier(form, solution, found.slope + found.shrinkable_slope)
             found.height += level * (form.budget / 2 - float(np.abs(space.weights(x)).sum()))

@@ -12,7 +12,7 @@ from structgraph._util.errors import InputError
 from structgraph.estimators.table import Table, fewest_shared_rows
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.losses import Gaussian
-from structgraph.modeling.terms import Loss, build
+from structgraph.modeling.terms import DataLoss, build
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Data:
         variances = self.covariance.diagonal() if Z is None else (Z**2).mean(axis=0)
         return float(np.median(variances))
 
-    def loss(self, *, keep_samples: bool = False) -> Loss:
+    def loss(self, *, keep_samples: bool = False) -> DataLoss:
         """The likelihood. With `keep_samples` it avoids the p x p covariance if it can."""
         if keep_samples and self.Z is not None:
             return build(Gaussian, X=self.Z, nodes=self.nodes)  # type: ignore[no-any-return]

@@ -1,10 +1,13 @@
 """Hand each canonical form to the first engine that accepts its atoms."""
 
+from typing import Any
+
 from structgraph._util.driver import Monitor, Status
-from structgraph._util.errors import UnsupportedError
-from structgraph.canonical.affine import AffineReader
+from structgraph._util.errors import UnboundedError, UnsupportedError
 from structgraph.canonical.atoms import UserAtom
+from structgraph.canonical.boundedness import FALLS, check_bounded
 from structgraph.canonical.form import Form
+from structgraph.canonical.lowering import Lowered, Lowering
 from structgraph.canonical.prox_checks import checked_prox
 from structgraph.fast import dykstra
 from structgraph.fast.admm import solver as admm
@@ -23,30 +26,36 @@ ENGINES = tuple(
 class Dispatcher:
     """The fast back end for one solve. With `bcd`, projections go by Dykstra's algorithm."""
 
-    def __init__(self, bcd: bool) -> None:
+    def __init__(self, bcd: bool, apart: Any = None) -> None:
         self.engines = (dykstra.ENGINE,) * bcd + ENGINES
-        self.affine = AffineReader()
+        self.lower = Lowering(apart)
 
-    def prepared(self, form: Form) -> Form:
-        """Lower users' affine constraints to boxes, and refuse any other term that has no prox."""
-        form = self.affine.lowered(form)
+    def prepared(self, form: Form) -> Lowered:
+        """Lower users' terms to atoms, and refuse one that has neither `cvx` nor a prox."""
         for atom, _ in form.parts:
-            if isinstance(atom, UserAtom) and not hasattr(atom.term, atom.method):
-                why = ", since its cvx() is not affine" if atom.method == "project" else ""
+            if isinstance(atom, UserAtom) and not any(
+                hasattr(atom.term, name) for name in (atom.method, "cvx")
+            ):
                 raise UnsupportedError(
                     f"The fast back end needs {type(atom.term).__name__} to define "
-                    f'{atom.method}(){why}. Add it, or solve with backend="reference".'
+                    f"cvx() or {atom.method}()."
                 )
-        return form
+        return self.lower(form)
 
     def engine_for(self, form: Form) -> Engine | None:
         """The engine that starts on a form. GFA's whole problem may have none."""
-        form = self.prepared(form)
+        form = self.prepared(form).form
         return next((engine for engine in self.engines if engine.accepts(form)), None)
 
     def solve(self, form: Form, start: Solution | None, monitor: Monitor) -> Solution:
         """Solve a form. If engines hand it over, return the best that any of them found."""
-        form, found = self.prepared(form), list[Solution]()
+        lowered, found = self.prepared(form), list[Solution]()
+        form, start = lowered.form, start and lowered.extended(start)
+        if lowered.replaced:
+            try:
+                check_bounded(form)
+            except UnboundedError:
+                raise UnboundedError(FALLS) from None
         for engine in self.engines:
             if engine.accepts(form):
                 found.append(engine.solve(form, start, monitor))
@@ -58,4 +67,4 @@ class Dispatcher:
         for atom, map_ in form.parts:
             if isinstance(atom, UserAtom) and map_.name in best.other_duals:
                 checked_prox(atom, map_.apply(form.space, best.x), best.other_duals[map_.name])
-        return best
+        return lowered.shortened(best)

@@ -10,13 +10,13 @@ from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph._util.errors import InputError
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.spaces import LaplacianSpace, Space
-from structgraph.modeling.terms import Loss, Term, build
+from structgraph.modeling.terms import DataLoss, Term, build
 
 if TYPE_CHECKING:
     from structgraph.modeling.model import Model
 
 
-class _Trace(Loss):
+class _Trace(DataLoss):
     """``tr(S A)``, where S is given, or is ``X'X / n``."""
 
     _covariance: Array | None = None
@@ -73,7 +73,7 @@ class Gaussian(_Trace):
         return "tr(S A)"
 
 
-class StudentT(Loss):
+class StudentT(DataLoss):
     """The Student-t loss, ``(p - k + nu)/n sum_t log(1 + x_t' A x_t / nu) - log gdet A``.
 
     k is the number of a Laplacian's components, and 0 for a precision. Palomar's book has
@@ -142,7 +142,7 @@ class Smoothness(_Trace):
         return "tr(X A X') / n"
 
 
-class Nearest(Loss):
+class Nearest(DataLoss):
     """The squared distance to a given matrix, ``|A - L0|_F^2``.
 
     Parameters
@@ -196,7 +196,21 @@ class Nearest(Loss):
         return self.weight * float(((space.matrix(x) - self.L0) ** 2).sum())
 
 
-class BlockLoss(Loss):
+class NoData(_Trace):
+    """Zero. It stands as the loss where a user's own is solved as one more term."""
+
+    def __init__(self, nodes: Nodes, is_likelihood: bool) -> None:
+        zero = read_only(np.zeros((len(nodes),) * 2))
+        vars(self).update(_covariance=zero, nodes=nodes, is_likelihood=is_likelihood)
+
+    def fingerprints(self) -> Array:
+        return np.arange(len(self.nodes))
+
+    def formula(self) -> str:
+        return "0"
+
+
+class BlockLoss(DataLoss):
     """One of GFA's two steps over a vector, which is held as a diagonal matrix."""
 
 

@@ -8,7 +8,7 @@ from structgraph.modeling.discrete import Discrete
 from structgraph.modeling.losses import DiagonalLoss, EigenvalueLoss, Nearest
 from structgraph.modeling.model import Model
 from structgraph.modeling.spaces import FactorSpace, coupled_eigenvalues
-from structgraph.modeling.terms import Loss, Penalty, build
+from structgraph.modeling.terms import DataLoss, Penalty, build
 from structgraph.modeling.variables import VectorBlock
 
 
@@ -18,7 +18,7 @@ def majorize(model: Model, at: Array | None) -> Model:
     The discrete constraints are left out, since the space holds what they have chosen.
     """
     (loss,) = model.loss.majorize(model, at)
-    assert isinstance(loss, Loss)
+    assert isinstance(loss, DataLoss)
     terms = [
         part for t in model.terms if not isinstance(t, Discrete) for part in t.majorize(model, at)
     ]
@@ -27,7 +27,7 @@ def majorize(model: Model, at: Array | None) -> Model:
     return Model(model.space, loss, tuple(terms))
 
 
-def _with_spectral(model: Model, loss: Loss, at: Array) -> Loss:
+def _with_spectral(model: Model, loss: DataLoss, at: Array) -> DataLoss:
     """Complete the square, to join the loss and ``beta/2 |L - U Lambda U'|^2`` in one distance."""
     assert model.spectral is not None
     weight, nodes = model.spectral.beta / 2, model.space.nodes
@@ -80,5 +80,5 @@ def diagonal_step(nodes: Nodes, S: Array, M: Array) -> Model:
     return _over_a_vector(build(DiagonalLoss, gamma=S * (M + np.eye(len(M))), nodes=nodes))
 
 
-def _over_a_vector(loss: Loss) -> Model:
+def _over_a_vector(loss: DataLoss) -> Model:
     return Model(VectorBlock().space(loss.nodes, None), loss, ())

@@ -10,7 +10,7 @@ from structgraph._util.arrays import Array
 from structgraph.modeling.discrete import Discrete
 from structgraph.modeling.spaces import Space
 from structgraph.modeling.spectral import Spectral
-from structgraph.modeling.terms import Loss, Term
+from structgraph.modeling.terms import DataLoss, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Model:
     """
 
     space: Space
-    loss: Loss
+    loss: DataLoss
     terms: tuple[Term, ...]
     shift: Array | None = None
     memo: dict[int, Any] = field(default_factory=dict, init=False)  # each term's canonical form

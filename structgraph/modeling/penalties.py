@@ -53,7 +53,7 @@ class EdgePenalty(Penalty):
 
 
 class L1(EdgePenalty):
-    """``sum_{i != j} alpha_ij |A_ij|``, where `alpha` is a number or a matrix.
+    """``sum_{i != j} alpha_ij |A_ij|``, where `alpha` is a number or a matrix of zero diagonal.
 
     On a precision this gives the graphical lasso. On a Laplacian a constant `alpha` makes the
     graph *denser*: use `LogPenalty`, `MCP` or `SCAD` for sparsity there.
@@ -69,6 +69,10 @@ class L1(EdgePenalty):
 
     def prox(self, v: Array, step: float) -> Array:
         return soft_threshold(v, 2 * step * upper_triangle(self.alpha))
+
+    def scaled(self, factor: float) -> Penalty:
+        alpha = self.alpha if hasattr(self.alpha, "columns") else np.asarray(self.alpha)[()]
+        return L1(factor * alpha)
 
     def rescaled(self, unit: float, size: float) -> Self:
         return replace(self, alpha=np.asarray(self.alpha)[()] * unit / size)
@@ -96,6 +100,9 @@ class SquaredFrobenius(Penalty):
 
     def prox(self, v: Array, step: float) -> Array:
         return v / (1 + 4 * self.alpha * step)
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, alpha=factor * self.alpha)
 
     def rescaled(self, unit: float, size: float) -> Self:
         return replace(self, alpha=self.alpha * unit**2 / size)
@@ -127,6 +134,9 @@ class LogDegree(Penalty):
 
     def value(self, degrees: Array) -> float:
         return -self.alpha * float(np.log(degrees).sum()) if degrees.min() > 0 else np.inf
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, alpha=factor * self.alpha)
 
     def rescaled(self, unit: float, size: float) -> Self:
         return replace(self, alpha=self.alpha / size)

@@ -8,7 +8,7 @@ from structgraph.modeling.discrete import Components, MaxNeighbors, Tree
 from structgraph.modeling.losses import Nearest, Smoothness
 from structgraph.modeling.penalties import LogDegree
 from structgraph.modeling.spectral import KyFan, Spectral
-from structgraph.modeling.terms import Loss, Term
+from structgraph.modeling.terms import DataLoss, Term
 from structgraph.modeling.variables import Bipartite, FactorPrecision, Precision, Variable
 
 
@@ -46,7 +46,7 @@ _RULES = (
 )
 
 
-def _reason_against(term: Term, variable: Variable, loss: Loss, terms: tuple[Term, ...]) -> str:
+def _reason_against(term: Term, variable: Variable, loss: DataLoss, terms: tuple[Term, ...]) -> str:
     """Why a term means nothing beside the others, or an empty string."""
     for rule in _RULES:
         if isinstance(variable, rule.variables) and isinstance(term, rule.kinds):
@@ -62,7 +62,7 @@ def _reason_against(term: Term, variable: Variable, loss: Loss, terms: tuple[Ter
     return ""
 
 
-def check_meaning(variable: Variable, loss: Loss, terms: tuple[Term, ...]) -> None:
+def check_meaning(variable: Variable, loss: DataLoss, terms: tuple[Term, ...]) -> None:
     """Raise `UnsupportedError`, with the reason, for a combination that means nothing."""
     for term in (loss, *terms):
         if reason := _reason_against(term, variable, loss, terms):

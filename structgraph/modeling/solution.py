@@ -20,6 +20,8 @@ class Solution:
         The multipliers of the degree bounds, positive at an upper bound.
     other_duals
         Further multipliers by name; see `structgraph.canonical.duals`.
+    auxiliaries
+        The further variables that users' `cvx` have been lowered with.
     memory
         Whatever else the solver that made it can use to start the next solve.
     has_remainders
@@ -33,6 +35,7 @@ class Solution:
     memory: Any = None
     has_remainders: bool = False
     other_duals: Mapping[str, Any] = field(default_factory=dict)
+    auxiliaries: Array | None = None
 
     def reordered(self, index: Array, order: Array) -> "Solution":
         """The same point, given where its entries and its nodes come from."""

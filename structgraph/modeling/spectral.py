@@ -1,6 +1,6 @@
 """Penalties on a Laplacian's eigenvalues."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -94,6 +94,9 @@ class Spectral(Penalty):
             f"{self.beta:g}/2 |A - U Lambda U'|_F^2, Lambda with {self.k} zeros "
             f"and the rest in [{self.low:g}, {self.high:g}]"
         )
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, beta=factor * self.beta)
 
     def _spectrum(self, eigenvalues: Array, likelihood: bool) -> Array:
         rest = eigenvalues[self.k :]

@@ -1,12 +1,15 @@
 """The protocol that built-in terms and users' terms share."""
 
+import sys
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError, UnsupportedError
+from structgraph._util.inputs import check_number
 from structgraph.modeling.expressions import cvx_value, cvx_violation
 from structgraph.modeling.spaces import VIEWS, Space
 
@@ -73,6 +76,11 @@ class Term:
         return 0.0
 
 
+def is_cvxpy(given: Any, kind: str) -> bool:
+    """Whether it is an ``"Expression"`` or a ``"Constraint"`` of CVXPY's, without an import."""
+    return "cvxpy" in sys.modules and isinstance(given, getattr(sys.modules["cvxpy"], kind))
+
+
 def check_protocol(term: Term) -> None:
     """Refuse a term that no back end could use."""
     name = type(term).__name__
@@ -89,8 +97,7 @@ class Constraint(Term):
     Set `acts_on` to ``"weights"`` (the vector over ``np.triu_indices(p, 1)``), ``"degrees"`` or
     ``"matrix"``, and define any of:
 
-    - ``cvx(v)``: a list of CVXPY constraints. Enough for the reference back end, and for the
-      fast one too when they are affine.
+    - ``cvx(v)``: a list of CVXPY constraints. Enough for both back ends.
     - ``project(v)``: the Euclidean projection onto the set. Enough for the fast back end.
     - ``surrogate(at)``: for a set that is not convex, convex terms that stand for it near `at`.
     - ``bind(nodes)``: the term aligned to the node names.
@@ -118,13 +125,26 @@ class Constraint(Term):
 
 
 class Summand(Term):
-    """A term of the objective. Summands add with ``+``."""
+    """A term of the objective. Summands add with ``+``, and a number times one weighs it."""
 
-    def __add__(self, other: "Summand | Objective") -> "Objective":
-        return Objective((self,)) + other
+    def __add__(self, other: Any) -> "Objective":
+        return Objective((self,)).__add__(other)
 
     def __radd__(self, other: Any) -> "Objective":
         return Objective((self,)).__radd__(other)
+
+    def __sub__(self, other: Any) -> "Objective":
+        return Objective((self,)).__sub__(other)
+
+    def __mul__(self, factor: float) -> "Objective":
+        return Objective((self,)).__mul__(factor)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Objective":
+        return Objective((self,)).__truediv__(divisor)
+
+    __array_ufunc__ = None  # a NumPy number leaves the product to this class
 
 
 class Penalty(Summand):
@@ -132,14 +152,18 @@ class Penalty(Summand):
 
     Set `acts_on` as for a `Constraint`, and define any of:
 
-    - ``cvx(v)``: a convex CVXPY expression. Enough for the reference back end.
+    - ``cvx(v)``: a convex CVXPY expression. Enough for both back ends.
     - ``prox(v, step)``: the minimiser of ``step * penalty(u) + |u - v|^2 / 2``. The fast back
-      end needs it.
+      end prefers it to `cvx`.
     - ``surrogate(at)``: for a penalty that is not convex, convex terms that lie above it and
       touch it at `at`, up to a constant.
     - ``value(v)``: the penalty as a number. Without it, `cvx` or the surrogate is evaluated.
     - ``bind(nodes)``: the term aligned to the node names.
     """
+
+    def scaled(self, factor: float) -> "Penalty":
+        """The penalty times a positive number."""
+        return Scaled(self, factor)
 
     def value_of(self, seen: Array) -> float:
         """The penalty at its own argument."""
@@ -151,11 +175,83 @@ class Penalty(Summand):
         return sum(part.evaluate(space, x) for part in self._surrogate_at(space, x))
 
 
+class Scaled(Penalty):
+    """A penalty times a positive number. It has whichever methods the penalty has."""
+
+    def __init__(self, term: Any, factor: float) -> None:
+        self.term, self.factor = term, factor
+        vars(self)["acts_on"] = term.acts_on
+        for name in ("cvx", "value", "prox"):
+            if hasattr(term, name):
+                setattr(self, name, partial(self._call, name))
+
+    def scaled(self, factor: float) -> Penalty:
+        is_whole = self.factor * factor == 1 and isinstance(self.term, Penalty)
+        return self.term if is_whole else Scaled(self.term, self.factor * factor)
+
+    def _call(self, name: str, v: Any, step: Any = None) -> Any:
+        if name == "prox":
+            return self.term.prox(v, self.factor * step)
+        return self.factor * getattr(self.term, name)(v)
+
+    def __repr__(self) -> str:
+        return f"{self.factor:g} * {self.term!r}"
+
+    @property
+    def is_convex(self) -> bool:
+        return bool(self.term.is_convex)
+
+    @property
+    def has_value(self) -> bool:
+        return bool(self.term.has_value)
+
+    def bind(self, nodes: Nodes) -> "Scaled":
+        check_protocol(self.term)
+        return Scaled(self.term.bind(nodes), self.factor)
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> "Scaled":
+        return Scaled(self.term.on_subset(nodes, kept), self.factor)
+
+    def formula(self) -> str:
+        return f"{self.factor:g} ({self.term.formula()})"
+
+    def majorize(self, model: "Model", at: Array | None) -> list[Term]:
+        if self.is_convex:
+            return [self]
+        parts = self.term.majorize(model, at)
+        return [part.scaled(self.factor) if isinstance(part, Penalty) else part for part in parts]
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        if isinstance(self.term, Loss):
+            return self.value_of(space.view(self.acts_on, x))
+        return float(self.factor * self.term.evaluate(space, x))
+
+
 class Loss(Summand):
-    """The term that holds the data, and so names the nodes. A problem has exactly one."""
+    """Base class for the term that holds the data. A problem has exactly one.
+
+    Define ``cvx(A)``, and ``prox`` or ``value`` if you wish, as for a convex `Penalty`. `acts_on`
+    is ``"matrix"`` unless you set it. Set `nodes` to the names, or give the variable ``nodes=``.
+    With ``is_likelihood = True`` the problem adds ``-log gdet A``, which is much faster than
+    ``cp.log_det``.
+
+    Examples
+    --------
+    >>> import cvxpy as cp, structgraph as sg
+    >>> class Absolute(sg.Loss):
+    ...     def cvx(self, A):
+    ...         return cp.sum(cp.abs(A - np.array([[2, -2], [-2, 9]])))
+    >>> sg.Problem(sg.Laplacian(nodes=2), Absolute()).solve().edges().weight.round(3).tolist()
+    [2.0]
+    """
 
     acts_on = "matrix"
-    is_likelihood: ClassVar[bool] = False  # if so, the model adds -log gdet A
+    is_likelihood: ClassVar[bool] = False
+
+
+class DataLoss(Loss):
+    """A built-in loss. Its data names the nodes, and it is immutable."""
+
     nodes: Nodes
     X: Array | None = None
 
@@ -172,7 +268,7 @@ class Loss(Summand):
         lengths = np.sqrt(np.einsum("ti,ti->i", self.X, self.X))
         return np.asarray(self.X @ (1 / lengths) @ self.X / lengths)
 
-    def reordered(self, order: Array) -> "Loss":
+    def reordered(self, order: Array) -> "DataLoss":
         """The loss on the nodes taken in this order."""
         fields: dict[str, Any] = {"nodes": tuple(self.nodes[i] for i in order)}
         for name, value in vars(self).items():
@@ -194,22 +290,51 @@ def build(kind: type, **fields: Any) -> Any:
 
 @dataclass(frozen=True)
 class Objective:
-    """A sum of terms."""
+    """A sum of terms and CVXPY expressions. `weight` multiplies the loss alone."""
 
-    terms: tuple[Summand, ...]
+    terms: tuple[Any, ...]
+    weight: float = 1.0
+    __array_ufunc__ = None
 
-    def __add__(self, other: "Summand | Objective") -> "Objective":
+    def __add__(self, other: Any) -> "Objective":
+        if isinstance(other, int) and other == 0:  # an empty sum()
+            return self
         if isinstance(other, Objective):
-            return Objective(self.terms + other.terms)
-        if not isinstance(other, Summand):
+            return Objective(self.terms + other.terms, self.weight * other.weight)
+        if not (isinstance(other, Summand) or is_cvxpy(other, "Expression")):
             raise InputError(
-                f"Only losses and penalties add with +, not {type(other).__name__}. "
-                "Constraints go in a list, as Problem's third argument."
+                "Only losses, penalties and CVXPY expressions add with +, not "
+                f"{type(other).__name__}. Constraints go in a list, as Problem's third argument."
             )
-        return Objective((*self.terms, other))
+        return Objective((*self.terms, other), self.weight)
+
+    def __sub__(self, other: Any) -> "Objective":
+        if not is_cvxpy(other, "Expression"):
+            raise InputError("Only a concave CVXPY expression can be subtracted.")
+        return self.__add__(-other)
+
+    def __mul__(self, factor: float) -> "Objective":
+        has_loss = any(isinstance(term, Loss) for term in self.terms)
+        if is_cvxpy(factor, "Expression"):
+            raise UnsupportedError(
+                "A built-in term's weight is a number. To weigh by a cp.Parameter, write the term "
+                "in CVXPY, as in alpha * cp.norm1(G.weights)."
+            )
+        check_number(factor, "A term's weight", strict=has_loss)
+        terms = (
+            t if isinstance(t, Loss) else t.scaled(factor) if isinstance(t, Penalty) else factor * t
+            for t in self.terms
+        )
+        return Objective(tuple(terms) if factor else (), self.weight * factor if has_loss else 1.0)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Objective":
+        check_number(divisor, "A term's divisor", strict=True)
+        return self * (1 / divisor)
 
     def __radd__(self, other: Any) -> "Objective":
-        return self if isinstance(other, int) and other == 0 else self + other  # sum() starts at 0
+        return self.__add__(other)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))

@@ -1,7 +1,10 @@
 """The kinds of matrix that a problem can solve for."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,10 +20,61 @@ def _allowed_edges(n_nodes: int, mask: Array | None) -> Edges:
     return Edges.complete(n_nodes) if mask is None else Edges.of_mask(np.triu(mask, 1))
 
 
+@dataclass(frozen=True, eq=False)
 class Variable(ABC):
-    """A kind of matrix."""
+    """A kind of matrix.
 
+    With `nodes`, which are names or a count, its `matrix`, `weights` and `degrees` are CVXPY
+    expressions from which a problem's terms can be written.
+    """
+
+    nodes: Any = field(default=None, kw_only=True, repr=False, compare=False)
     symbol: ClassVar[str]
+
+    @cached_property
+    def names(self) -> Nodes | None:
+        """The names in `nodes`, or None for a count."""
+        if self.nodes is None or (
+            np.ndim(self.nodes) == 0 and not isinstance(self.nodes, Iterable)
+        ):
+            return None
+        if isinstance(self.nodes, str) or len(set(names := tuple(self.nodes))) < len(names):
+            raise InputError("nodes must be a count, or a list of names that are all different.")
+        return names
+
+    @cached_property
+    def identity(self) -> list[None]:
+        """What tells this graph's CVXPY variables from another's, and outlasts a copy."""
+        return []
+
+    def _view(self, acts_on: str) -> Any:
+        from structgraph.modeling.leaves import View
+
+        if self.nodes is None:
+            raise InputError(
+                f"To use .{acts_on}, give the variable its nodes, as in "
+                f"{type(self).__name__}(nodes=S.columns) or nodes=len(S)."
+            )
+        count = self.nodes if self.names is None else len(self.names)
+        inputs.check_count(count, "nodes", 2)
+        view = View.of_graph(acts_on, count, self.symbol == "L")
+        view.owner = self.identity
+        return view
+
+    @cached_property
+    def matrix(self) -> Any:
+        """The Laplacian or the precision; for a `FactorPrecision`, M."""
+        return self._view("matrix")
+
+    @cached_property
+    def weights(self) -> Any:
+        """The vector over ``np.triu_indices(p, 1)``. A precision's are its signed entries."""
+        return self._view("weights")
+
+    @cached_property
+    def degrees(self) -> Any:
+        """The sum of the weights at each node."""
+        return self._view("degrees")
 
     def bind(self, nodes: Nodes, n_samples: int | None) -> Self:
         """Check the variable against the nodes, and align it to them."""
@@ -77,7 +131,9 @@ class Bipartite(Variable):
             side = "right" if left.all() else "left"
             raise InfeasibleError(f"Bipartite's {side} side is empty: each side needs a node.")
         inputs.check_size(len(nodes), n_samples, int(min(left.sum(), (~left).sum())))
-        return type(self)(left)
+        bound = copy(self)  # it keeps its CVXPY variables
+        vars(bound)["left"] = left
+        return bound
 
     def on_subset(self, nodes: Nodes, kept: Array) -> Self:
         return self if self.left is None else type(self)(self.bind(nodes, None).left[kept])

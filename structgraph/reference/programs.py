@@ -31,7 +31,7 @@ class Program(NamedTuple):
     problem: Any
     variable: Any
     units: Units
-    links: dict[str, Any]  # equalities whose duals are those of the degrees and of users' terms
+    degree_link: Any  # the constraint whose duals are those of the degree bounds, if there are any
     copy: Any  # of the variable, from which the sizes in users' terms are traced; or None
 
 
@@ -78,7 +78,8 @@ def _check_auxiliaries(stated: list[tuple[Term, list[Any]]], shared: list[Any]) 
     owners: dict[int, Term] = {}
     for term, parts in stated:
         for id_ in {v.id for part in parts for v in part.variables()} - {v.id for v in shared}:
-            if owners.setdefault(id_, term) is not term:
+            first = owners.setdefault(id_, term)
+            if first is not term and not all(hasattr(t, "is_plain_cvxpy") for t in (first, term)):
                 raise UnsupportedError(
                     f"{type(owners[id_]).__name__} and {type(term).__name__} share a "
                     "cp.Variable. Make each auxiliary variable inside its term's cvx()."
@@ -86,39 +87,31 @@ def _check_auxiliaries(stated: list[tuple[Term, list[Any]]], shared: list[Any]) 
 
 
 def program(model: Model, literal: bool = False) -> Program:
-    """State a convex model. If `literal`, it keeps the caller's units, and has no links."""
+    """State a convex model. If `literal`, it keeps the caller's units and adds no variable."""
     space = model.space
     units = (
         Units(np.ones(space.size), np.ones(len(space.nodes))) if literal else natural_units(model)
     )
     variable = cp.Variable(space.size, nonneg=isinstance(space, LaplacianSpace))
     x = cp.multiply(units.of_x, variable)
-    objective, constraints, links = cp.Constant(0.0), [], dict[str, Any]()
+    objective, constraints, link = cp.Constant(0.0), [], None
     stated, users = [], users_terms(model)
-
-    def linked(name: str, seen: Any) -> Any:
-        if not literal and name not in links:
-            links[name] = seen == cp.Variable(
-                seen.shape, nonneg=name != "degrees" and seen.is_nonneg()
-            )
-        return seen if literal else links[name].args[1]
 
     for term in (model.loss, *model.terms):
         # A loss has been put in the order of the space, and the other terms have not.
         seen, size = view(space, term.acts_on, x, term is not model.loss), units.objective
         if hasattr(term, "rescaled"):
             term, seen, size = term.rescaled(units.typical, size), seen / units.typical, 1.0
-        elif term is not model.loss:
-            count = [user is term for user in users].index(True)
-            seen = units.typical * linked(f"term {count}", seen / units.typical)
         if isinstance(term, DegreeBounds):
-            seen = linked("degrees", seen)
+            if link is None and not literal:
+                link = seen == cp.Variable(seen.shape)
+            seen = seen if link is None else link.args[1]
         if isinstance(term, Constraint):
             constraints += (parts := cvx_constraints(term, seen))
         else:
             objective += (parts := [term.cvx(seen) / size])[0]
         stated.append((term, parts))
-    _check_auxiliaries(stated, [variable, *(link.args[1] for link in links.values())])
+    _check_auxiliaries(stated, [variable, *([] if link is None else link.variables())])
 
     matrix = balanced_matrix(model, units, view(space, "matrix", x, declared=False))
     if model.has_log_det:
@@ -127,5 +120,5 @@ def program(model: Model, literal: bool = False) -> Program:
         constraints.append(matrix >> 0 if len(space.edges) else variable >= 0)
     copy = cp.Variable(space.size) if users and not literal else None
     constraints += [] if copy is None else [copy == variable]
-    problem = cp.Problem(cp.Minimize(objective), [*constraints, *links.values()])
-    return Program(problem, variable, units, links, copy)
+    problem = cp.Problem(cp.Minimize(objective), constraints + ([] if link is None else [link]))
+    return Program(problem, variable, units, link, copy)

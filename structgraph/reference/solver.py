@@ -12,7 +12,8 @@ from structgraph._util.driver import Monitor, Status
 from structgraph._util.errors import InfeasibleError, InputError, UnboundedError, UnsupportedError
 from structgraph._util.inputs import check_choice
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget
-from structgraph.modeling.expressions import distance_to_set
+from structgraph.modeling.expressions import distance_to_set, remember, values_of
+from structgraph.modeling.leaves import substituted
 from structgraph.modeling.losses import BlockLoss
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
@@ -155,8 +156,13 @@ class Solver(NamedTuple):
         if point is not None:
             margin = 10 * MARGIN if self.name == cp.SCS else 1.0
             return answer, _conic_residual(data, *point) / margin, ran_out
-        problem.unpack(answer)
-        violations = (float(np.max(part.violation())) for part in problem.constraints)
+        # Unpacking the answer would write to the caller's own variables.
+        values = {
+            k: cp.Constant(v) for k, v in values_of(problem.variables(), answer.primal_vars).items()
+        }
+        violations = (
+            float(np.max(substituted(c, values).violation())) for c in problem.constraints
+        )
         return answer, max(violations, default=0.0), ran_out
 
 
@@ -177,20 +183,21 @@ def solve(model: Model, monitor: Monitor, solver: Solver) -> Solution:
 
     found = np.isfinite(residual)
     v = np.ravel(answer.primal_vars[stated.variable.id]) if found else np.zeros(space.size)
-    v, duals = _rounded(model, stated.units, v), {}
+    v, duals = _rounded(model, stated.units, v), np.zeros(len(space.nodes))
     if found:
+        values = values_of(stated.problem.variables(), answer.primal_vars)
+        remember(model.terms, space, stated.units.of_x * v, values)
         # An interior-point solver bounds the objective's error, which is the slope's square.
         slope = _scale_residual(model, stated, v) ** (1 if solver.name == cp.SCS else 2)
         residual = max(residual, slope, _miss(model, stated.units.of_x * v, monitor.tol))
         monitor.record(np.nan, residual)
-        for name, link in stated.links.items():
-            dual = np.reshape(answer.dual_vars[link.id], link.shape, order="F").ravel()
-            duals[name] = dual * stated.units.objective / stated.units.typical
-    of_degrees = duals.pop("degrees", np.zeros(len(space.nodes)))[space.positions]
+        if stated.degree_link is not None:
+            duals = np.ravel(answer.dual_vars[stated.degree_link.id])[space.positions]
+            duals = duals * stated.units.objective / stated.units.typical
     if answer.status == cp.OPTIMAL or (solver.name == cp.CLARABEL and residual <= monitor.tol):
         status = Status.OPTIMAL if residual <= monitor.tol else Status.STALLED
     elif monitor.seconds_left <= 0:
         status = Status.TIME_LIMIT
     else:
         status = Status.MAX_ITER if ran_out else Status.STALLED
-    return Solution(stated.units.of_x * v, status, residual, of_degrees, other_duals=duals)
+    return Solution(stated.units.of_x * v, status, residual, duals)

@@ -76,5 +76,5 @@ def natural_units(model: Model) -> Units:
     elif isinstance(loss, DiagonalLoss):
         diagonal = loss.gamma.diagonal() ** -0.5
     elif model.has_log_det:
-        diagonal = 1 / loss.S.diagonal()
+        diagonal = 1 / np.where(loss.S.diagonal() > 0, loss.S.diagonal(), 1.0)
     return Units(space.vector(np.sqrt(np.outer(diagonal, diagonal))), diagonal, size)

@@ -105,5 +105,5 @@ def certify(problem: Problem, answer: Any, *, feasibility_tol: float = 1e-5) -> 
             raise
         broken, value, bound = ["support"], np.inf, -np.inf  # no solution has the answer's support
     if problem.is_convex:
-        value = objective_at(model, matrix, x)
+        value = problem.objective.weight * objective_at(model, matrix, x)
     return Certificate(not broken, violations, value, bound, notes_on(problem))

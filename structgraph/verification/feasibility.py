@@ -14,7 +14,7 @@ from structgraph.linalg.edges import Edges
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget, Support
 from structgraph.modeling.discrete import Components, Discrete, used_edges
 from structgraph.modeling.expressions import distance_to_set
-from structgraph.modeling.losses import EigenvalueLoss, Nearest
+from structgraph.modeling.losses import DiagonalLoss, EigenvalueLoss, Nearest
 from structgraph.modeling.model import Model
 from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
 from structgraph.modeling.terms import Constraint, Term
@@ -41,7 +41,7 @@ def entry_sizes(matrix: Array, model: Model) -> Array:
     nodes = np.abs(matrix.diagonal())
     if isinstance(space, FactorSpace) or isinstance(loss, EigenvalueLoss):
         nodes = nodes + 1  # the likelihood sees M + I
-    elif isinstance(loss, Nearest) or (isinstance(space, LaplacianSpace) and not model.has_log_det):
+    elif not (model.has_log_det or isinstance(loss, DiagonalLoss)):
         floor = SMALLEST_NODE * overall_size(matrix, model) * ~convex_part(model).needs_edges
         nodes = np.maximum(nodes, floor)
         if isinstance(loss, Nearest):

@@ -14,9 +14,10 @@ from structgraph.api.backends import Backend
 from structgraph.api.problem import Problem
 from structgraph.api.proofs import close_solution, lower_bound
 from structgraph.api.result import Result
-from structgraph.modeling.losses import Nearest, Smoothness
+from structgraph.modeling.losses import Nearest, NoData, Smoothness
 from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import SquaredFrobenius
+from structgraph.modeling.spaces import LaplacianSpace
 from structgraph.verification.certificate import as_solution, notes_on
 from structgraph.verification.feasibility import entry_sizes, feasibility, overall_size
 from structgraph.verification.report import Report, Verdict, worst
@@ -37,7 +38,8 @@ def _is_unique(problem: Problem) -> bool:
     """Whether the objective is strictly convex."""
     loss, terms = problem.loss, problem.objective.terms
     ridged = any(isinstance(term, SquaredFrobenius) and term.alpha > 0 for term in terms)
-    return ridged or not isinstance(loss, Smoothness)
+    is_flat = isinstance(loss, Smoothness | NoData) and not loss.is_likelihood
+    return (ridged and isinstance(problem._model.space, LaplacianSpace)) or not is_flat
 
 
 def _distance(model: Model, x: Array, best: Array) -> float:
@@ -77,7 +79,11 @@ class Judge:
         found = step.solve_quietly(
             "reference", tol=0.1 * self.objective_tol, time_limit=self.time_limit
         )
-        return _Optimum(found, found.objective, "the reference's") if found.status.solved else None
+        return (
+            _Optimum(found, found.objective / step.objective.weight, "the reference's")
+            if found.status.solved
+            else None
+        )
 
     def _by_certificate(self, step: Problem) -> _Optimum | None:
         found = close_solution(step, 1e-3 * self.objective_tol, self.time_limit)
@@ -95,19 +101,27 @@ class Judge:
     def _against(self, step: Problem, x: Array, value: float, optimum: _Optimum) -> Report:
         model, (best, bound, name) = step._model, optimum
         scale, tol = objective_scale(model, best._solution.x), self.objective_tol
-        gap, at_most = (value - best.objective) / scale, (value - bound) / scale
+        gap, at_most = (
+            (value - best.objective / step.objective.weight) / scale,
+            (value - bound) / scale,
+        )
         distance = _distance(model, x, best._solution.x) if _is_unique(step) else None
-        share = 1.0 if distance is not None else _typical_share(model, best._solution.x)
+        share = (
+            _typical_share(model, best._solution.x)
+            if distance is None and model.loss.X is not None
+            else 1.0
+        )
+        below = max(tol, self.feasibility_tol)  # what the violation that is allowed can gain
         verdict: Verdict = "disagree"
         if gap > tol:
             reason = f"the objective is above {name}"
-        elif at_most < -tol and name is CERTIFIED:
+        elif at_most < -below and name is CERTIFIED:
             reason = f"the objective is below {name}, which only a broken constraint allows"
         elif distance is not None and distance > self.matrix_tol:
             reason = f"the optimum is unique, and the matrix differs from {name}"
             if gap < 0:
                 verdict, reason = "inconclusive", f"{reason}, which has the higher objective"
-        elif abs(at_most) > tol * share:
+        elif not -below * share <= at_most <= tol * share:
             verdict, reason = "inconclusive", "the optimum is not known closely enough"
             if share < 1:
                 reason += ", since a few columns swamp the objective"
@@ -116,7 +130,7 @@ class Judge:
         return Report(verdict, reason, float(gap), distance)
 
     def _on_step(self, step: Problem, x: Array) -> Report:
-        """Ask the reference first. The certificate shares the fast back end's form, so it is second."""
+        """Ask the reference first, since the certificate shares the fast back end's form."""
         if not np.isfinite(value := step._model.objective(x)):
             return Report("disagree", "the objective is infinite: the matrix is singular")
         report = Report("inconclusive", "neither back end found the optimum closely enough")

@@ -302,7 +302,7 @@ def test_labels_are_aligned_by_name():
             sg.Problem(sg.Laplacian(), loss, [sg.Support(arrange(mask))]),
             sg.Problem(sg.Laplacian(), loss, [sg.Degree(arrange(degrees))]),
             sg.Problem(sg.Bipartite(arrange(left)), loss, [sg.Degree(arrange(degrees[left]))]),
-            sg.Problem(sg.Precision(), loss + sg.L1(arrange(0.1 * mask))),
+            sg.Problem(sg.Precision(), loss + sg.L1(arrange(0.1 * mask * (1 - np.eye(len(mask)))))),
         ]
         return [problem.solve().matrix for problem in problems]
 

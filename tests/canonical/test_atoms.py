@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import structgraph as sg
-from structgraph.canonical import atoms
+from structgraph.canonical import atoms, cvx_atoms
 from tests import oracle
 
 WEIGHTS = np.linspace(0.1, 2, 9)
@@ -30,6 +30,25 @@ CASES = [
     (atoms.SemidefiniteCone(), lambda z: (0, [square(z) >> 0])),
     (atoms.LogDet(offset=OFFSET), lambda z: (-cp.log_det(square(z) + OFFSET), [])),
     (atoms.UserAtom(sg.SquaredFrobenius(0.3), (9,)), lambda z: (0.6 * cp.sum_squares(z), [])),
+    (cvx_atoms.Shifted(atoms.Norm1(1.0), WEIGHTS), lambda z: (cp.norm1(z + WEIGHTS), [])),
+    (cvx_atoms.Huber(WEIGHTS, 0.4), lambda z: (WEIGHTS @ cp.huber(z, 0.4), [])),
+    (cvx_atoms.NegativeEntropy(WEIGHTS + 1), lambda z: (-(WEIGHTS + 1) @ cp.entr(z), [])),
+    (
+        cvx_atoms.Norm2(WEIGHTS[:3], np.arange(9) // 3),
+        lambda z: (WEIGHTS[:3] @ cp.norm(square(z), axis=1), []),
+    ),
+    (cvx_atoms.PowerSum(WEIGHTS, 1.5), lambda z: (WEIGHTS @ cp.power(cp.abs(z), 1.5), [z >= 0])),
+    (cvx_atoms.LogSumExp(0.7), lambda z: (0.7 * cp.log_sum_exp(z), [])),
+    (cvx_atoms.Ball(0.7), lambda z: (0, [cp.norm(z) <= 0.7])),
+    (
+        cvx_atoms.SecondOrderCones(np.array([4, 5])),
+        lambda z: (0, [cp.norm(z[1:4]) <= z[0], cp.norm(z[5:]) <= z[4]]),
+    ),
+    (cvx_atoms.ExponentialCones(), lambda z: (0, [cp.ExpCone(z[::3], z[1::3], z[2::3])])),
+    (
+        cvx_atoms.PowerCones(np.full(3, 0.3)),
+        lambda z: (0, [cp.PowCone3D(z[::3], z[1::3], z[2::3], 0.3)]),
+    ),
 ]
 
 
@@ -50,6 +69,7 @@ def by_cvxpy(statements, v, step, unit=1.0, size=1.0):
 
 def test_every_atom_with_a_prox_is_listed():
     kinds = {kind for kind in atoms.Atom.__subclasses__() if kind.prox is not atoms.Atom.prox}
+    kinds.remove(cvx_atoms.PackedSemidefiniteCone)  # nine entries are no triangle: see below
     assert {type(atom) for atom, _ in CASES} == {k for k in kinds if k.__name__[0] != "_"}
 
 
@@ -102,3 +122,11 @@ def test_derivatives(atom):
     if hasattr(atom, "curvature"):
         expected = oracle.derivative(atom.gradient, z, direction)
         np.testing.assert_allclose(atom.curvature(z) * direction, expected, rtol=1e-3, atol=1e-8)
+
+
+def test_the_packed_semidefinite_cone_is_the_full_one():
+    upper = np.triu_indices(3)
+    scale = np.where(np.eye(3), 1, np.sqrt(2))[upper]
+    V = point(0).reshape(3, 3)
+    found = cvx_atoms.PackedSemidefiniteCone(6).prox(V[upper] * scale, 1.0)
+    np.testing.assert_allclose(found, sg.project_psd(V)[upper] * scale)

@@ -165,6 +165,7 @@ def test_without_nu_a_wild_cell_is_named(estimator):
 def test_the_order_of_the_columns_does_not_matter(variable, loss):
     X, order = oracle.clustered_samples(40, 60, groups=3), np.random.default_rng(0).permutation(40)
     alpha = 0.02 + 0.1 * np.add.outer(*[np.linspace(0, 1, 40)] * 2)
+    np.fill_diagonal(alpha, 0)
 
     def solved(columns):
         variables, losses, _ = catalogue(X[:, columns])

@@ -28,7 +28,7 @@ def spike_slab(A):
     ("penalty", "formula"),
     [
         (sg.L1(0.1), lambda A: 0.1 * np.abs(oracle.off_diagonal(A)).sum()),
-        (sg.L1(S**2), lambda A: np.abs(oracle.off_diagonal(S**2 * A)).sum()),
+        (sg.L1(S**2 * (1 - np.eye(len(S)))), lambda A: np.abs(oracle.off_diagonal(S**2 * A)).sum()),
         (sg.LogPenalty(0.02, 0.1), integral(lambda t: 0.02 / (0.1 + t))),
         (sg.MCP(0.1, 3), integral(lambda t: max(0.1 - t / 3, 0))),
         (sg.SCAD(0.1, 3.7), integral(lambda t: 0.1 if t < 0.1 else max(0.37 - t, 0) / 2.7)),

@@ -92,20 +92,16 @@ def test_projections_are_not_merely_applied_in_turn():
     np.testing.assert_allclose(found.laplacian, expected.solve("reference").laplacian, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("objective", "constraints", "backend", "message"),
-    [
-        (LOSS, [Ball()], "fast", r"Ball to define project\(\)"),
-        (LOSS + Cubes(), [], "fast", r"Cubes to define prox\(\)"),
-        (LOSS, [Clip()], "reference", r"Clip to define cvx\(\)"),
-    ],
-)
-def test_a_missing_method_is_named(objective, constraints, backend, message):
-    problem = sg.Problem(sg.Laplacian(), objective, constraints)
-    with pytest.raises(sg.UnsupportedError, match=message):
-        problem.solve(backend)
-    assert "to define" in problem.explain(backend)
-    assert problem.solve("fast" if backend == "reference" else "reference").status == "optimal"
+def test_the_reference_names_a_missing_cvx():
+    problem = sg.Problem(sg.Laplacian(), LOSS, [Clip()])
+    with pytest.raises(sg.UnsupportedError, match=r"Clip to define cvx\(\)"):
+        problem.solve("reference")
+    assert "to define" in problem.explain("reference")
+
+
+@pytest.mark.parametrize(("objective", "constraints"), [(LOSS, [Ball()]), (LOSS + Cubes(), [])])
+def test_cvx_is_enough_for_the_fast_back_end(objective, constraints):
+    sg.verify(lambda p: p.solve(), sg.Problem(sg.Laplacian(), objective, constraints)).check()
 
 
 @pytest.mark.parametrize(("term", "backend"), [(Ball(), "reference"), (MaxWeight(0.3), "fast")])

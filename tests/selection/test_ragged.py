@@ -19,7 +19,7 @@ ESTIMATORS = [
     sg.LaplacianGraph(degree=np.linspace(1, 2, 12)),
     sg.KComponentGraph(3, constraints=sg.Support(MASK)),
     sg.BipartiteGraph(np.arange(12) % 4 > 0, degree=np.linspace(1, 2, 9)),
-    sg.GraphicalLasso(0.1 + 0.1 * MASK.to_numpy(), relax=0.5),
+    sg.GraphicalLasso((0.1 + 0.1 * MASK.to_numpy()) * (1 - np.eye(len(MASK))), relax=0.5),
     sg.AttractiveGraph(nu=4),
     sg.GFA(2),
 ]
@@ -54,7 +54,7 @@ def test_what_is_given_for_each_node_follows_the_columns_that_are_left():
         sg.LaplacianGraph(degree=np.linspace(1, 2, 12)[kept]),
         sg.KComponentGraph(3, constraints=sg.Support(MASK.loc[kept, kept])),
         sg.BipartiteGraph(left[kept], degree=np.linspace(1, 2, 9)[kept[left]]),
-        sg.GraphicalLasso(0.1 + 0.1 * MASK.loc[kept, kept], relax=0.5),
+        sg.GraphicalLasso((0.1 + 0.1 * MASK.loc[kept, kept]) * (1 - np.eye(10)), relax=0.5),
     ]
     for found, estimator in zip(fits, fresh, strict=True):
         expected = estimator.fit(window.loc[:, kept]).result_.matrix

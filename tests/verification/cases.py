@@ -60,7 +60,11 @@ def draw(rng, convex=True):
     if kind == "bipartite":
         mask[0] = mask[:, -1] = True
     mask[np.arange(p), np.arange(1, p + 1) % p] = True
-    alpha = 0.1 * np.outer(columns, columns) if signed and loss == "gauss" else 0.1 * unit / weight
+    alpha = (
+        0.1 * np.outer(columns, columns) * (1 - np.eye(p))
+        if signed and loss == "gauss"
+        else 0.1 * unit / weight
+    )
     shared = [sg.L1(alpha), sg.SquaredFrobenius(0.1 * unit / weight**2), sg.Support(mask | mask.T)]
     degrees = [sg.Degree(weight), sg.DegreeRange(0.8 * weight, 1.2 * weight)][rng.integers(2)]
     if signed:
@@ -73,6 +77,7 @@ def draw(rng, convex=True):
         terms.append(offered[rng.integers(2)])
     if convex:
         return variable, data, terms
+    weight = 1 / np.median(columns) ** 2
     concave = [sg.LogPenalty(0.03, 0.1 * weight), sg.MCP(0.1 / weight, 3 * weight**2)]
     if signed:
         return [

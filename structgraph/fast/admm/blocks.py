@@ -13,6 +13,8 @@ from structgraph.canonical.atoms import Atom, Box, Quadratic, separable_prox
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, Map, Rows
 
+SIMILAR = 30.0  # sizes within this factor share one unit
+
 
 class Block(NamedTuple):
     """The prox of some atoms on ``z = operator @ x``. The map's own image is ``unit * z``."""
@@ -24,17 +26,40 @@ class Block(NamedTuple):
 
 
 def _units(form: Form) -> Array:
-    """The size of each entry of x. Auxiliary variables are taken to be as large as the others."""
+    """The size of each entry of x."""
     space, cost = form.space, form.cost[: form.space.size]
     if form.is_laplacian:
         typical = max(float(np.median(form.weight_scale(cost))), form.low.max())
         units = np.full(space.size, min(typical, form.budget / len(form.low) or 1.0))
     elif form.log_det is not None:  # the diagonal's cost is the variances
-        scale = space.diagonal(cost) ** -0.5
+        variances = space.diagonal(cost)
+        scale = np.where(variances > 0, variances, np.abs(variances).max() or 1.0) ** -0.5
         units = space.vector(np.outer(scale, scale))
     else:
         units = np.full(space.size, np.abs(cost).max() / (form.curvature(DIAGONAL) or 1.0) or 1.0)
-    return np.append(units, np.full(len(form.cost) - space.size, np.median(units)))
+    return _with_auxiliaries(form, units) if len(form.cost) > space.size else units
+
+
+def _with_auxiliaries(form: Form, own: Array) -> Array:
+    """An auxiliary variable is as large as the other entries or the constants in its rows."""
+    parts = [(atom, map_.matrix) for atom, map_ in form.parts if isinstance(map_, Rows)]
+    units, typical = np.append(own, np.zeros(len(form.cost) - len(own))), float(np.median(own))
+    if not parts:
+        return np.where(units > 0, units, typical)
+    A = abs(
+        sparse.vstack(
+            [rows @ sparse.eye_array(rows.shape[1], len(units)) for _, rows in parts], format="csr"
+        )
+    )
+    given = (getattr(a, "offset", getattr(a, "low", 0.0)) + np.zeros(M.shape[0]) for a, M in parts)
+    constants = np.abs(np.nan_to_num(np.concatenate(list(given)), posinf=0.0, neginf=0.0))
+    for fallback in 0.0, 0.0, constants, constants:
+        sizes = A.multiply(units).max(axis=1).toarray().ravel()
+        sizes = np.where(sizes > 0, sizes, fallback)
+        found = (A.T @ sizes) / np.maximum(A.power(2).T @ (sizes > 0), 1e-300)
+        units = np.where(units > 0, units, found)
+    is_usual = (units == 0) | ((units > typical / SIMILAR) & (units < typical * SIMILAR))
+    return np.append(own, np.where(is_usual, typical, units)[len(own) :])
 
 
 class Blocks:
@@ -93,9 +118,10 @@ class Blocks:
             if not form.is_laplacian:
                 diagonal = form.space.diagonal(self.unit)
                 unit = np.sqrt(np.outer(diagonal, diagonal)).ravel()
-        elif isinstance(map_, Rows) and atoms[0].separable:
+        elif isinstance(map_, Rows):
             unit = np.sqrt(operator.multiply(operator).sum(axis=1))
-            unit[unit == 0] = 1.0
+            usual = float(np.median(unit[unit > 0])) if unit.any() else 1.0
+            unit = np.where(unit > 0, unit, usual) if atoms[0].separable else usual
         operator = sparse.csr_array(
             sparse.diags_array(np.ones(operator.shape[0]) / unit) @ operator
         )

@@ -18,18 +18,18 @@ from structgraph._util.errors import InfeasibleError, UnboundedError
 from structgraph.canonical.affine import CONFLICT
 from structgraph.canonical.atoms import Atom
 from structgraph.canonical.form import Form
-from structgraph.canonical.maps import DEGREES, EDGES, Declared
+from structgraph.canonical.maps import DEGREES, EDGES, Declared, Rows
 from structgraph.fast.admm.blocks import Blocks
 from structgraph.fast.engine import Engine
 from structgraph.linalg.anderson import Anderson
 from structgraph.modeling.solution import Solution
 
-MAX_ITER = 20_000
+MAX_ITER, MAX_ROUGH_ITER = 20_000, 2_000
 MEMORY = 12
 WEIGHT_RANGE = 1e5  # either way from 1
 WEIGHT_SPREAD = 15.0  # an idle or a fixed block would otherwise run off alone
 MARGIN = 0.2  # residuals bound the error in the matrix only up to the conditioning
-DENSE_ROWS = 3000
+DENSE_ROWS = 500
 RUNAWAY = 1e12
 FAR = 1e4  # times the size of z: a prox from this far along a direction gives the support function
 
@@ -38,6 +38,23 @@ class _Memory(NamedTuple):
     z: Array
     multipliers: Array
     weights: Array
+
+
+def _row_solver(B: sparse.csr_array, inverse: Array, weights: Array) -> Callable[[Array], Array]:
+    """Factor ``B Diag(inverse) B' + Diag(1 / weights)``, without forming it if it is large."""
+    (rows, columns), own = B.shape, sparse.diags_array(1 / weights)
+    if rows <= DENSE_ROWS or rows**2 <= 10 * B.nnz:
+        factor = cho_factor(
+            (B @ sparse.diags_array(inverse) @ B.T + own).toarray(), check_finite=False
+        )
+        return lambda rhs: cho_solve(factor, rhs, check_finite=False)
+    # It is a Schur complement of this quasi-definite matrix, which needs no pivoting. Taking the
+    # sparsest rows first leaves the few dense ones, such as the degrees, to the end.
+    whole = sparse.block_array([[own, B], [B.T, sparse.diags_array(-1 / inverse)]], format="csr")
+    order = np.argsort(np.diff(whole.indptr), kind="stable")
+    lu = splu(whole[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0.0)
+    back = np.argsort(order)[:rows]
+    return lambda rhs: lu.solve(np.append(rhs, np.zeros(columns))[order])[back]
 
 
 class _Stack:
@@ -66,13 +83,7 @@ class _Stack:
         self.inverse = 1 / (self.squares @ np.where(self.wide, 0.0, self.row_weights))
         self.solve_rows: Callable[[Array], Array] | None = None
         if self.wide.any():
-            small = self.B @ sparse.diags_array(self.inverse) @ self.Bt
-            small = small + sparse.diags_array(1 / self.row_weights[self.wide])
-            if small.shape[0] > DENSE_ROWS:
-                self.solve_rows = splu(small.tocsc()).solve
-            else:
-                factor = cho_factor(small.toarray(), check_finite=False)
-                self.solve_rows = lambda rhs: cho_solve(factor, rhs, check_finite=False)
+            self.solve_rows = _row_solver(self.B, self.inverse, self.row_weights[self.wide])
 
     def iterate(self, v: Array) -> tuple[Array, Array, Array]:
         """Return z, x and the disagreement ``A x - z``."""
@@ -112,7 +123,7 @@ class _Stack:
         return float(primal), float(max(dual, effect))
 
 
-def _adapted(stack: _Stack, now: _Memory, before: _Memory) -> Array:
+def _adapted(stack: _Stack, now: _Memory, before: _Memory, size: float) -> Array:
     """Move each weight towards ``|change in multiplier| / |change in z|``, near a common level."""
     weights = stack.weights
     dual = stack.norms(now.multipliers - before.multipliers) + 1e-100
@@ -121,7 +132,8 @@ def _adapted(stack: _Stack, now: _Memory, before: _Memory) -> Array:
     common = np.exp(np.log(weights).mean()) * balance
     wanted = np.clip(dual / primal, common / WEIGHT_SPREAD, common * WEIGHT_SPREAD)
     factor = np.clip(wanted / weights, 1e-2, 1e2) ** 0.7
-    return np.asarray(np.clip(weights * factor, 1 / WEIGHT_RANGE, WEIGHT_RANGE))
+    lowest = 1 / max(WEIGHT_RANGE, size)  # so that an x without a limit grows geometrically
+    return np.asarray(np.clip(weights * factor, lowest, WEIGHT_RANGE))
 
 
 class _Solver:
@@ -160,7 +172,7 @@ class _Solver:
                 stuck = abs(primal - last_primal) < 1e-4 * primal and primal > 1e-4
                 if stuck and stack.weights.max() == WEIGHT_RANGE and stack.separates(z, gap):
                     raise InfeasibleError(CONFLICT)
-                weights = _adapted(stack, self.state, checked)
+                weights = _adapted(stack, self.state, checked, float(np.abs(x).max()))
                 checked, next_check, last_primal = self.state, count + 9 + count // 4, primal
                 if np.abs(np.log(weights / stack.weights)).max() > np.log(1.5):
                     stack.weigh(weights)
@@ -181,6 +193,10 @@ class _Solver:
                 in_matrix = edges.head * edges.n_nodes + edges.tail
                 where = in_matrix if block.map.acts_on == "matrix" else edges.triangle_index()
                 weights[z[rows][where] == 0] = 0.0
+            elif isinstance(block.map, Rows):
+                starts = block.operator.indptr
+                zeros = block.operator.indices[starts[:-1][(np.diff(starts) == 1) & (z[rows] == 0)]]
+                weights[zeros[zeros < len(weights)]] = 0.0
         x *= self.scaled.unit
         weights *= min(self.form.budget / (2 * np.abs(weights).sum() or 1.0), 1.0)
         return np.asarray(x)
@@ -211,7 +227,8 @@ class _Solver:
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Constraints hold to that tolerance too."""
     solver = _Solver(form, start)
-    return solver.solution(*monitor.run(solver.iterations(), MAX_ITER))
+    most = MAX_ITER if monitor.tol < 1e-2 else MAX_ROUGH_ITER
+    return solver.solution(*monitor.run(solver.iterations(), most))
 
 
 ENGINE = Engine(

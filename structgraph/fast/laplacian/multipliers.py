@@ -127,8 +127,14 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     assert found is not None
     x = form.edge_bounds.prox(found.x, 1.0) if status.solved else found.x
     x = x * min(form.budget / (2 * x.sum() or 1.0), 1.0)
-    n_rows = sum(map_.matrix.shape[0] for _, map_ in form.parts if isinstance(map_, Rows))
-    named = {"rows": multipliers[:n_rows], "budget": multipliers[n_rows : n_rows + 1]}
+    named, end = {}, 0
+    for _, map_ in form.parts:
+        if isinstance(map_, Rows):
+            named[map_.name], end = (
+                multipliers[end : end + map_.matrix.shape[0]],
+                end + map_.matrix.shape[0],
+            )
+    named["budget"] = multipliers[end : end + 1]
     return Solution(
         x, status, residual, found.duals, _Memory(multipliers, penalties), other_duals=named
     )

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from structgraph._util.arrays import Array
+from structgraph._util.driver import Status
 from structgraph._util.errors import InfeasibleError, SearchError
 from structgraph.canonical.feasibility import is_feasible
 from structgraph.canonical.form import Form
@@ -90,6 +91,8 @@ def _ky_fan(
         penalised = step.with_ky_fan(gamma / 2 * edges.sample_costs(F.T), shift)
         found = search.solve(penalised, current, ROUGH)
         search.monitor.record(np.nan, found.residual)
+        if found.status is Status.MAX_ITER:  # the constraints hold it together against any gamma
+            return round_embedding(F), None
         found_labels = edges.select(found.x > 0).components
         if found_labels.max() + 1 > k and growth > 1.01:  # too far: come up more slowly
             gamma, growth = gamma / 2, growth**0.5
