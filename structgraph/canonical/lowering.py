@@ -50,6 +50,21 @@ def _operators(reading: "Reading", space: Space) -> dict[Any, sparse.csr_array]:
     return found
 
 
+def _check_connected(form: Form, bounds: Affine) -> None:
+    """A log-det needs the edges that hold the graph together, which bounds of zero may forbid."""
+    edges, (rows, low, high) = form.space.edges, bounds
+    if not (form.is_laplacian and form.log_det and form.log_det.shift is None):
+        return
+    total, signed = abs(rows).sum(axis=1), rows[:, : len(edges)].sum(axis=1)
+    vanishes = ((signed == total) & (high <= 0)) | ((signed == -total) & (low >= 0))
+    forbidden = (abs(rows).T @ vanishes)[: len(edges)] > 0
+    if forbidden.any() and edges.select(~forbidden).n_components > edges.n_components:
+        raise InfeasibleError(
+            "The constraints split the graph, which a likelihood does not allow. To declare "
+            "components, use Support."
+        )
+
+
 class _Builder:
     """Gathers the cost, the parts and the bounds of a lowered form."""
 
@@ -236,11 +251,10 @@ class Lowering:
             A = sum((block @ operators[key] for key, block in item.blocks.items()), empty)
             A.eliminate_zeros()
             notes.append(f"{item.text} becomes {builder.add(item, A, f'item {i}')}.")
-        parts = builder.parts + (
-            as_parts(Affine.stacked(builder.bounds), builder.m, form.is_laplacian)
-            if builder.bounds
-            else []
-        )
+        parts = builder.parts
+        if builder.bounds:
+            _check_connected(form, bounds := Affine.stacked(builder.bounds))
+            parts += as_parts(bounds, builder.m, form.is_laplacian)
         kept = tuple(part for part in form.parts if all(part is not gone for gone in replaced))
         cost = np.append(form.cost, np.zeros(total - len(form.cost)))
         lowered = replace(form, cost=cost, parts=kept).plus(parts, builder.cost)

@@ -12,10 +12,12 @@ from cvxpy.atoms.affine.sum import Sum
 from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.atoms.pnorm import Pnorm
+from cvxpy.atoms.quad_form import QuadForm
 from cvxpy.constraints import Equality, Inequality
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.errors import InfeasibleError
 from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic
 from structgraph.canonical.cvx_atoms import Ball, Huber, LogSumExp, NegativeEntropy, Norm2, PowerSum
 from structgraph.modeling.expressions import shortened
@@ -85,6 +87,12 @@ def _is_to_fixed_prior(part: Any) -> bool:
     return bool(x.shape == part.shape and prior.is_constant() and (_numbers(prior) > 0).all())
 
 
+def _is_dense_form(part: Any) -> bool:
+    """A sparse matrix has a sparse factor, which CVXPY finds."""
+    x, matrix = part.args
+    return bool(x.is_affine() and matrix.is_constant() and not sparse.issparse(matrix.value))
+
+
 def _atom(part: Any, weights: Array) -> Atom | None:
     """The atom for ``sum(weights * part)`` on the first argument of `part`, if there is one."""
     shape, kind = part.args[0].shape, type(part)
@@ -139,6 +147,7 @@ class Matching:
     constant: float = 0.0
     summands: list[Any] = field(default_factory=list)
     constraints: list[Any] = field(default_factory=list)
+    epigraphs: list[Any] = field(default_factory=list)  # variables that lie above an inner function
 
     def add_summand(self, part: Any, weights: Array) -> None:
         """Take ``sum(weights * part)``."""
@@ -151,8 +160,18 @@ class Matching:
                 self.add_summand(*pair)
         elif part.is_affine():
             self.matches.append(Match(_flat(weights, part.shape), part, part))
-        elif part.args[0].is_affine() and (atom := _atom(part, weights)) is not None:
-            self.matches.append(Match(atom, part.args[0], part))
+        elif (atom := _atom(part, weights)) is not None and (inner := part.args[0]).is_affine():
+            self.matches.append(Match(atom, inner, part))
+        elif atom is not None and part.is_convex() and inner.is_convex() and part.is_incr(0):
+            self.epigraphs.append(above := cp.Variable(inner.shape))
+            self.matches.append(Match(atom, above, part))
+            self.add_constraint(inner <= above)
+        elif type(part) is QuadForm and _is_dense_form(part):
+            values, vectors = np.linalg.eigh(weights.sum() * _numbers(part.args[1]))
+            top = float(values[-1]) or 1.0
+            root = (vectors * np.sqrt(np.maximum(values, 0.0) / top)).T
+            argument = root @ cp.vec(part.args[0], order="F")
+            self.matches.append(Match(Quadratic(np.full(len(root), 2 * top)), argument, part))
         elif (
             type(part) in (cp.maximum, cp.minimum)
             and len(part.args) == 2
@@ -171,6 +190,10 @@ class Matching:
 
     def add_constraint(self, part: Any) -> None:
         """Take a constraint."""
+        if not part.variables():
+            if np.any(part.violation() > 0):
+                raise InfeasibleError(f"{shortened(part)} is false, whatever the graph is.")
+            return
         atom: Atom | None = None
         if isinstance(part, Equality | Inequality):
             (left, right), shape, is_equality = part.args, part.shape, isinstance(part, Equality)

@@ -3,12 +3,15 @@
 What `matching` does not know goes through CVXPY's own conic form, whose cones are atoms too.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 from cvxpy import settings
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.constraints import Equality, Inequality
 from scipy import sparse
 
 from structgraph._util.arrays import Array
@@ -21,6 +24,8 @@ from structgraph.modeling.expressions import check_convex, cvx_constraints, shor
 from structgraph.modeling.leaves import View, auxiliaries, substituted
 from structgraph.modeling.spaces import LaplacianSpace, Space
 from structgraph.modeling.terms import Constraint, Term
+
+DENSE = 8  # copies of a sum, past which it gets a variable
 
 
 class Item(NamedTuple):
@@ -48,18 +53,45 @@ def _rows(blocks: dict[Any, sparse.csr_array], rows: slice) -> dict[Any, sparse.
     return {key: part for key, block in blocks.items() if (part := block[rows]).nnz}
 
 
+def _with_linked_scalars(part: Any, links: list[Any]) -> Any:
+    """Give a variable to each sum that is spread over an array, as in ``w - cp.mean(w)``.
+
+    Its matrix would otherwise be dense. The equalities that define those variables go in `links`.
+    """
+    arguments = [_with_linked_scalars(argument, links) for argument in part.args]
+    if isinstance(part, Promote | Equality | Inequality) and part.size > DENSE:
+        for i, scalar in enumerate(arguments):
+            if scalar.size == 1 and scalar.args and scalar.is_affine() and not scalar.is_constant():
+                arguments[i] = cp.Variable(scalar.shape, nonneg=scalar.is_nonneg())
+                links.append(arguments[i] == scalar)
+    return part if all(map(operator.is_, arguments, part.args)) else part.copy(arguments)
+
+
+def _with_linked_degrees(items: list[Item], n_nodes: int) -> list[Item]:
+    """Give the degrees variables where rows mix them, or each such row would hold every edge."""
+    key, identity = ("epigraph", "degrees"), sparse.eye_array(n_nodes, format="csr")
+    linked = [
+        item._replace(blocks={key if k == "degrees" else k: b for k, b in item.blocks.items()})
+        if "degrees" in item.blocks and item.blocks["degrees"].nnz > DENSE * n_nodes
+        else item
+        for item in items
+    ]
+    if all(map(operator.is_, linked, items)):
+        return items
+    zeros, link = np.zeros(n_nodes), {"degrees": identity, key: -identity}
+    return [*linked, Item(Box(zeros, zeros), link, zeros, "The degrees' own variable")]
+
+
 class Reading:
     """The items of some terms. `variables` are their auxiliary variables, by key."""
 
     def __init__(self, terms: Sequence[Term], space: Space, apart: Any = None) -> None:
         summands, constraints = self._written(terms, space)
+        links: list[Any] = []
+        summands = [(_with_linked_scalars(part, links), weight) for part, weight in summands]
+        constraints = {_with_linked_scalars(c, links): source for c, source in constraints.items()}
+        constraints |= dict.fromkeys(links, ())
         every = [*(part for part, _ in summands), *constraints]
-        self.variables = {("variable", i): v for i, v in enumerate(auxiliaries(every))}
-        self.stand_ins = {v.id: View.like(v) for v in self.variables.values()}
-        self.keys: dict[int, Any] = {self.stand_ins[v.id].id: k for k, v in self.variables.items()}
-        self.keys |= {
-            v.id: v.acts_on for part in every for v in part.variables() if isinstance(v, View)
-        }
         matching = Matching()
         for part, weight in summands:
             matching.add_summand(part, np.full(part.shape, weight))
@@ -68,14 +100,22 @@ class Reading:
             for part, source in constraints.items()
             if apart is not None and any(apart is s for s in source)
         ]
-        for part in [*constraints, *(c for v in self.variables.values() for c in v.domain)]:
+        for part in [*constraints, *(c for v in auxiliaries(every) for c in v.domain)]:
             if any(part is other for other in self.apart):
                 matching.constraints.append(part)
             else:
                 matching.add_constraint(part)
+        every += matching.epigraphs
+        self.variables = {("variable", i): v for i, v in enumerate(auxiliaries(every))}
+        self.stand_ins = {v.id: View.like(v) for v in self.variables.values()}
+        self.keys: dict[int, Any] = {self.stand_ins[v.id].id: k for k, v in self.variables.items()}
+        self.keys |= {
+            v.id: v.acts_on for part in every for v in part.variables() if isinstance(v, View)
+        }
         caches = [term.context.compiled for term in terms if isinstance(term, CvxTerm)]
         self.constant = matching.constant
         self.items = self._matched(matching, caches[0] if caches else {}) + self._conic(matching)
+        self.items = _with_linked_degrees(self.items, len(space.nodes))
 
     @staticmethod
     def _written(

@@ -28,7 +28,7 @@ from structgraph.estimators.table import partial_table, read_rows, whole_table
 from structgraph.estimators.tails import fit_heavy_tails
 from structgraph.estimators.tuning import GRID_SIZE, resolve
 from structgraph.modeling.constraints import DegreeBounds, Support
-from structgraph.modeling.terms import Term
+from structgraph.modeling.terms import Objective, Term
 from structgraph.modeling.variables import Variable
 
 SEARCH_SHARE = 0.7  # of a time limit; the rest is kept for the fit itself
@@ -155,7 +155,10 @@ class GraphEstimator(BaseEstimator):
     @property
     def _extra_terms(self) -> list[Term]:
         given = self.constraints
-        return [given] if isinstance(given, Term) else list(given or ())
+        given = [given] if isinstance(given, Term | Objective) else given or ()
+        return [
+            t for part in given for t in (part.terms if isinstance(part, Objective) else [part])
+        ]
 
     def _declare(
         self, data: Data, variable: Variable, terms: Iterable[Term], support: Array | None = None

@@ -6,10 +6,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from structgraph._util.arrays import Array
 from structgraph._util.cones import columns_of, equilibrate, run_scs
-from structgraph._util.errors import UnsupportedError
+from structgraph._util.errors import InputError, UnsupportedError
 from structgraph.modeling.spaces import Space
 
 SOLVER_ERROR = 1e-8
@@ -92,6 +93,11 @@ def check_convex(part: Any, where: str = "") -> None:
     """Refuse a summand or a constraint that is not convex by CVXPY's rules, and name the cause."""
     import cvxpy as cp
 
+    for constant in part.constants():
+        if np.isnan(
+            constant.value.data if sparse.issparse(constant.value) else constant.value
+        ).any():
+            raise InputError(f"{where}{shortened(part)} holds NaN.")
     for leaf in part.variables():
         for kind in ("integer", "boolean", "complex", "imag", "hermitian", "diag", "sparsity"):
             if np.any(leaf.attributes.get(kind) or False):

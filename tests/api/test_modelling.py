@@ -205,6 +205,7 @@ G, OTHER, T = sg.Laplacian(nodes=8), sg.Laplacian(nodes=8), sg.Precision(nodes=8
         (lambda: sg.Problem(sg.Laplacian(nodes=[1, 1]), LOSS), "different"),
         (lambda: sg.Laplacian().weights, "nodes="),
         (lambda: sg.Problem(T, LOSS + sg.L1(np.ones((8, 8)))), "diagonal"),
+        (lambda: sg.Problem(G, LOSS, [G.weights <= np.nan]), "NaN"),
         (lambda: -1 * LOSS, "weight"),
         (lambda: sg.Problem(G, LOSS).solve().value(cp.Variable()), "not in the problem"),
         (lambda: sg.Problem(G, LOSS).solve().dual(G.degrees == 1), "not one of"),
@@ -244,3 +245,15 @@ def test_an_infeasible_model_is_reported(constraints, backend):
 def test_an_unbounded_model_is_reported(variable, summand, backend):
     with pytest.raises(sg.InputError, match="no solution"):
         sg.Problem(variable, LOSS + summand).solve(backend, max_iter=3000)
+
+
+@pytest.mark.parametrize("constraint", [G.degrees[0] == 0, G.weights == 0, cp.Constant(0) >= 1])
+def test_constraints_that_leave_no_connected_graph_are_reported(constraint):
+    with pytest.raises(sg.InfeasibleError):
+        sg.Problem(G, LOSS, [constraint]).solve()
+
+
+def test_an_estimator_takes_a_weighted_penalty():
+    terms = 2 * sg.SquaredFrobenius(0.1), sg.SquaredFrobenius(0.2)
+    first, second = (sg.LaplacianGraph(constraints=[term]).fit(X).laplacian_ for term in terms)
+    np.testing.assert_allclose(first, second)

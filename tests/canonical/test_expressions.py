@@ -7,6 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import structgraph as sg
+from structgraph.canonical.canonicalize import convex_part
+from structgraph.canonical.lowering import Lowering
+from structgraph.canonical.maps import Rows
 from structgraph.linalg.cones import project_exponential, project_power
 from tests import oracle
 
@@ -181,3 +184,29 @@ def test_the_projections_meet_moreaus_conditions():
         (dual[:, 0] / 0.3) ** 0.3 * (dual[:, 1] / 0.7) ** 0.7 >= np.abs(z - v)[:, 2] - 1e-4
     ).all()
     assert np.abs((z * (z - v)).sum(axis=1)).max() < 1e-9
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda G: (300 * cp.var(G.weights), []),
+        lambda G: (cp.quad_form(G.degrees, np.eye(20) + 0.1), []),
+        lambda G: (0, [G.weights <= 3 * cp.mean(G.weights)]),
+    ],
+)
+def test_means_and_mixed_degrees_stay_sparse(write):
+    summand, constraints = write(G := sg.Laplacian(nodes=20))
+    loss = sg.Gaussian.from_samples(oracle.clustered_samples(20))
+    agree(problem := sg.Problem(G, loss + summand, constraints))
+    parts = Lowering()(convex_part(problem._model)).form.parts
+    assert sum(map_.matrix.nnz for _, map_ in parts if isinstance(map_, Rows)) < 3 * 20**2
+
+
+@pytest.mark.parametrize(
+    "name", ["quad_form", "sum_largest", "lambda_max", "power of a norm", "logistic", "norm2"]
+)
+def test_the_units_of_the_data_do_not_matter(name):
+    G, unit = sg.Precision(nodes=P), 1e4
+    expected = sg.Problem(G, LOSS + 0.1 * ATOMS[name](G.degrees)).solve().matrix
+    fit = sg.Problem(G, sg.Gaussian(S / unit) + 0.1 * ATOMS[name](G.degrees / unit)).solve()
+    np.testing.assert_allclose(fit.matrix / unit, expected, atol=1e-4)
