@@ -13,6 +13,7 @@ from structgraph.canonical.maps import EDGES, Rows
 from structgraph.modeling.expressions import cvx_constraints
 from structgraph.modeling.terms import Constraint, Term
 
+LONG = 8  # times the median row's entries
 CONFLICT = "No matrix meets all the constraints together."
 
 
@@ -88,6 +89,11 @@ def as_parts(affine: Affine, m: int, is_laplacian: bool) -> list[Part]:
         bounds = []
     elif not (is_laplacian or ceiling.any() or np.isfinite(floor).any()):  # as `Attractive`
         bounds = [Part(Box(-np.inf, 0.0), EDGES)]
-    return bounds + (
-        [Part(Box(low[rest], high[rest]), Rows("rows", rows[rest]))] if rest.any() else []
-    )
+    # A long row's multiplier is of another size, so it gets a part, and ADMM's weight, of its own.
+    long = lengths > LONG * np.median(lengths[rest]) if rest.any() else rest
+    groups = {"rows": rest & ~long, "long rows": rest & long}
+    return bounds + [
+        Part(Box(low[some], high[some]), Rows(name, rows[some]))
+        for name, some in groups.items()
+        if some.any()
+    ]

@@ -1,7 +1,8 @@
 """The further atoms that CVXPY's functions and cones are read as."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from math import isqrt
+from math import ceil, isqrt
 from typing import Any
 
 import numpy as np
@@ -137,6 +138,62 @@ class Ball(Atom):
 
     def prox(self, v: Array, step: Any) -> Array:
         return v * (self.radius / (max(float(np.linalg.norm(v)), self.radius) or 1.0))
+
+
+def _root(falling: Callable[[float], float], low: float, high: float) -> float:
+    from scipy.optimize import brentq
+
+    if falling(low) <= 0 or falling(high) >= 0:  # by rounding
+        return low if falling(low) <= 0 else high
+    return float(brentq(falling, low, high, xtol=1e-16 * (high - low) + 1e-300, disp=False))
+
+
+def _above(v: Array, level: float) -> float:
+    return float(np.maximum(v - level, 0.0).sum())
+
+
+def _kth_largest(v: Array, k: float) -> float:
+    return float(np.partition(v, -ceil(k))[-ceil(k)])
+
+
+@dataclass(frozen=True, eq=False)
+class SumLargest(Atom):
+    """`weight` times the sum of the k largest entries."""
+
+    weight: float
+    k: float
+
+    def value(self, z: Array) -> float:
+        return self.weight * (self.k * (kth := _kth_largest(z, self.k)) + _above(z, kth))
+
+    def prox(self, v: Array, step: Any) -> Array:
+        """Entries fall towards a level, each by at most the pull, and by k pulls in all."""
+        pull, kth = step * self.weight, _kth_largest(v, self.k)
+        level = _root(lambda a: np.clip(v - a, 0, pull).sum() - self.k * pull, kth - pull, kth)
+        return np.asarray(v - np.clip(v - level, 0.0, pull))
+
+
+@dataclass(frozen=True, eq=False)
+class SumLargestAtMost(Atom):
+    """The set on which the k largest entries sum to at most `radius`."""
+
+    radius: float
+    k: float
+
+    def prox(self, v: Array, step: Any) -> Array:
+        """As `SumLargest`'s, with the pull that meets the bound: `top` less the level."""
+
+        def level(top: float) -> float:
+            return (self.radius - _above(v, top)) / self.k
+
+        def total(a: float) -> float:
+            return self.k * a + _above(v, a)
+
+        if total(kth := _kth_largest(v, self.k)) <= self.radius:
+            return v
+        highest = max(float(v.max()), total(self.radius / self.k) / self.k)
+        top = _root(lambda u: total(level(u)) - total(u), kth, highest)
+        return np.asarray(v - np.clip(v - level(top), 0.0, top - level(top)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -210,8 +210,14 @@ class Lowered:
     def duals(self, solution: Solution) -> list[Any]:
         """The duals of the constraints that were kept apart."""
         assert self.reading is not None
-        names = (f"item {i}" for i, item in enumerate(self.reading.items) if item.is_apart)
-        return self.reading.duals(np.concatenate([solution.other_duals[name] for name in names]))
+        apart = {f"item {i}": item for i, item in enumerate(self.reading.items) if item.is_apart}
+        multipliers = np.concatenate([solution.other_duals[name] for name in apart])
+        name, item = next(iter(apart.items()))
+        if not hasattr(item.atom, "radius"):
+            return self.reading.duals(multipliers)
+        rows = next(map_ for _, map_ in self.form.parts if map_.name == name)
+        z = rows.apply(self.form.space, self.extended(solution).x) + item.offset
+        return [self.reading.dual_of_radius(z, multipliers)]
 
 
 class Lowering:

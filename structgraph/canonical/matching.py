@@ -19,7 +19,16 @@ from scipy import sparse
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InfeasibleError
 from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic
-from structgraph.canonical.cvx_atoms import Ball, Huber, LogSumExp, NegativeEntropy, Norm2, PowerSum
+from structgraph.canonical.cvx_atoms import (
+    Ball,
+    Huber,
+    LogSumExp,
+    NegativeEntropy,
+    Norm2,
+    PowerSum,
+    SumLargest,
+    SumLargestAtMost,
+)
 from structgraph.modeling.expressions import shortened
 
 
@@ -29,6 +38,7 @@ class Match(NamedTuple):
     atom: Atom | Array
     argument: Any
     source: Any
+    is_apart: bool = False
 
     @property
     def text(self) -> str:
@@ -87,6 +97,12 @@ def _is_to_fixed_prior(part: Any) -> bool:
     return bool(x.shape == part.shape and prior.is_constant() and (_numbers(prior) > 0).all())
 
 
+def _count_of_largest(part: Any) -> float:
+    """How many of its largest entries a function sums, if it does, and they are not all."""
+    k = part.k if type(part) is cp.sum_largest else type(part) is cp.max
+    return float(k) if part.size == 1 and k < part.args[0].size else 0.0
+
+
 def _is_dense_form(part: Any) -> bool:
     """A sparse matrix has a sparse factor, which CVXPY finds."""
     x, matrix = part.args
@@ -103,6 +119,8 @@ def _atom(part: Any, weights: Array) -> Atom | None:
         return Norm2(weights.ravel(), _flat(groups, shape))
     if _is_sum_of_squares(part):
         return Quadratic(_flat(2 * weights.sum() / _numbers(part.args[1]).sum(), shape))
+    if (k := _count_of_largest(part)) and weights.all():
+        return SumLargest(float(weights.sum()), k)
     if kind is cp.log_sum_exp and part.size == 1 and weights.all():
         return LogSumExp(float(weights.sum()))
     if len(part.args) > 1 or part.shape != shape:
@@ -132,6 +150,8 @@ def _set(part: Any, bound: Array) -> Atom | None:
         return None
     if kind in (cp.max, cp.norm_inf):
         return Box(_flat(-np.inf if kind is cp.max else -limit, shape), _flat(limit, shape))
+    if k := _count_of_largest(part):
+        return SumLargestAtMost(limit, k)
     if limit < 0:
         return None
     if _is_sum_of_squares(part):
@@ -187,6 +207,15 @@ class Matching:
             self.add_summand(cp.entr(x), -weights)
         else:
             self.summands.append(cp.sum(cp.multiply(weights, part)))
+
+    def add_apart(self, part: Any) -> None:
+        """Take a constraint whose dual is wanted: as cones, unless it is one set with a radius."""
+        alone = Matching()
+        alone.add_constraint(part)
+        if any(getattr(match.atom, "radius", 0.0) != 0 for match in alone.matches):
+            self.matches.append(alone.matches[0]._replace(is_apart=True))
+        else:
+            self.constraints.append(part)
 
     def add_constraint(self, part: Any) -> None:
         """Take a constraint."""

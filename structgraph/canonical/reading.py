@@ -102,7 +102,7 @@ class Reading:
         ]
         for part in [*constraints, *(c for v in auxiliaries(every) for c in v.domain)]:
             if any(part is other for other in self.apart):
-                matching.constraints.append(part)
+                (matching.add_apart if len(self.apart) == 1 else matching.constraints.append)(part)
             else:
                 matching.add_constraint(part)
         every += matching.epigraphs
@@ -167,7 +167,8 @@ class Reading:
         rows_of = [known[id(match.argument), layout] for match in matching.matches]
         pairs = zip(matching.matches, rows_of, strict=True)
         return [
-            Item(match.atom, blocks, offset, match.text) for match, (_, blocks, offset) in pairs
+            Item(match.atom, blocks, offset, match.text, match.is_apart)
+            for match, (_, blocks, offset) in pairs
         ]
 
     def _conic(self, matching: Matching) -> list[Item]:
@@ -197,15 +198,22 @@ class Reading:
             (3 * len(dims.p3d), cvx_atoms.PowerCones(np.array(dims.p3d))),
         ]
         items, end = [], 0
+        has_apart = any(part in self.stated for part in self.apart)
         for size, atom in cones:
             rows, end = slice(end, end + size), end + size
-            items += [Item(atom, _rows(blocks, rows), b[rows], text, bool(self.apart))] * (size > 0)
+            items += [Item(atom, _rows(blocks, rows), b[rows], text, has_apart)] * (size > 0)
         if end != len(b):
             raise UnsupportedError(f"{text} needs a cone that the fast back end does not have.")
         if data["c"].any():
             cost = _rows(_blocks(data["c"][None, :], data, self.keys), slice(None))
             items.append(Item(np.ones(1), cost, np.zeros(1), text))
         return items
+
+    def dual_of_radius(self, z: Array, multipliers: Array) -> Any:
+        """The dual of ``f(z) <= bound``, where f is homogeneous, by Euler's theorem."""
+        (part,) = self.apart
+        degree = 2 if isinstance(part.args[0], cp.quad_over_lin) else 1
+        return np.reshape(multipliers @ z / (degree * part.args[1].value), part.shape)[()]
 
     def duals(self, multipliers: Array) -> list[Any]:
         """The duals of the constraints that were kept apart, from the multipliers of the cones."""

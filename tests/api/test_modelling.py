@@ -67,6 +67,8 @@ def test_a_sweep_reads_its_parameter_and_starts_warm(monkeypatch):
         lambda G: G.matrix[:2, :3] >= -0.2,
         lambda G: cp.lambda_max(G.matrix) <= 2,
         lambda G: cp.norm(G.weights) <= 1,
+        lambda G: cp.sum_squares(G.weights - 0.1) / 2 <= 0.2,
+        lambda G: cp.sum_largest(G.weights, 4) <= 1,
         lambda G: G.matrix << 2 * np.eye(8),
     ],
 )

@@ -39,6 +39,8 @@ CASES = [
     ),
     (cvx_atoms.PowerSum(WEIGHTS, 1.5), lambda z: (WEIGHTS @ cp.power(cp.abs(z), 1.5), [z >= 0])),
     (cvx_atoms.LogSumExp(0.7), lambda z: (0.7 * cp.log_sum_exp(z), [])),
+    (cvx_atoms.SumLargest(0.7, 2.5), lambda z: (0.7 * cp.sum_largest(z, 2.5), [])),
+    (cvx_atoms.SumLargestAtMost(0.2, 3), lambda z: (0, [cp.sum_largest(z, 3) <= 0.2])),
     (cvx_atoms.Ball(0.7), lambda z: (0, [cp.norm(z) <= 0.7])),
     (
         cvx_atoms.SecondOrderCones(np.array([4, 5])),
