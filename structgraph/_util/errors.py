@@ -2,6 +2,9 @@
 
 from collections.abc import Hashable
 
+CONFLICT = "No matrix meets all the constraints together."
+FALLS = "The problem has no solution: its objective falls without limit."
+
 
 class InputError(ValueError):
     """The data or a parameter is malformed, too large, or leaves the problem unbounded."""

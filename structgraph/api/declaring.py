@@ -8,9 +8,10 @@ import numpy as np
 from structgraph._util import inputs
 from structgraph._util.arrays import Nodes
 from structgraph._util.errors import InputError, UnsupportedError
-from structgraph.modeling.constraints import DegreeBounds
+from structgraph.modeling.constraints import DegreeBounds, Support
 from structgraph.modeling.losses import NoData
 from structgraph.modeling.penalties import EdgePenalty
+from structgraph.modeling.spaces import Space
 from structgraph.modeling.terms import (
     Constraint,
     DataLoss,
@@ -84,6 +85,12 @@ def sorted_terms(
         return _on_nodes_of(variable, loss), terms, whole.weight
     blank = _on_nodes_of(variable, _without_data(variable, loss))
     return blank, [Scaled(loss, 1.0), *terms], whole.weight
+
+
+def space_of(variable: Variable, nodes: Nodes, terms: Iterable[Term]) -> Space:
+    """The variable's matrices whose edges lie within every `Support` among bound terms."""
+    masks = [term.mask for term in terms if isinstance(term, Support)]
+    return variable.space(nodes, np.all(masks, axis=0) if masks else None)
 
 
 def bound_term(term: Term, variable: Variable, nodes: Nodes) -> Term:

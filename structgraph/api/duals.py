@@ -7,12 +7,11 @@ problem is solved again from its solution, with that constraint on rows of its o
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
 from structgraph._util.errors import InputError, UnsupportedError
 from structgraph._util.threads import threads_for
+from structgraph.api.declaring import space_of
 from structgraph.api.result import Result, warn_if_early
 from structgraph.canonical.canonicalize import convex_part
 from structgraph.modeling.constraints import Degree, DegreeBounds, Support
@@ -76,8 +75,7 @@ def dual(problem: "Problem", result: Result, constraint: Any) -> Any:
         again = [t for t in convex.terms if type(t) is type(bound)][place]
         others, apart = [term for term in convex.terms if term is not again], _ByCvx(bound)
         if isinstance(bound, Support):  # it has shaped the space, where its rows would be empty
-            masks = [term.mask for term in others if isinstance(term, Support)]
-            space = step.variable.space(step.nodes, np.all(masks, axis=0) if masks else None)
+            space = space_of(step.variable, step.nodes, others)
             if space.nullity != convex.space.nullity:
                 raise UnsupportedError("A Support that splits a Laplacian's graph has no dual.")
             convex, x = replace(convex, space=space), space.transfer(convex.space, x)

@@ -20,7 +20,7 @@ from structgraph._util.errors import (
 from structgraph._util.threads import threads_for
 from structgraph.api.answers import objective_at, read_answer
 from structgraph.api.backends import Backend
-from structgraph.api.declaring import bound_term, sorted_terms
+from structgraph.api.declaring import bound_term, sorted_terms, space_of
 from structgraph.api.duals import dual
 from structgraph.api.explanation import explain
 from structgraph.api.points import as_point
@@ -29,7 +29,6 @@ from structgraph.api.result import Result, violations, warn_if_early
 from structgraph.api.steps import Step, convex_step, step_point
 from structgraph.canonical.boundedness import precision_advice
 from structgraph.canonical.solvable import check_solvable
-from structgraph.modeling.constraints import Support
 from structgraph.modeling.discrete import Components, TwoSides
 from structgraph.modeling.losses import BlockLoss, Gaussian, StudentT
 from structgraph.modeling.majorize import FactorBlocks
@@ -98,8 +97,7 @@ class Problem:
         check_meaning(variable, loss, tuple(given))
         variable = variable.bind(loss.nodes, None if loss.X is None else len(loss.X))
         terms = tuple(bound_term(term, variable, loss.nodes) for term in given)
-        masks = [term.mask for term in terms if isinstance(term, Support)]
-        space = variable.space(loss.nodes, np.all(masks, axis=0) if masks else None)
+        space = space_of(variable, loss.nodes, terms)
         learned = (TwoSides(),) * (isinstance(variable, Bipartite) and variable.left is None)
         if isinstance(loss, StudentT):
             counts = [term.k for term in terms if isinstance(term, Components | Spectral)]

@@ -23,12 +23,15 @@ if TYPE_CHECKING:
 LOOSE = 1e-6  # of the objective's scale: a wider gap may be the bound's fault, not the point's
 
 
+def _value_and_bound(model: Model, point: Solution) -> tuple[float, float]:
+    with threads_for(model.space.edges.width):
+        value, gap = model.objective(point.x), duality_gap(convex_part(model), point)
+    return value, value - gap if np.isfinite([value, gap]).all() else -np.inf
+
+
 def lower_bound(model: Model, point: Solution) -> float:
     """Bound a convex model's optimum from any point, and any multipliers that it has."""
-    with threads_for(model.space.edges.width):
-        gap = duality_gap(convex_part(model), point)
-        value = model.objective(point.x)
-        return value - gap if np.isfinite([value, gap]).all() else -np.inf
+    return _value_and_bound(model, point)[1]
 
 
 def close_solution(
@@ -55,7 +58,7 @@ def bounds_at(
     found = []
     for step, x in problem._steps_at(model, point.x):
         own = Solution(x) if isinstance(model.space, FactorSpace) else replace(point, x=x)
-        value, bound = step._model.objective(x), lower_bound(step._model, own)
+        value, bound = _value_and_bound(step._model, own)
         is_close = abs(value - bound) <= LOOSE * objective_scale(step._model, x) < np.inf
         if refine and not is_close and (close := close_solution(step, 0.1 * LOOSE)):
             bound = max(bound, lower_bound(step._model, close._solution))

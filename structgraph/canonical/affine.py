@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
-from structgraph._util.errors import InfeasibleError
+from structgraph._util.errors import CONFLICT, InfeasibleError
 from structgraph.canonical.atoms import Box
 from structgraph.canonical.form import Part
 from structgraph.canonical.maps import EDGES, Rows
@@ -14,7 +14,6 @@ from structgraph.modeling.expressions import cvx_constraints
 from structgraph.modeling.terms import Constraint, Term
 
 LONG = 8  # times the median row's entries
-CONFLICT = "No matrix meets all the constraints together."
 
 
 class Affine(NamedTuple):

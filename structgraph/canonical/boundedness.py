@@ -3,14 +3,14 @@
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.errors import UnboundedError
+from structgraph._util.errors import FALLS, UnboundedError
 from structgraph.canonical.atoms import Box, FactorLikelihood, Norm1
+from structgraph.canonical.canonicalize import trace_cost
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import DEGREES, EDGES, MATRIX
 from structgraph.linalg.dense import cholesky, correlation
 
 SINGULAR = 1e-14  # times p: an eigenvalue of a correlation matrix that rounding can explain
-FALLS = "The problem has no solution: its objective falls without limit."
 NO_PRECISION = "The problem has no solution: the covariance is singular or indefinite."
 
 
@@ -29,6 +29,8 @@ def _refuse_pair(form: Form, edge: int, way_out: str) -> None:
 def _check_precision(form: Form, S: Array) -> None:
     if form.l1.min(initial=np.inf) > 1e-6 * S.diagonal().max():
         return  # only an indefinite covariance could outweigh that, which the solver finds
+    if form.log_det is not None and not np.array_equal(form.cost, trace_cost(form.space, S)):
+        return  # an expression has added to the cost
     edges, attractive = form.space.edges, np.all(form.edge_bounds.high == 0)
     C, scale = correlation(S)
     entries = edges.entries(C)
@@ -80,8 +82,6 @@ def check_bounded(form: Form) -> None:
     elif form.log_det is not None and not (form.space.diagonal(form.cost) > 0).all():
         raise UnboundedError(FALLS)
     elif form.log_det is not None and form.log_det.covariance is not None:
-        S, edges = form.log_det.covariance, form.space.edges
-        if np.array_equal(form.cost, np.append(2 * edges.entries(S), S.diagonal())):
-            _check_precision(form, S)  # otherwise an expression has added to the cost
+        _check_precision(form, form.log_det.covariance)
     elif (likelihood := form.find(FactorLikelihood, MATRIX)) is not None:
         _check_precision(form, likelihood.S)

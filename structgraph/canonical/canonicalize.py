@@ -52,7 +52,7 @@ def atoms_of(term: Term, space: Space) -> Atoms:
     return Atoms((Part(atom, Declared("term", term.acts_on)),))
 
 
-def _trace(space: Space, S: Array) -> Array:
+def trace_cost(space: Space, S: Array) -> Array:
     """The cost for which ``cost'x = tr(S A)``."""
     edges = space.edges
     if isinstance(space, LaplacianSpace):
@@ -65,9 +65,11 @@ def _gaussian(term: Gaussian, space: Space) -> Atoms:
     if isinstance(space, FactorSpace):
         return Atoms((Part(FactorLikelihood(term.S), MATRIX),))
     if not isinstance(space, LaplacianSpace):
-        return Atoms((Part(LogDet(covariance=term.S), MATRIX),), _trace(space, term.S))
+        return Atoms((Part(LogDet(covariance=term.S), MATRIX),), trace_cost(space, term.S))
     cost = (
-        _trace(space, term.S) if term.X is None else space.edges.sample_costs(term.X) / len(term.X)
+        trace_cost(space, term.S)
+        if term.X is None
+        else space.edges.sample_costs(term.X) / len(term.X)
     )
     return Atoms((Part(LogDet(), MATRIX),), cost)
 
@@ -92,7 +94,7 @@ def _nearest(term: Nearest, space: Space) -> Atoms:
         cost = -2 * term.weight * space.edges.distances(term.L0)
         return Atoms((on_edges, Part(on_diagonal, DEGREES)), cost)
     parts = on_edges, Part(on_diagonal, DIAGONAL), Part(SemidefiniteCone(), MATRIX)
-    return Atoms(parts, -2 * term.weight * _trace(space, term.L0))
+    return Atoms(parts, -2 * term.weight * trace_cost(space, term.L0))
 
 
 @atoms_of.register

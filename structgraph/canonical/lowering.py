@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
-from structgraph._util.errors import InfeasibleError
-from structgraph.canonical.affine import CONFLICT, Affine, as_parts, is_affine
+from structgraph._util.errors import CONFLICT, InfeasibleError
+from structgraph.canonical.affine import Affine, as_parts, is_affine
 from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic, UserAtom
 from structgraph.canonical.cvx_atoms import Huber, NegativeEntropy, PowerSum, Shifted
 from structgraph.canonical.feasibility import is_feasible

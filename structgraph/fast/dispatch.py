@@ -3,9 +3,9 @@
 from typing import Any
 
 from structgraph._util.driver import Monitor, Status
-from structgraph._util.errors import UnboundedError, UnsupportedError
+from structgraph._util.errors import FALLS, UnboundedError, UnsupportedError
 from structgraph.canonical.atoms import UserAtom
-from structgraph.canonical.boundedness import FALLS, check_bounded
+from structgraph.canonical.boundedness import check_bounded
 from structgraph.canonical.form import Form
 from structgraph.canonical.lowering import Lowered, Lowering
 from structgraph.canonical.prox_checks import checked_prox

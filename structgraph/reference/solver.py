@@ -9,7 +9,14 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.cones import columns_of, drop_infinite_bounds, equilibrate, run_scs
 from structgraph._util.driver import Monitor, Status
-from structgraph._util.errors import InfeasibleError, InputError, UnboundedError, UnsupportedError
+from structgraph._util.errors import (
+    CONFLICT,
+    FALLS,
+    InfeasibleError,
+    InputError,
+    UnboundedError,
+    UnsupportedError,
+)
 from structgraph._util.inputs import check_choice
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget
 from structgraph.modeling.expressions import distance_to_set, remember, values_of
@@ -175,11 +182,11 @@ def solve(model: Model, monitor: Monitor, solver: Solver) -> Solution:
         raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
     answer, residual, ran_out = solver.run(stated, monitor)
     if answer.status == cp.INFEASIBLE and users_terms(model):  # the others were checked already
-        raise InfeasibleError("No matrix meets all the constraints together.")
+        raise InfeasibleError(CONFLICT)
     if answer.status == cp.UNBOUNDED and (
         users_terms(model) or not isinstance(space, LaplacianSpace)
     ):
-        raise UnboundedError("The problem has no solution: its objective falls without limit.")
+        raise UnboundedError(FALLS)
 
     found = np.isfinite(residual)
     v = np.ravel(answer.primal_vars[stated.variable.id]) if found else np.zeros(space.size)

@@ -14,8 +14,7 @@ from scipy.sparse.linalg import splu
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress, Status
-from structgraph._util.errors import InfeasibleError, UnboundedError
-from structgraph.canonical.affine import CONFLICT
+from structgraph._util.errors import CONFLICT, InfeasibleError, UnboundedError
 from structgraph.canonical.atoms import Atom
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import DEGREES, EDGES, Declared, Rows
