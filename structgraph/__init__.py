@@ -13,6 +13,8 @@ from structgraph._util.errors import (
     SearchError,
     UnsupportedError,
 )
+from structgraph.api.joint import Joint
+from structgraph.api.joint_result import JointResult
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
 from structgraph.linalg.projections import (
@@ -31,12 +33,13 @@ from structgraph.modeling.constraints import (
     Support,
     lattice,
 )
+from structgraph.modeling.couplings import Fused, Group
 from structgraph.modeling.discrete import Components, MaxNeighbors, Tree
 from structgraph.modeling.losses import Gaussian, Nearest, Smoothness, StudentT
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
 from structgraph.modeling.spectral import KyFan, Spectral
 from structgraph.modeling.terms import Constraint, Loss, Penalty
-from structgraph.modeling.variables import Bipartite, FactorPrecision, Laplacian, Precision
+from structgraph.modeling.variables import Bipartite, FactorPrecision, Laplacian, LatentPrecision, Precision
 from structgraph.verification import (
     Certificate,
     Report,
@@ -79,15 +82,20 @@ __all__ = [
     "Degree",
     "DegreeRange",
     "FactorPrecision",
+    "Fused",
     "Gaussian",
     "GraphicalLasso",
     "GridEdgeWarning",
+    "Group",
     "InfeasibleError",
     "InputError",
+    "Joint",
+    "JointResult",
     "KComponentGraph",
     "KyFan",
     "Laplacian",
     "LaplacianGraph",
+    "LatentPrecision",
     "LogDegree",
     "LogPenalty",
     "Loss",

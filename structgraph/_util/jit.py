@@ -17,3 +17,8 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:
         return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel for the innermost loops of others, where a call would cost more than its work."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))

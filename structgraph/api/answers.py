@@ -12,6 +12,7 @@ from structgraph._util.errors import InputError
 from structgraph.api.result import Result
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.discrete import Components, used_edges
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.losses import BlockLoss, Nearest
 from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import LogDegree
@@ -40,6 +41,12 @@ def read_answer(answer: Any, model: Model) -> tuple[Array, Array]:
     space = model.space
     if isinstance(answer, Result) and answer.nodes != space.nodes:
         raise InputError("The answer is a result over other nodes.")
+    if isinstance(space, LatentSpace):
+        pair = (answer.sparse_part, answer.low_rank) if hasattr(answer, "sparse_part") else answer
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise InputError("A LatentPrecision's answer is a Result, or the pair (A, Z).")
+        A, Z = (_matrix(part, model) for part in pair)
+        return A, space.pack(symmetrise(A), symmetrise(Z))
     if not isinstance(space, FactorSpace):
         matrix = _matrix(answer.matrix if isinstance(answer, Result) else answer, model)
         return matrix, space.vector(symmetrise(matrix))

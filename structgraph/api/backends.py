@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from structgraph._util.inputs import check_choice
 from structgraph._util.threads import threads_for
 from structgraph.canonical.boundedness import check_bounded
 from structgraph.canonical.canonicalize import convex_part
+from structgraph.modeling.joint import JointModel
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import FactorSpace
@@ -82,6 +84,29 @@ class Backend:
         ):
             return self._by_components(convex, start, monitor)
         return self._solve(convex, start, monitor)
+
+    @cached_property
+    def _fast_joint(self) -> Any:
+        from structgraph.fast.joint.dispatch import JointDispatcher
+
+        return JointDispatcher()
+
+    def describe_joint(self, convex: JointModel) -> str:
+        """Name the solver of several graphs, and say why."""
+        if self.fast is None:
+            return f"CVXPY with {self.reference.name}, on the rescaled problem."
+        return str(self._fast_joint.describe(convex))
+
+    def together(self, convex: JointModel, start: Solution | None, monitor: Monitor) -> Solution:
+        """Solve a convex problem over several graphs."""
+        if not (np.any(convex.coupling.beta) or convex.terms):
+            for member in convex.members:
+                check_bounded(convex_part(member))
+        if self.fast is not None:
+            return self._fast_joint.solve(convex, start, monitor)  # type: ignore[no-any-return]
+        from structgraph.reference.joint import solve_joint
+
+        return solve_joint(convex, monitor, self.reference)
 
     def _solve(self, convex: Subproblem, start: Solution | None, monitor: Monitor) -> Solution:
         with threads_for(convex.space.edges.width):  # a large problem's components may be small

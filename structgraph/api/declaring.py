@@ -1,6 +1,7 @@
 """Sort what a caller has written into a loss and terms, over one list of nodes."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Nodes
 from structgraph._util.errors import InputError, UnsupportedError
 from structgraph.modeling.constraints import DegreeBounds, Support
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.losses import NoData
 from structgraph.modeling.penalties import EdgePenalty
 from structgraph.modeling.spaces import Space
@@ -24,7 +26,7 @@ from structgraph.modeling.terms import (
     check_protocol,
     is_cvxpy,
 )
-from structgraph.modeling.variables import FactorPrecision, Variable
+from structgraph.modeling.variables import FactorPrecision, LatentPrecision, Variable
 
 
 def _on_nodes_of(variable: Variable, loss: DataLoss) -> DataLoss:
@@ -44,8 +46,10 @@ def _on_nodes_of(variable: Variable, loss: DataLoss) -> DataLoss:
 
 def _without_data(variable: Variable, loss: Any) -> DataLoss:
     name, nodes = type(loss).__name__, getattr(loss, "nodes", None)
-    if isinstance(variable, FactorPrecision) or hasattr(loss, "surrogate"):
-        raise UnsupportedError(f"{name}: a loss of your own must be convex, and not on GFA's M.")
+    if isinstance(variable, FactorPrecision | LatentPrecision) or hasattr(loss, "surrogate"):
+        raise UnsupportedError(
+            f"{name}: a loss of your own must be convex, and on a Laplacian or a plain Precision."
+        )
     if nodes is None and variable.nodes is None:
         raise InputError(f"Set {name}.nodes, or give the variable nodes=.")
     nodes = (variable.names or range(variable.nodes)) if nodes is None else nodes
@@ -78,7 +82,7 @@ def sorted_terms(
         from structgraph.modeling.cvx_terms import cvx_terms
 
         written = ([t for t in every if is_cvxpy(t, kind)] for kind in ("Expression", "Constraint"))
-        terms += cvx_terms(variable, variable.symbol == "L", *written)
+        terms += cvx_terms([variable], variable.symbol == "L", *written)
     if whole.weight != 1:
         terms = [t.scaled(1 / whole.weight) if isinstance(t, Penalty) else t for t in terms]
     if isinstance(loss := losses[0], DataLoss):
@@ -87,10 +91,11 @@ def sorted_terms(
     return blank, [Scaled(loss, 1.0), *terms], whole.weight
 
 
-def space_of(variable: Variable, nodes: Nodes, terms: Iterable[Term]) -> Space:
+def space_of(variable: Variable, nodes: Nodes, terms: Iterable[Term], weight: float) -> Space:
     """The variable's matrices whose edges lie within every `Support` among bound terms."""
     masks = [term.mask for term in terms if isinstance(term, Support)]
-    return variable.space(nodes, np.all(masks, axis=0) if masks else None)
+    space = variable.space(nodes, np.all(masks, axis=0) if masks else None)
+    return replace(space, beta=space.beta / weight) if isinstance(space, LatentSpace) else space
 
 
 def bound_term(term: Term, variable: Variable, nodes: Nodes) -> Term:

@@ -75,7 +75,7 @@ def dual(problem: "Problem", result: Result, constraint: Any) -> Any:
         again = [t for t in convex.terms if type(t) is type(bound)][place]
         others, apart = [term for term in convex.terms if term is not again], _ByCvx(bound)
         if isinstance(bound, Support):  # it has shaped the space, where its rows would be empty
-            space = space_of(step.variable, step.nodes, others)
+            space = space_of(step.variable, step.nodes, others, weight)
             if space.nullity != convex.space.nullity:
                 raise UnsupportedError("A Support that splits a Laplacian's graph has no dual.")
             convex, x = replace(convex, space=space), space.transfer(convex.space, x)

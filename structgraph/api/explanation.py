@@ -9,6 +9,7 @@ from structgraph._util.errors import InputError, UnsupportedError
 from structgraph.api.backends import Backend
 from structgraph.modeling.concave import Concave
 from structgraph.modeling.discrete import Components, MaxNeighbors, Tree, TwoSides
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.losses import StudentT
 from structgraph.modeling.majorize import FactorBlocks
 from structgraph.modeling.model import Model
@@ -32,11 +33,13 @@ SURROGATES: dict[type, str] = {
 
 
 def _summands(model: Model) -> Iterator[str]:
-    factors = isinstance(model.space, FactorSpace)
+    factors = isinstance(model.space, FactorSpace | LatentSpace)
     yield re.sub(r"\bA\b", "Theta", model.loss.formula()) if factors else model.loss.formula()
     if isinstance(model.space, FactorSpace):
         yield "-log det Psi - sum_i log(1 + lambda_i)"
         yield f"{model.space.tau:g}/2 |A - U Lambda U'|_F^2"
+    elif isinstance(model.space, LatentSpace):
+        yield from ("-log det Theta", f"{model.space.beta:g} tr Z")
     elif model.has_log_det:
         yield "-log gdet A" if isinstance(model.space, LaplacianSpace) else "-log det A"
     elif model.loss.is_likelihood:
@@ -57,6 +60,7 @@ def _steps(model: Model, solver: Backend) -> Iterator[str]:
     space = model.space
     at = np.ones(space.size)
     if not isinstance(space, LaplacianSpace):
+        at = space.inward() if isinstance(space, LatentSpace) else at
         space.weights(at)[:] = 0.0
     convex = Subproblem.majorizing(model, at if model.majorized else None)
     try:
@@ -76,8 +80,12 @@ def _steps(model: Model, solver: Backend) -> Iterator[str]:
     yield f"  (9) Psi: {solver.describe(Subproblem.of(blocks.diagonal(M)))}"
 
 
-def explain(variable: Variable, model: Model, solver: Backend) -> str:
-    """Write the explanation."""
+def _in_symbols(lines: list[str], variable: Variable) -> str:
+    return re.sub(r"\bA(?=\b|_|0)", variable.symbol, "\n".join(lines))
+
+
+def formulation(variable: Variable, model: Model) -> str:
+    """The problem's maths."""
     first, *rest = _summands(model)
     lines = [f"minimise    {first}"]
     lines += [
@@ -88,7 +96,12 @@ def explain(variable: Variable, model: Model, solver: Backend) -> str:
     lines.append(
         f"with p = {len(model.space.nodes)} nodes and {len(model.space.edges)} possible edges."
     )
-    lines.append("")
+    return _in_symbols([*lines, ""], variable)
+
+
+def explain(variable: Variable, model: Model, solver: Backend) -> str:
+    """Write the explanation."""
+    lines = [formulation(variable, model)]
     if model.majorized or model.discrete:
         lines.append("Not convex. An outer loop solves convex steps, in which:")
         lines += [_surrogate(term, solver.bcd) for term in (*model.majorized, *model.discrete)]
@@ -106,4 +119,4 @@ def explain(variable: Variable, model: Model, solver: Backend) -> str:
             "denser, and does nothing under fixed degrees. "
             "For sparsity use LogPenalty, MCP or SCAD."
         )
-    return re.sub(r"\bA(?=\b|_|0)", variable.symbol, "\n".join(lines))
+    return _in_symbols(lines, variable)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from structgraph._util import inputs
-from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph.api.result import Result
 from structgraph.modeling.solution import Solution
@@ -23,7 +22,8 @@ def as_point(given: Any, space: Space, what: str) -> Solution:
     if not isinstance(given, Result):
         if isinstance(space, FactorSpace):
             raise InputError(f"{what} must be a Result: a matrix does not tell M from Psi.")
-        return Solution(_vector(space, inputs.aligned_matrix(given, space.nodes, what)))
+        x = space.vector(inputs.aligned_matrix(given, space.nodes, what))
+        return Solution(np.maximum(x, 0.0) if isinstance(space, LaplacianSpace) else x)
     source, solution = given._space, given._solution
     if type(source) is not type(space):
         raise InputError(f"{what} is a result for {given._variable!r}, another kind of matrix.")
@@ -32,13 +32,7 @@ def as_point(given: Any, space: Space, what: str) -> Solution:
             same_rank = getattr(source, "rank", 0) == getattr(space, "rank", 0)
             return solution if same_rank else replace(solution, memory=None)
         return Solution(space.transfer(source, solution.x), duals=solution.duals)
-    order = inputs.positions(source.nodes, space.nodes, what)
-    x = _vector(space, source.matrix(solution.x)[np.ix_(order, order)])
-    if isinstance(source, FactorSpace):
-        x = np.append(x, source.scales(solution.x)[order])
-    return Solution(x)
+    source, index = source.reordered(inputs.positions(source.nodes, space.nodes, what))
+    return Solution(space.transfer(source, solution.x[index]))
 
 
-def _vector(space: Space, matrix: Array) -> Array:
-    x = space.vector(matrix)
-    return np.maximum(x, 0.0) if isinstance(space, LaplacianSpace) else x

@@ -62,8 +62,8 @@ class Problem:
     Parameters
     ----------
     variable
-        `Laplacian`, `Bipartite`, `Precision` or `FactorPrecision`. With ``nodes=``, its `matrix`,
-        `weights` and `degrees` are CVXPY expressions.
+        `Laplacian`, `Bipartite`, `Precision`, `LatentPrecision` or `FactorPrecision`. With
+        ``nodes=``, its `matrix`, `weights` and `degrees` are CVXPY expressions.
     objective
         One loss, and then any penalties and convex CVXPY expressions.
     constraints
@@ -97,7 +97,7 @@ class Problem:
         check_meaning(variable, loss, tuple(given))
         variable = variable.bind(loss.nodes, None if loss.X is None else len(loss.X))
         terms = tuple(bound_term(term, variable, loss.nodes) for term in given)
-        space = space_of(variable, loss.nodes, terms)
+        space = space_of(variable, loss.nodes, terms, weight)
         learned = (TwoSides(),) * (isinstance(variable, Bipartite) and variable.left is None)
         if isinstance(loss, StudentT):
             counts = [term.k for term in terms if isinstance(term, Components | Spectral)]
@@ -133,9 +133,13 @@ class Problem:
     @property
     def is_convex(self) -> bool:
         """Whether the problem is a single convex step."""
-        model, components = self._model, self._model.space.edges.n_components
-        chooses = any(not isinstance(t, Components) or t.k > components for t in model.discrete)
-        return not (model.majorized or chooses or isinstance(model.space, FactorSpace))
+        is_factored = isinstance(self._model.space, FactorSpace)
+        return not (self._model.majorized or self._chooses_support or is_factored)
+
+    @property
+    def _chooses_support(self) -> bool:
+        components = self._model.space.edges.n_components if self._model.discrete else 0
+        return any(not isinstance(t, Components) or t.k > components for t in self._model.discrete)
 
     @property
     def step(self) -> Step:
@@ -170,8 +174,8 @@ class Problem:
         """The declared objective at a result or any matrix, feasible or not.
 
         A Laplacian is read from its entries off the diagonal. For a `FactorPrecision`, give a
-        result or the pair ``(M, psi)``. The value is infinite where a likelihood's matrix is
-        singular.
+        result or the pair ``(M, psi)``, and for a `LatentPrecision` a result or the pair
+        ``(A, Z)``. The value is infinite where a likelihood's matrix is singular.
         """
         model = self._model_at(answer)
         return self.objective.weight * objective_at(model, *read_answer(answer, model))

@@ -13,6 +13,8 @@ from structgraph.api.backends import Backend
 from structgraph.api.result import Result
 from structgraph.canonical.canonicalize import convex_part
 from structgraph.certificates.bound import duality_gap
+from structgraph.certificates.joint import joint_gap
+from structgraph.modeling.joint import JointModel
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import FactorSpace
@@ -64,6 +66,18 @@ def bounds_at(
             bound = max(bound, lower_bound(step._model, close._solution))
         found.append((step.objective.weight * value, step.objective.weight * bound))
     return max(found, key=lambda pair: pair[0] - pair[1])
+
+
+def joint_bounds(model: JointModel, point: Solution) -> tuple[float, float]:
+    """A convex joint model's objective at a point, and a lower bound on its optimum."""
+    with threads_for(len(model.nodes)):
+        value = model.objective(point.x)
+        bound = value - joint_gap(model, point)
+        scale = sum(map(objective_scale, model.members, model.space.split(point.x)))
+        if not abs(value - bound) <= LOOSE * scale and point.residual <= 100 * LOOSE:
+            close = Backend("fast", "auto").together(model, point, Monitor(0.01 * LOOSE))
+            bound = max(bound, model.objective(close.x) - joint_gap(model, close))
+    return value, bound
 
 
 def result_gap(problem: "Problem", result: Result) -> float:

@@ -17,7 +17,8 @@ from structgraph._util.errors import ConvergenceWarning
 from structgraph._util.inputs import check_number
 from structgraph.linalg.dense import leading_eigenpairs
 from structgraph.linalg.edges import Edges
-from structgraph.modeling.discrete import two_colouring, used_edges
+from structgraph.modeling.discrete import two_colouring
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.losses import DiagonalLoss, EigenvalueLoss
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
@@ -122,7 +123,7 @@ class Result:
         from structgraph.modeling.cvx_terms import value_at
 
         problem, matrix = self._problem, self._space.matrix(self._solution.x)
-        return value_at(expression, problem.variable, problem._model.terms, matrix)
+        return value_at(expression, [problem.variable], problem._model.terms, matrix)
 
     def dual(self, constraint: Any) -> Any:
         """The dual of one of the problem's constraints, with CVXPY's sign and shape.
@@ -137,7 +138,7 @@ class Result:
     def matrix(self) -> Array:
         """The Laplacian or the precision, whichever was solved for."""
         space, x = self._space, self._solution.x
-        return read_only(space.precision(x) if isinstance(space, FactorSpace) else space.matrix(x))
+        return read_only(space.precision(x) if isinstance(space, PrecisionSpace) else space.matrix(x))
 
     @property
     def laplacian(self) -> Array:
@@ -155,12 +156,8 @@ class Result:
     def _graph(self) -> tuple[Edges, Array]:
         """The edges that exist, and their weights or partial correlations."""
         space, x = self._space, self._solution.x
-        weights = space.weights(x)
-        edges, weights = used_edges(space, x), weights[weights != 0]
-        if isinstance(space, PrecisionSpace):
-            scale = np.sqrt(np.maximum(space.diagonal(x) + isinstance(space, FactorSpace), 1e-300))
-            weights = -weights / scale[edges.head] / scale[edges.tail]
-        return edges, weights
+        used, index = space.restrict(space.weights(x) != 0)
+        return used.edges, used.edge_weights(x[index])
 
     @property
     def adjacency(self) -> sparse.csr_array:
@@ -187,9 +184,17 @@ class Result:
 
     @cached_property
     def low_rank(self) -> Array:
-        """For `FactorPrecision`, the paper's M-tilde."""
+        """For `FactorPrecision`, the paper's M-tilde. For `LatentPrecision`, Z."""
+        if isinstance(self._space, LatentSpace):
+            return read_only(self._space.low_rank(self._solution.x))
         applies = isinstance(self._space, FactorSpace) or isinstance(self._variable, LowRankBlock)
         self._require(applies, "low_rank")
+        return read_only(self._space.matrix(self._solution.x))
+
+    @cached_property
+    def sparse_part(self) -> Array:
+        """For `LatentPrecision`, A. The edges are its own, and the precision is ``A - Z``."""
+        self._require(isinstance(self._space, LatentSpace), "sparse_part")
         return read_only(self._space.matrix(self._solution.x))
 
     @cached_property

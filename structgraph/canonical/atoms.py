@@ -201,6 +201,10 @@ class SemidefiniteCone(Atom):
     def prox(self, v: Array, step: Any) -> Array:
         return project_psd(_square(v)).ravel()
 
+    def rescaled(self, unit: Any, size: float) -> "Atom":
+        """A unit of the form ``outer(d, d)`` leaves the cone as it is."""
+        return self
+
 
 @dataclass(frozen=True, eq=False)
 class LogDet(Atom):

@@ -29,7 +29,8 @@ def _refuse_pair(form: Form, edge: int, way_out: str) -> None:
 def _check_precision(form: Form, S: Array) -> None:
     if form.l1.min(initial=np.inf) > 1e-6 * S.diagonal().max():
         return  # only an indefinite covariance could outweigh that, which the solver finds
-    if form.log_det is not None and not np.array_equal(form.cost, trace_cost(form.space, S)):
+    own = slice(len(form.space.edges) + len(S))
+    if form.log_det and not np.array_equal(form.cost[own], trace_cost(form.space, S)[own]):
         return  # an expression has added to the cost
     edges, attractive = form.space.edges, np.all(form.edge_bounds.high == 0)
     C, scale = correlation(S)

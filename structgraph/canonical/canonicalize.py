@@ -22,8 +22,9 @@ from structgraph.canonical.atoms import (
     UserAtom,
 )
 from structgraph.canonical.form import Form, Part
-from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, MATRIX, Declared
+from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, LOW_RANK, MATRIX, Declared
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget, Support
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.losses import (
     DiagonalLoss,
     EigenvalueLoss,
@@ -33,7 +34,7 @@ from structgraph.modeling.losses import (
     Smoothness,
 )
 from structgraph.modeling.model import Model
-from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
+from structgraph.modeling.penalties import L1, EdgeCost, LogDegree, SquaredFrobenius
 from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, Space
 from structgraph.modeling.terms import Term
 
@@ -57,7 +58,8 @@ def trace_cost(space: Space, S: Array) -> Array:
     edges = space.edges
     if isinstance(space, LaplacianSpace):
         return edges.costs(S.diagonal(), edges.entries(S))
-    return np.concatenate([2 * edges.entries(S), S.diagonal()])
+    hidden = [-trace_cost(space.low_rank_space, S)] if isinstance(space, LatentSpace) else []
+    return np.concatenate([2 * edges.entries(S), S.diagonal(), *hidden])
 
 
 @atoms_of.register
@@ -117,6 +119,11 @@ def _l1(term: L1, space: Space) -> Atoms:
 
 
 @atoms_of.register
+def _edge_cost(term: EdgeCost, space: Space) -> Atoms:
+    return Atoms((), space.embed(np.arange(len(space.edges)), 2 * space.entries(term.alpha)))
+
+
+@atoms_of.register
 def _squared_frobenius(term: SquaredFrobenius, space: Space) -> Atoms:
     return Atoms((Part(Quadratic(4 * term.alpha), EDGES),))
 
@@ -158,6 +165,9 @@ def canonicalize(model: Model, terms: Iterable[Term]) -> Form:
     space, own = model.space, {id(term): i for i, term in enumerate((model.loss, *model.terms))}
     parts = [Part(Box(0.0, np.inf), EDGES)] * isinstance(space, LaplacianSpace)
     costs, counter = [], count()
+    if isinstance(space, LatentSpace):
+        parts.append(Part(SemidefiniteCone(), LOW_RANK))
+        costs.append(space.beta * (np.arange(space.size) >= space.size - len(space.nodes)))
     for term in terms:
         found = model.memo.get(own.get(id(term), -1)) or atoms_of(term, space)
         if id(term) in own:

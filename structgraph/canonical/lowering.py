@@ -98,12 +98,12 @@ class _Builder:
     def _add_on_edges(self, atom: Atom, A: sparse.csr_array, offset: Array) -> bool:
         """Take a norm or a square of single entries, or of sums whose sign is known."""
         m, is_laplacian, size = self.m, self.form.is_laplacian, self.space.size
-        if not isinstance(atom, Norm1 | L1Ball | Quadratic) or A[:, size:].nnz:
+        if not (m and isinstance(atom, Norm1 | L1Ball | Quadratic)) or A[:, size:].nnz:
             return False
         is_single = np.diff(A.indptr).max(initial=0) <= 1
         if isinstance(atom, Quadratic):
             weights = A.power(2).T @ atom.weight
-            if not (m and is_single and not weights[m:].any() and np.ptp(weights[:m]) == 0):
+            if not (is_single and not weights[m:].any() and np.ptp(weights[:m]) == 0):
                 return False
             self.cost += A.T @ atom.gradient(offset)
             self.constant += atom.value(offset)
@@ -114,7 +114,7 @@ class _Builder:
             return False
         weights = abs(A).T @ (atom.weights if isinstance(atom, Norm1) else np.ones(len(offset)))
         if isinstance(atom, L1Ball):
-            if not (m and weights[0] and not weights[m:].any() and np.ptp(weights[:m]) == 0):
+            if not (weights[0] and not weights[m:].any() and np.ptp(weights[:m]) == 0):
                 return False
             self.parts.append(Part(L1Ball(atom.radius / float(weights[0])), EDGES))
         elif is_laplacian:

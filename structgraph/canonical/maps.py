@@ -39,6 +39,7 @@ class Map:
 
 
 EDGES, DIAGONAL, DEGREES, MATRIX = Map("edges"), Map("diagonal"), Map("degrees"), Map("matrix")
+LOW_RANK = Map("low_rank")  # the Z of a precision with hidden nodes, whose MATRIX is A - Z
 
 
 @dataclass(frozen=True, eq=False)

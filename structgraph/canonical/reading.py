@@ -109,12 +109,11 @@ class Reading:
         self.variables = {("variable", i): v for i, v in enumerate(auxiliaries(every))}
         self.stand_ins = {v.id: View.like(v) for v in self.variables.values()}
         self.keys: dict[int, Any] = {self.stand_ins[v.id].id: k for k, v in self.variables.items()}
-        self.keys |= {
-            v.id: v.acts_on for part in every for v in part.variables() if isinstance(v, View)
-        }
-        caches = [term.context.compiled for term in terms if isinstance(term, CvxTerm)]
+        contexts = [term.context for term in terms if isinstance(term, CvxTerm)]
+        views = (v for part in every for v in part.variables() if isinstance(v, View))
+        self.keys |= {v.id: contexts[0].key(v) if contexts else v.acts_on for v in views}
         self.constant = matching.constant
-        self.items = self._matched(matching, caches[0] if caches else {}) + self._conic(matching)
+        self.items = self._matched(matching, contexts[0].compiled if contexts else {}) + self._conic(matching)
         self.items = _with_linked_degrees(self.items, len(space.nodes))
 
     @staticmethod
@@ -153,7 +152,7 @@ class Reading:
         for key, argument in arguments.items():
             if isinstance(argument, View):
                 identity = sparse.eye_array(argument.size, format="csr")
-                known[key] = argument, {argument.acts_on: identity}, np.zeros(argument.size)
+                known[key] = argument, {self.keys[argument.id]: identity}, np.zeros(argument.size)
         if new := {key: argument for key, argument in arguments.items() if key not in known}:
             zeros = [cp.Zero(substituted(argument, self.stand_ins)) for argument in new.values()]
             data = cp.Problem(cp.Minimize(0), zeros).get_problem_data(cp.SCS)[0]

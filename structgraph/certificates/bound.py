@@ -7,7 +7,7 @@ by the atoms on the edges or by the log-det, so that poor multipliers give a loo
 wrong one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -25,11 +25,13 @@ from structgraph.canonical.atoms import (
     separable_prox,
 )
 from structgraph.canonical.form import Form, Part
-from structgraph.canonical.lowering import Lowering
-from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, Map, Rows
+from structgraph.canonical.lowering import Lowered, Lowering
+from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, LOW_RANK, Map, Rows
+from structgraph.certificates.latent import latent_gap
 from structgraph.certificates.log_det import LogDetTangent
 from structgraph.certificates.minorants import cancelling_minorants, minorant
 from structgraph.linalg.projections import project_psd
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.solution import Solution
 
 NEGLIGIBLE = 1e-9  # of a log-det's gap, per node: not worth a second attempt
@@ -82,7 +84,7 @@ def _minorants(form: Form, solution: Solution, tangent: LogDetTangent | None) ->
         found.log_weight += len(space.nodes) - space.nullity
     # The degree bounds come last, since their multipliers may be estimated from the rest.
     for atom, map_ in sorted(form.parts, key=lambda p: p.map is DEGREES and type(p.atom) is Box):
-        if atom is form.log_det or (map_ is EDGES or (map_ is DIAGONAL and atom.separable)):
+        if atom is form.log_det or map_ in (EDGES, LOW_RANK) or (map_ is DIAGONAL and atom.separable):
             continue
         z = map_.apply(space, x)
         y = solution.duals if map_ is DEGREES else solution.other_duals.get(map_.name)
@@ -195,6 +197,40 @@ def _by_tilting(x: Array, found: _Minorants, on_edges: list[Atom], tangent: LogD
     return found.shrunk_height(1.0) + of_edges + tangent.height_if_tilted(tilt)
 
 
+def _lowering_error(lowered: Lowered, whole: Solution) -> float:
+    """An epigraph variable need not equal what it stands for."""
+    if lowered.added is None:
+        return 0.0
+    space = lowered.form.space
+    declared = Form(space, np.zeros(space.size), lowered.replaced).value(whole.x[: space.size])
+    return declared - lowered.added.value(whole.x) - lowered.constant
+
+
+def affine_minorant(form: Form, solution: Solution) -> tuple[Array, float]:
+    """The slope of a minorant of users' terms, and their height above it at the solution."""
+    lowered = Lowering()(form)
+    found = _minorants(lowered.form, whole := lowered.extended(solution), None)
+    height = found.shrunk_height(1.0) + _lowering_error(lowered, whole)
+    return found.slope + found.shrinkable_slope, height
+
+
+def _with_hidden_nodes(form: Form, space: LatentSpace, solution: Solution) -> float:
+    on_edges, w = [a for a in form.on(EDGES) if a.separable], space.weights(solution.x)
+    unspent = 0.0
+    if form.budget < np.inf:
+        gradient = 2 * space.edges.entries(np.linalg.pinv(space.precision(solution.x)))
+        level = _budget_multiplier(form, solution, space.weights(form.cost) - gradient)
+        on_edges = [a for a in form.plus([Part(Norm1(level), EDGES)]).on(EDGES) if a.separable]
+        unspent = level * (form.budget / 2 - float(np.abs(w).sum()))
+
+    def others(t: float) -> tuple[Array, float]:
+        shrunk = {name: t * y for name, y in solution.other_duals.items()}
+        found = _minorants(form, replace(solution, other_duals=shrunk), None)
+        return found.slope + found.shrinkable_slope, found.shrunk_height(1.0)
+
+    return unspent + latent_gap(space, solution.x[: space.size], on_edges, others)
+
+
 def duality_gap(form: Form, solution: Solution) -> float:
     """A number that the form's value at the solution's point exceeds its optimum by at most.
 
@@ -206,12 +242,13 @@ def duality_gap(form: Form, solution: Solution) -> float:
         return 0.0
     with np.errstate(all="ignore"):  # an infinite bound is an answer
         tangent = None
-        if form.log_det is not None and (tangent := LogDetTangent.at(space, x)) is None:
+        is_latent = isinstance(space, LatentSpace)
+        if form.log_det and not is_latent and (tangent := LogDetTangent.at(space, x)) is None:
             return np.inf
-        found = _minorants(form, whole, tangent)
-        if lowered.added is not None:  # an epigraph variable need not equal what it stands for
-            terms = Form(space, np.zeros(space.size), lowered.replaced)
-            found.height += terms.value(x) - lowered.added.value(whole.x) - lowered.constant
+        found, lowering = _minorants(form, whole, tangent), _lowering_error(lowered, whole)
+        if isinstance(space, LatentSpace):
+            return lowering + _with_hidden_nodes(form, space, whole)
+        found.height += lowering
         if form.budget < np.inf:
             level = _budget_multiplier(form, solution, found.slope + found.shrinkable_slope)
             found.height += level * (form.budget / 2 - float(np.abs(space.weights(x)).sum()))

@@ -152,6 +152,10 @@ class Edges:
         i, j = np.minimum(self.head, self.tail), np.maximum(self.head, self.tail)
         return np.asarray(i * (2 * self.n_nodes - i - 1) // 2 + j - i - 1)
 
+    def keys(self) -> Array:
+        """A number for each edge that is the same for both directions, and sorts by the ends."""
+        return np.minimum(self.head, self.tail) * self.n_nodes + np.maximum(self.head, self.tail)
+
     def entries(self, values: Array | float) -> Array:
         """Read a matrix at the edges. A number stands for a constant matrix."""
         if np.ndim(values) == 0:

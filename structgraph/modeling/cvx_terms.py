@@ -1,6 +1,6 @@
 """Plain CVXPY expressions and constraints, as terms of a problem."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -27,6 +27,8 @@ class Context:
     ----------
     objective, coupling
         The expression, and the constraints that hold auxiliary variables.
+    owners
+        For terms between several graphs, the identity of each. A is then a stack of matrices.
     parameters
         The parameters' values when a solve began. Before that they are read as they stand.
     solved
@@ -38,12 +40,19 @@ class Context:
     is_laplacian: bool
     objective: Any
     coupling: tuple[Any, ...]
+    owners: tuple[Any, ...] = ()
     parameters: Mapping[int, Any] = field(default_factory=dict)
     solved: dict[int, dict[int, Array]] = field(default_factory=dict)
     compiled: dict[Any, Any] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"compiled": {}}
+
+    def key(self, leaf: Any) -> Any:
+        """The name of a graph's view; among several graphs, with that graph's position."""
+        if not self.owners:
+            return leaf.acts_on
+        return [owner is leaf.owner for owner in self.owners].index(True), leaf.acts_on
 
     def fixed(self, part: Any) -> Any:
         """A part with numbers in place of its parameters."""
@@ -58,7 +67,7 @@ class Context:
         leaves = {id_: cp.Constant(value) for id_, value in (known or {}).items()}
         for leaf in part.variables():
             if acts_on := getattr(leaf, "acts_on", None):
-                leaves[leaf.id] = self._view(acts_on, A)
+                leaves[leaf.id] = self._view(acts_on, A[self.key(leaf)[0]] if self.owners else A)
         return substituted(self.fixed(part), leaves)
 
     def _view(self, acts_on: str, A: Any) -> Any:
@@ -164,17 +173,41 @@ class CvxConstraint(CvxTerm, Constraint):
         return cvx_violation(self, space.view("matrix", x))
 
 
-def _check_owner(part: Any, graph: Any) -> None:
+def _check_owner(part: Any, graphs: Sequence[Any]) -> None:
     for leaf in part.variables():
-        if isinstance(leaf, View) and leaf.owner is not graph.identity:
+        count = sum(getattr(leaf, "owner", None) is graph.identity for graph in graphs)
+        if isinstance(leaf, View) and not count:
             raise InputError(
                 f"{shortened(part)} holds another graph's {leaf.name()}. Build it from the "
-                "variable that is this problem's first argument."
+                "variable that is the problem's first argument."
+            )
+        if count > 1:
+            raise InputError(
+                f"{shortened(part)} holds the {leaf.name()} of a variable that {count} problems "
+                "share, so it could mean any of them. Give each problem a variable of its own."
             )
 
 
-def _check(part: Any, graph: Any) -> None:
-    _check_owner(part, graph)
+def _owners(graphs: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(graph.identity for graph in graphs) if len(graphs) > 1 else ()
+
+
+def check_apart(groups: Iterable[Sequence[Any]]) -> None:
+    """Each problem minimises its auxiliary variables out alone, so two cannot share one."""
+    seen: set[int] = set()
+    for context in (terms[0].context for terms in groups if terms):
+        for variable in auxiliaries([context.objective, *context.coupling]):
+            if variable.id in seen:
+                raise UnsupportedError(
+                    f"The variable {variable.name()} is in more than one problem, or in a problem "
+                    "and the coupling. Move every term that holds it to the Joint's own coupling "
+                    "and constraints."
+                )
+            seen.add(variable.id)
+
+
+def _check(part: Any, graphs: Sequence[Any]) -> None:
+    _check_owner(part, graphs)
     if isinstance(part, cp.Expression) and part.size != 1:
         raise InputError(
             f"{shortened(part)} has shape {part.shape}, but an objective is a number. "
@@ -184,11 +217,11 @@ def _check(part: Any, graph: Any) -> None:
 
 
 def cvx_terms(
-    graph: Any, is_laplacian: bool, expressions: Sequence[Any], constraints: Sequence[Any]
+    graphs: Sequence[Any], is_laplacian: bool, expressions: Sequence[Any], constraints: Sequence[Any]
 ) -> list[Term]:
-    """Check what a caller has written in the variables of `graph`, and make terms of it."""
+    """Check what a caller has written in the variables of `graphs`, and make terms of it."""
     for part in (*expressions, *constraints):
-        _check(part, graph)
+        _check(part, graphs)
     summands = [cp.sum(part) if part.shape else part for part in expressions] or [cp.Constant(0.0)]
     objective = sum(summands[1:], summands[0])
     coupling = tuple(part for part in constraints if auxiliaries([part]))
@@ -198,7 +231,7 @@ def cvx_terms(
             "The CVXPY terms hold a cp.Variable, but none of the graph's own. Give the variable "
             "nodes=, and write them in its matrix, weights or degrees."
         )
-    context = Context(is_laplacian, objective, coupling)
+    context = Context(is_laplacian, objective, coupling, _owners(graphs))
     groups = [(part,) for part in constraints if not auxiliaries([part])] + [coupling] * bool(
         coupling
     )
@@ -224,13 +257,13 @@ def with_fixed_parameters(terms: Sequence[Term]) -> tuple[Term, ...]:
     return tuple(t.within(contexts[id(t.context)]) if isinstance(t, CvxTerm) else t for t in terms)
 
 
-def value_at(expression: Any, graph: Any, terms: Sequence[Term], A: Array) -> Any:
+def value_at(expression: Any, graphs: Sequence[Any], terms: Sequence[Term], A: Array) -> Any:
     """Any expression's value at a solution of the problem that has these terms."""
     if not isinstance(expression, cp.Expression):
         raise InputError(f"Expected a CVXPY expression, not {type(expression).__name__}.")
-    _check_owner(expression, graph)
+    _check_owner(expression, graphs)
     contexts = (term.context for term in terms if isinstance(term, CvxTerm))
-    context = next(contexts, Context(graph.symbol == "L", cp.Constant(0.0), ()))
+    context = next(contexts, Context(graphs[0].symbol == "L", cp.Constant(0.0), (), _owners(graphs)))
     known = {variable.id for variable in auxiliaries([context.objective, *context.coupling])}
     for variable in auxiliaries([expression]):
         if variable.id not in known:

@@ -53,13 +53,14 @@ class FactorBlocks:
         top, self.U = leading_eigenpairs(self.space.matrix(x), self.space.rank)
         self.lambdas = coupled_eigenvalues(top, self.space.tau)
 
-    def low_rank(self) -> Model:
+    def low_rank(self, coupled: bool = False) -> Model:
         """Step (5): the M nearest to Omega, with whatever else acts on M."""
         space = self.space
         gradient = self.S * np.outer(self.alpha, self.alpha)
         omega = symmetrise((self.U * self.lambdas) @ self.U.T - gradient / space.tau)
-        # The factor tau/2 matters only beside a penalty.
-        weight = space.tau / 2 if any(isinstance(term, Penalty) for term in self.terms) else 1.0
+        # The factor tau/2 matters only beside a penalty, or a coupling to other graphs.
+        is_weighed = coupled or any(isinstance(term, Penalty) for term in self.terms)
+        weight = space.tau / 2 if is_weighed else 1.0
         loss = Nearest.derived_from(omega, space.nodes, weight)
         return Model(space.low_rank_space, loss, self.terms)
 

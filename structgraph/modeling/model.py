@@ -74,7 +74,7 @@ class Model:
     def objective(self, x: Array) -> float:
         """The declared objective. The components of the space count as the graph's."""
         space = self.space
-        value = sum(
+        value = space.own_penalty(x) + sum(
             t.evaluate(space, x) for t in (self.loss, *self.terms) if t is not self.spectral
         )
         if self.spectral is not None:

@@ -81,6 +81,19 @@ class L1(EdgePenalty):
         return 2 * float(space.entries(self.alpha) @ np.abs(space.weights(x)))
 
 
+class EdgeCost(L1):
+    """``sum_{i != j} alpha_ij w_ij``, for slopes of either sign. Only the loops declare it."""
+
+    def bind(self, nodes: Nodes) -> Self:
+        return self
+
+    def cvx(self, w: Any) -> Any:
+        return 2 * upper_triangle(self.alpha) @ w
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        return 2 * float(space.entries(self.alpha) @ space.weights(x))
+
+
 @dataclass(frozen=True)
 class SquaredFrobenius(Penalty):
     """``alpha sum_{i != j} A_ij^2``, which spreads weight over more edges."""

@@ -9,7 +9,7 @@ from structgraph.modeling.losses import Nearest, Smoothness
 from structgraph.modeling.penalties import LogDegree
 from structgraph.modeling.spectral import KyFan, Spectral
 from structgraph.modeling.terms import DataLoss, Term
-from structgraph.modeling.variables import Bipartite, FactorPrecision, Precision, Variable
+from structgraph.modeling.variables import Bipartite, FactorPrecision, LatentPrecision, Precision, Variable
 
 
 class _Rule(NamedTuple):
@@ -20,7 +20,7 @@ class _Rule(NamedTuple):
     reason: str
 
 
-_PRECISIONS = (Precision, FactorPrecision)
+_PRECISIONS = (Precision, FactorPrecision, LatentPrecision)
 _RULES = (
     _Rule(
         _PRECISIONS,
@@ -38,6 +38,7 @@ _RULES = (
         (Nearest,),
         "the factor model is a form of the likelihood, whose log-det sets its eigenvalues",
     ),
+    _Rule((LatentPrecision,), (Nearest,), "hidden nodes are integrated out of a likelihood"),
     _Rule(
         (FactorPrecision,),
         (Tree, MaxNeighbors),

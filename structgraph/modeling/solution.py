@@ -24,6 +24,9 @@ class Solution:
         The further variables that users' `cvx` have been lowered with.
     memory
         Whatever else the solver that made it can use to start the next solve.
+    members
+        For several graphs, each one's own part. ``other_duals["coupling"]`` is then the coupling's
+        subgradient, with a row for each edge and a column for each graph.
     has_remainders
         Whether the concave penalties were minimised themselves, and not only their tangents.
     """
@@ -36,6 +39,7 @@ class Solution:
     has_remainders: bool = False
     other_duals: Mapping[str, Any] = field(default_factory=dict)
     auxiliaries: Array | None = None
+    members: tuple["Solution", ...] = ()
 
     def reordered(self, index: Array, order: Array) -> "Solution":
         """The same point, given where its entries and its nodes come from."""

@@ -70,11 +70,13 @@ class Space(ABC):
     def reordered(self, order: Array) -> tuple[Self, Array]:
         """The space on the nodes taken in this order, and the index in x of its entries."""
         edges, index = self.edges.reordered(order)
-        on_nodes = [first + order for first in range(len(edges), self.size, len(order))]
         nodes, positions = tuple(self.nodes[i] for i in order), self.positions[order]
         declared = (np.diff(positions) > 0).all()
         space = replace(self, nodes=nodes, edges=edges, order=None if declared else positions)
-        return space, np.concatenate([index, *on_nodes])
+        return space, np.concatenate([index, *self._order_after_edges(order)])
+
+    def _order_after_edges(self, order: Array) -> list[Array]:
+        return [first + order for first in range(len(self.edges), self.size, len(order))]
 
     @property
     def size(self) -> int:
@@ -89,6 +91,10 @@ class Space(ABC):
     def weights(self, x: Array) -> Array:
         """The part of x that lies on the edges."""
         return x[: len(self.edges)]
+
+    def edge_weights(self, x: Array) -> Array:
+        """The graph's weights: a Laplacian's own, and a precision's partial correlations."""
+        return self.weights(x)
 
     def restrict(self, allowed: Array) -> tuple[Self, Array]:
         """The space with only the flagged edges, and the index in x of what remains."""
@@ -124,6 +130,10 @@ class Space(ABC):
     def scaled(self, x: Array, factor: float) -> Array:
         """Multiply the matrix that the likelihood sees by a number."""
         return factor * x
+
+    def own_penalty(self, x: Array) -> float:
+        """What the variable itself adds to the objective."""
+        return 0.0
 
     def shape(self, acts_on: str) -> tuple[int, ...]:
         """The shape of what a term sees."""
@@ -174,13 +184,13 @@ class Space(ABC):
 
     def definite(self, x: Array, unit: Array | float) -> Array:
         """Move an unfinished iterate just far enough for `log_gdet` to be finite, if at all."""
-        inward, size = self._inward() * unit, 1e-9
+        inward, size = self.inward() * unit, 1e-9
         while not np.isfinite(self.log_gdet(x)) and size < 1e30:
             x, size = x + size * inward, 10 * size
         return x
 
     @abstractmethod
-    def _inward(self) -> Array:
+    def inward(self) -> Array:
         """A direction that makes any matrix of the space definite."""
 
     @abstractmethod
@@ -222,7 +232,7 @@ class LaplacianSpace(Space):
     def nullity(self) -> int:
         return self.edges.n_components
 
-    def _inward(self) -> Array:
+    def inward(self) -> Array:
         return np.ones(self.size)
 
     def _diagonal_sources(self) -> tuple[Array, Array, float]:
@@ -259,8 +269,10 @@ class PrecisionSpace(Space):
     def size(self) -> int:
         return len(self.edges) + len(self.nodes)
 
-    def _inward(self) -> Array:
-        return np.asarray(np.arange(self.size) >= len(self.edges), dtype=float)
+    def inward(self) -> Array:
+        direction = np.zeros(self.size)
+        self.diagonal(direction)[:] = 1.0
+        return direction
 
     def _diagonal_sources(self) -> tuple[Array, Array, float]:
         nodes = np.arange(len(self.nodes))
@@ -278,6 +290,17 @@ class PrecisionSpace(Space):
 
     def vector(self, matrix: Array) -> Array:
         return np.concatenate([self.edges.entries(matrix), matrix.diagonal()])
+
+    def _graph_diagonal(self, x: Array) -> Array:
+        return self.diagonal(x)
+
+    def edge_weights(self, x: Array) -> Array:
+        scale = np.sqrt(np.maximum(self._graph_diagonal(x), 1e-300))
+        return np.asarray(0.0 - self.weights(x) / scale[self.edges.head] / scale[self.edges.tail])
+
+    def units(self, scale: Array) -> Array:
+        """The size of each entry of x, where that of the diagonal is the square of `scale`."""
+        return np.append(scale[self.edges.head] * scale[self.edges.tail], scale**2)
 
     def log_gdet(self, x: Array, shift: Array | None = None) -> float:
         if len(self.nodes) > SMALL and (used := self._sparse(x)) is not None:
@@ -342,6 +365,9 @@ class FactorSpace(PrecisionSpace):
     def low_rank_space(self) -> PrecisionSpace:
         """The space of M alone."""
         return PrecisionSpace(self.nodes, self.edges, order=self.order)
+
+    def _graph_diagonal(self, x: Array) -> Array:
+        return self.diagonal(x) + 1
 
     def scales(self, x: Array) -> Array:
         """The vector alpha."""

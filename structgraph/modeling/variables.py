@@ -13,6 +13,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InfeasibleError, InputError
 from structgraph.linalg.edges import Edges
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, PrecisionSpace, Space
 
 
@@ -63,7 +64,7 @@ class Variable(ABC):
 
     @cached_property
     def matrix(self) -> Any:
-        """The Laplacian or the precision; for a `FactorPrecision`, M."""
+        """The Laplacian or the precision; GFA's M; or a `LatentPrecision`'s sparse part."""
         return self._view("matrix")
 
     @cached_property
@@ -196,6 +197,32 @@ class FactorPrecision(Variable):
             "Theta = Psi^(1/2) (M + I) Psi^(1/2), M positive semidefinite, Psi diagonal, "
             f"U'U = I_{self.rank}, lambda >= 0"
         )
+
+
+@dataclass(frozen=True)
+class LatentPrecision(Variable):
+    """A precision with hidden nodes, ``A - Z``, where A is sparse and Z is semidefinite.
+
+    The loss sees ``A - Z``, and every other term sees A (Chandrasekaran, Parrilo and Willsky).
+    A common factor, such as the market, adds to Z and leaves A sparse.
+
+    Parameters
+    ----------
+    beta
+        The weight of ``tr Z``, which is added to the objective. A higher one leaves fewer factors.
+    """
+
+    beta: float
+    symbol = "A"
+
+    def __post_init__(self) -> None:
+        inputs.check_number(self.beta, "LatentPrecision's beta", strict=True)
+
+    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+        return LatentSpace(nodes, _allowed_edges(len(nodes), mask), self.beta)
+
+    def formula(self) -> str:
+        return "Theta = A - Z, A = A', Z is positive semidefinite"
 
 
 class LowRankBlock(Precision):

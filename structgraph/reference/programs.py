@@ -16,6 +16,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.errors import UnsupportedError
 from structgraph.modeling.constraints import DegreeBounds
 from structgraph.modeling.expressions import cvx_constraints
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.model import Model
 from structgraph.modeling.spaces import LaplacianSpace, Space
 from structgraph.modeling.terms import Constraint, Term
@@ -31,7 +32,7 @@ class Program(NamedTuple):
     problem: Any
     variable: Any
     units: Units
-    degree_link: Any  # the constraint whose duals are those of the degree bounds, if there are any
+    link: Any  # the constraint whose duals are those of the degree bounds, if there are any
     copy: Any  # of the variable, from which the sizes in users' terms are traced; or None
 
 
@@ -114,6 +115,10 @@ def program(model: Model, literal: bool = False) -> Program:
     _check_auxiliaries(stated, [variable, *([] if link is None else link.variables())])
 
     matrix = balanced_matrix(model, units, view(space, "matrix", x, declared=False))
+    if isinstance(space, LatentSpace):
+        Z = cp.reshape(space.own_operator("low_rank") @ x, matrix.shape, order="C")
+        objective += space.beta * cp.trace(Z)
+        constraints.append(balanced_matrix(model, units, Z) >> 0)
     if model.has_log_det:
         objective -= cp.log_det(matrix)
     elif not isinstance(space, LaplacianSpace):

@@ -1,6 +1,6 @@
 """Run a cone solver, and judge its answer rather than take its word."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -24,8 +24,8 @@ from structgraph.modeling.leaves import substituted
 from structgraph.modeling.losses import BlockLoss
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import LaplacianSpace
-from structgraph.modeling.terms import Constraint
+from structgraph.modeling.spaces import LaplacianSpace, PrecisionSpace
+from structgraph.modeling.terms import Constraint, Term
 from structgraph.reference.programs import Program, balanced_matrix, check_cvx, program, users_terms
 from structgraph.reference.units import Units
 
@@ -96,11 +96,10 @@ def _rounded(model: Model, units: Units, v: Array) -> Array:
             weights[weights > 0] = 0.0
         if isinstance(term, OffDiagonalBudget):
             weights *= min(term.rho / (2 * np.abs(weights) @ space.weights(units.of_x) or 1.0), 1.0)
-    inward, size = np.arange(len(v)) >= len(weights) * (not is_laplacian), 1e-9
+    inward, size = space.inward(), 1e-9
+    matrix = space.precision if isinstance(space, PrecisionSpace) else space.matrix
     while model.has_log_det and size < 1e30:
-        eigenvalues = np.linalg.eigvalsh(
-            balanced_matrix(model, units, space.matrix(units.of_x * v))
-        )
+        eigenvalues = np.linalg.eigvalsh(balanced_matrix(model, units, matrix(units.of_x * v)))
         if eigenvalues[0] > 1e-13 * eigenvalues[-1]:
             break
         v, size = v + size * inward, 10 * size
@@ -173,21 +172,45 @@ class Solver(NamedTuple):
         return answer, max(violations, default=0.0), ran_out
 
 
+class Outcome(NamedTuple):
+    """CVXPY's solution, its residual, and whether the iterations ran out."""
+
+    answer: Any
+    residual: float
+    ran_out: bool
+
+
+def run_checked(
+    stated: Program, users: Sequence[Term], is_laplacian: bool, monitor: Monitor, solver: Solver
+) -> Outcome:
+    """Run the solver, and raise if the terms that are not built in leave no solution."""
+    if not stated.problem.is_dcp():
+        names = ", ".join(type(term).__name__ for term in users)
+        raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
+    outcome = Outcome(*solver.run(stated, monitor))
+    if outcome.answer.status == cp.INFEASIBLE and users:  # the others were checked already
+        raise InfeasibleError(CONFLICT)
+    if outcome.answer.status == cp.UNBOUNDED and (users or not is_laplacian):
+        raise UnboundedError(FALLS)
+    return outcome
+
+
 def solve(model: Model, monitor: Monitor, solver: Solver) -> Solution:
     """Solve a convex model from scratch. `max_iter` counts the cone solver's iterations."""
     check(model)
-    stated, space = program(model), model.space
-    if not stated.problem.is_dcp():
-        names = ", ".join(type(term).__name__ for term in users_terms(model))
-        raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
-    answer, residual, ran_out = solver.run(stated, monitor)
-    if answer.status == cp.INFEASIBLE and users_terms(model):  # the others were checked already
-        raise InfeasibleError(CONFLICT)
-    if answer.status == cp.UNBOUNDED and (
-        users_terms(model) or not isinstance(space, LaplacianSpace)
-    ):
-        raise UnboundedError(FALLS)
+    stated, is_laplacian = program(model), isinstance(model.space, LaplacianSpace)
+    outcome = run_checked(stated, users_terms(model), is_laplacian, monitor, solver)
+    found = read_solution(model, stated, outcome, monitor, solver, is_alone=True)
+    if np.isfinite(outcome.residual):
+        monitor.record(np.nan, found.residual)
+    return found
 
+
+def read_solution(
+    model: Model, stated: Program, outcome: Outcome, monitor: Monitor, solver: Solver, *, is_alone: bool
+) -> Solution:
+    """A model's point and status. Unless it `is_alone`, it was part of a larger program."""
+    space, (answer, residual, ran_out) = model.space, outcome
     found = np.isfinite(residual)
     v = np.ravel(answer.primal_vars[stated.variable.id]) if found else np.zeros(space.size)
     v, duals = _rounded(model, stated.units, v), np.zeros(len(space.nodes))
@@ -195,11 +218,11 @@ def solve(model: Model, monitor: Monitor, solver: Solver) -> Solution:
         values = values_of(stated.problem.variables(), answer.primal_vars)
         remember(model.terms, space, stated.units.of_x * v, values)
         # An interior-point solver bounds the objective's error, which is the slope's square.
-        slope = _scale_residual(model, stated, v) ** (1 if solver.name == cp.SCS else 2)
+        power = 1 if solver.name == cp.SCS else 2
+        slope = _scale_residual(model, stated, v) ** power if is_alone else 0.0
         residual = max(residual, slope, _miss(model, stated.units.of_x * v, monitor.tol))
-        monitor.record(np.nan, residual)
-        if stated.degree_link is not None:
-            duals = np.ravel(answer.dual_vars[stated.degree_link.id])[space.positions]
+        if stated.link is not None:
+            duals = np.ravel(answer.dual_vars[stated.link.id])[space.positions]
             duals = duals * stated.units.objective / stated.units.typical
     if answer.status == cp.OPTIMAL or (solver.name == cp.CLARABEL and residual <= monitor.tol):
         status = Status.OPTIMAL if residual <= monitor.tol else Status.STALLED

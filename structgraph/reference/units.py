@@ -12,7 +12,7 @@ from structgraph.modeling.constraints import DegreeBounds, OffDiagonalBudget
 from structgraph.modeling.losses import DiagonalLoss, Nearest
 from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
-from structgraph.modeling.spaces import LaplacianSpace
+from structgraph.modeling.spaces import LaplacianSpace, PrecisionSpace
 
 
 class Units(NamedTuple):
@@ -77,4 +77,5 @@ def natural_units(model: Model) -> Units:
         diagonal = loss.gamma.diagonal() ** -0.5
     elif model.has_log_det:
         diagonal = 1 / np.where(loss.S.diagonal() > 0, loss.S.diagonal(), 1.0)
-    return Units(space.vector(np.sqrt(np.outer(diagonal, diagonal))), diagonal, size)
+    assert isinstance(space, PrecisionSpace)
+    return Units(space.units(np.sqrt(diagonal)), diagonal, size)

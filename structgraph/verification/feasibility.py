@@ -14,6 +14,7 @@ from structgraph.linalg.edges import Edges
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget, Support
 from structgraph.modeling.discrete import Components, Discrete, used_edges
 from structgraph.modeling.expressions import distance_to_set
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.losses import DiagonalLoss, EigenvalueLoss, Nearest
 from structgraph.modeling.model import Model
 from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
@@ -65,7 +66,7 @@ def _with_bridges(sizes: Array, x: Array, model: Model) -> Array:
     return np.asarray(sizes / np.maximum(sizes * pairs.symmetric(R), 1.0))
 
 
-def _of_structure(matrix: Array, sizes: Array, model: Model) -> Iterator[tuple[str, Array, Array]]:
+def _of_structure(matrix: Array, x: Array, sizes: Array, model: Model) -> Iterator[tuple[str, Array, Array]]:
     """Each condition on the variable, with its errors and their sizes."""
     space, p = model.space, len(matrix)
     allowed = space.edges.symmetric(np.ones(len(space.edges)), 1.0) > 0
@@ -77,6 +78,8 @@ def _of_structure(matrix: Array, sizes: Array, model: Model) -> Iterator[tuple[s
         return
     if isinstance(model.loss, Nearest):  # its error is spread evenly over the entries
         sizes = np.full((p, p), overall_size(matrix, model))
+    if isinstance(space, LatentSpace):  # A is definite wherever the objective is finite
+        matrix = space.low_rank(x)
     lowest = max(-np.linalg.eigvalsh(symmetrise(matrix) / sizes)[0], 0.0)
     yield "semidefiniteness", lowest * sizes.diagonal().min(), sizes.diagonal().min()
 
@@ -123,7 +126,7 @@ def feasibility(matrix: Array, x: Array, model: Model, tol: float) -> Feasibilit
     """Check the variable's structure and every constraint, each to a relative tolerance."""
     sizes = _with_bridges(entry_sizes(matrix, model), x, model)
     found, broken = {}, []
-    for name, errors, size in _of_structure(matrix, sizes, model):
+    for name, errors, size in _of_structure(matrix, x, sizes, model):
         found[name] = float(np.max(errors))
         broken += [name] * bool(np.any(errors > tol * size))
     found |= violations(model, x)

@@ -1,6 +1,6 @@
 """Rescale a canonical form to numbers near 1, and group its atoms into ADMM's blocks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,9 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.driver import Ending, Status
 from structgraph.canonical.atoms import Atom, Box, Quadratic, separable_prox
-from structgraph.canonical.form import Form
-from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, Map, Rows
+from structgraph.canonical.form import Form, Part
+from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, LOW_RANK, Declared, Map, Rows
+from structgraph.modeling.solution import Solution
+from structgraph.modeling.spaces import PrecisionSpace
 
 SIMILAR = 30.0  # sizes within this factor share one unit
 
@@ -34,14 +37,17 @@ def _units(form: Form) -> Array:
     elif form.log_det is not None:  # the diagonal's cost is the variances
         variances = space.diagonal(cost)
         scale = np.where(variances > 0, variances, np.abs(variances).max() or 1.0) ** -0.5
-        units = space.vector(np.outer(scale, scale))
+        assert isinstance(space, PrecisionSpace)
+        units = space.units(scale)
     else:
         units = np.full(space.size, np.abs(cost).max() / (form.curvature(DIAGONAL) or 1.0) or 1.0)
-    return _with_auxiliaries(form, units) if len(form.cost) > space.size else units
+    return with_auxiliaries(form, units)
 
 
-def _with_auxiliaries(form: Form, own: Array) -> Array:
+def with_auxiliaries(form: Form, own: Array) -> Array:
     """An auxiliary variable is as large as the other entries or the constants in its rows."""
+    if len(form.cost) == len(own):
+        return own
     parts = [(atom, map_.matrix) for atom, map_ in form.parts if isinstance(map_, Rows)]
     units, typical = np.append(own, np.zeros(len(form.cost) - len(own))), float(np.median(own))
     if not parts:
@@ -69,24 +75,30 @@ class Blocks:
     the exact zeros and signs.
     """
 
-    def __init__(self, form: Form) -> None:
-        self.form, self.unit = form, _units(form)
+    def __init__(
+        self,
+        form: Form,
+        parts: Sequence[Part] | None = None,
+        unit: Array | None = None,
+        size: float | None = None,
+    ) -> None:
+        """Among several graphs, only some `parts` are its own, and the units may be given."""
+        self.form, self.unit = form, _units(form) if unit is None else unit
         self.typical, cost = float(np.median(self.unit)), form.cost * self.unit
-        self.size = 1.0
-        if form.log_det is None:
-            self.size = (
-                form.curvature(EDGES) * self.typical**2 / 4 + float(np.median(np.abs(cost))) or 1.0
-            )
+        if size is None and form.log_det is None:
+            size = form.curvature(EDGES) * self.typical**2 / 4 + float(np.median(np.abs(cost)))
+        self.size = size or 1.0
         self.cost = cost / self.size
 
         shared: dict[Map, list[Atom]] = {EDGES: [], DIAGONAL: [], DEGREES: []}
         others = []
-        for atom, map_ in form.parts:
+        for atom, map_ in form.parts if parts is None else parts:
             together = shared.get(map_) if atom.separable else None
             if together is not None and _prox_is_known([*together, atom]):
                 together.append(atom)
             else:
                 others.append(self._block([atom], map_))
+        self.acts_on_entries = bool(shared[EDGES] or shared[DIAGONAL])
         self.blocks = [self._entries(shared), *others]
         if shared[DEGREES]:
             self.blocks.append(self._block(shared[DEGREES], DEGREES))
@@ -113,9 +125,10 @@ class Blocks:
         operator.resize(operator.shape[0], len(self.unit))
         operator = sparse.csr_array(operator @ sparse.diags_array(self.unit))
         unit: Any = self.typical
-        if atoms[0] is form.log_det:
-            atoms = [replace(form.log_det, offset=form.offset(self.typical))]
-            if not form.is_laplacian:
+        if atoms[0] is form.log_det or map_ is LOW_RANK:
+            if form.is_laplacian and form.log_det:
+                atoms = [replace(form.log_det, offset=form.offset(self.typical))]
+            else:
                 diagonal = form.space.diagonal(self.unit)
                 unit = np.sqrt(np.outer(diagonal, diagonal)).ravel()
         elif isinstance(map_, Rows):
@@ -127,6 +140,45 @@ class Blocks:
         )
         rescaled = [atom.rescaled(unit, self.size) for atom in atoms]
         return Block(operator, partial(separable_prox, rescaled), map_, unit)
+
+    def _point(self, x: Array, states: Sequence[tuple[Array, Array]]) -> Array:
+        """The form's x, with the zeros that the blocks have settled on."""
+        space, x = self.form.space, x.copy()
+        weights = x[: len(space.edges)]
+        for block, (z, _) in zip(self.blocks[1:], states, strict=True):
+            if block.map is EDGES:
+                weights[z == 0] = 0.0
+            elif isinstance(block.map, Declared) and block.map.acts_on != "degrees":
+                edges = space.declared_edges
+                in_matrix = edges.head * edges.n_nodes + edges.tail
+                where = in_matrix if block.map.acts_on == "matrix" else edges.triangle_index()
+                weights[z[where] == 0] = 0.0
+            elif isinstance(block.map, Rows):
+                starts = block.operator.indptr
+                zeros = block.operator.indices[starts[:-1][(np.diff(starts) == 1) & (z == 0)]]
+                weights[zeros[zeros < len(weights)]] = 0.0
+        x *= self.unit
+        weights *= min(self.form.budget / (2 * np.abs(weights).sum() or 1.0), 1.0)
+        return x
+
+    def solution(self, x: Array, states: Sequence[tuple[Array, Array]], ending: Ending) -> Solution:
+        """The solution in the form's own units, given z and the multipliers of the later blocks."""
+        form, x, status = self.form, self._point(x, states), ending.status
+        own = x[: form.space.size]
+        if form.log_det and (inside := form.space.definite(own, self.unit[: len(own)])) is not own:
+            own[:], status = inside, Status.STALLED if status.solved else status
+        named = {
+            block.map.name: multipliers * self.size / block.unit
+            for block, (_, multipliers) in zip(self.blocks[1:], states, strict=True)
+            if block.map is not None
+        }
+        named["budget"] = np.abs(named.pop(EDGES.name, 0.0)).max()
+        if (duals := named.pop(DEGREES.name, None)) is not None:  # less the smooth atoms' share
+            degrees = np.maximum(DEGREES.apply(form.space, x), 1e-300)
+            duals = duals - sum(
+                a.gradient(degrees) for a in form.on(DEGREES) if hasattr(a, "gradient")
+            )
+        return Solution(x, status, ending.residual, duals, other_duals=named)
 
 
 def _prox_is_known(atoms: list[Atom]) -> bool:

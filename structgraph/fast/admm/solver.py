@@ -5,7 +5,8 @@ Each block has its own weight, which follows how its multiplier moves against it
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,12 +14,11 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import splu
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Monitor, Progress, Status
+from structgraph._util.driver import Ending, Monitor, Progress
 from structgraph._util.errors import CONFLICT, InfeasibleError, UnboundedError
 from structgraph.canonical.atoms import Atom
 from structgraph.canonical.form import Form
-from structgraph.canonical.maps import DEGREES, EDGES, Declared, Rows
-from structgraph.fast.admm.blocks import Blocks
+from structgraph.fast.admm.blocks import Block, Blocks
 from structgraph.fast.engine import Engine
 from structgraph.linalg.anderson import Anderson
 from structgraph.modeling.solution import Solution
@@ -59,11 +59,11 @@ def _row_solver(B: sparse.csr_array, inverse: Array, weights: Array) -> Callable
 class _Stack:
     """All blocks as one operator, and the least-squares solve that joins them."""
 
-    def __init__(self, scaled: Blocks) -> None:
-        self.blocks, self.cost = scaled.blocks, scaled.cost
+    def __init__(self, blocks: list[Block], cost: Array, plain: bool) -> None:
+        self.blocks, self.cost = blocks, cost
         # If no row mixes entries, the solve is diagonal and can apply the first block itself.
         self.first, *others = self.blocks
-        self.direct = not scaled.form.is_laplacian and len(self.cost) == scaled.form.space.size
+        self.direct = plain
         self.direct &= bool(others) and all(np.diff(b.operator.indptr).max() <= 1 for b in others)
         self.blocks = others if self.direct else self.blocks
         self.A = sparse.vstack([block.operator for block in self.blocks], format="csr")
@@ -135,16 +135,19 @@ def _adapted(stack: _Stack, now: _Memory, before: _Memory, size: float) -> Array
     return np.asarray(np.clip(weights * factor, lowest, WEIGHT_RANGE))
 
 
-class _Solver:
-    """The state of one solve, in the rescaled variables."""
+class Iteration:
+    """The state of one solve, in the rescaled variables.
 
-    def __init__(self, form: Form, start: Solution | None) -> None:
-        self.form, self.scaled = form, Blocks(form)
-        self.stack = stack = _Stack(self.scaled)
+    x is `plain` if it holds precisions alone, with no auxiliary variable.
+    """
+
+    def __init__(
+        self, blocks: list[Block], cost: Array, plain: bool, start: Array | None, memory: Any
+    ) -> None:
+        self.stack = stack = _Stack(blocks, cost, plain)
         rows, n_blocks = stack.A.shape[0], len(stack.blocks)
-        self.x = np.zeros(len(form.cost)) if start is None else start.x / self.scaled.unit
+        self.x = np.zeros(len(cost)) if start is None else start
         self.state = _Memory(stack.A @ self.x, np.zeros(rows), np.ones(n_blocks))
-        memory = start and start.memory
         if isinstance(memory, _Memory) and (len(memory.z), len(memory.weights)) == (rows, n_blocks):
             self.state = memory
         stack.weigh(self.state.weights)
@@ -180,54 +183,23 @@ class _Solver:
                     continue
             v = anderson.propose(stack.root * v, stack.root * image) / stack.root
 
-    def _point(self) -> Array:
-        """The form's x, with the zeros and signs that the blocks have settled on."""
-        stack, space, z = self.stack, self.form.space, self.state.z
-        x = (self.x if stack.direct else z[stack.slices[0]]).copy()
-        weights, edges = space.weights(x), space.declared_edges
-        for block, rows in zip(stack.blocks, stack.slices, strict=True):
-            if block.map is EDGES:
-                weights[z[rows] == 0] = 0.0
-            elif isinstance(block.map, Declared) and block.map.acts_on != "degrees":
-                in_matrix = edges.head * edges.n_nodes + edges.tail
-                where = in_matrix if block.map.acts_on == "matrix" else edges.triangle_index()
-                weights[z[rows][where] == 0] = 0.0
-            elif isinstance(block.map, Rows):
-                starts = block.operator.indptr
-                zeros = block.operator.indices[starts[:-1][(np.diff(starts) == 1) & (z[rows] == 0)]]
-                weights[zeros[zeros < len(weights)]] = 0.0
-        x *= self.scaled.unit
-        weights *= min(self.form.budget / (2 * np.abs(weights).sum() or 1.0), 1.0)
-        return np.asarray(x)
+    def run(self, monitor: Monitor) -> Ending:
+        """Iterate to the monitor's tolerance."""
+        return monitor.run(self.iterations(), MAX_ITER if monitor.tol < 1e-2 else MAX_ROUGH_ITER)
 
-    def solution(self, status: Status, residual: float) -> Solution:
-        """The solution and its multipliers, in the form's own units."""
-        form, stack, x = self.form, self.stack, self._point()
-        own = x[: form.space.size]
-        if (
-            form.log_det
-            and (inside := form.space.definite(own, self.scaled.unit[: len(own)])) is not own
-        ):
-            own[:], status = inside, Status.STALLED if status.solved else status
-        named = {
-            block.map.name: self.state.multipliers[rows] * self.scaled.size / block.unit
-            for block, rows in zip(stack.blocks, stack.slices, strict=True)
-            if block.map is not None
-        }
-        named["budget"] = np.abs(named.pop(EDGES.name, 0.0)).max()
-        if (duals := named.pop(DEGREES.name, None)) is not None:  # less the smooth atoms' share
-            degrees = np.maximum(DEGREES.apply(form.space, x), 1e-300)
-            duals = duals - sum(
-                a.gradient(degrees) for a in form.on(DEGREES) if hasattr(a, "gradient")
-            )
-        return Solution(x, status, residual, duals, self.state, other_duals=named)
+    def point(self) -> tuple[Array, list[tuple[Array, Array]]]:
+        """x with the first block's zeros and signs, and each later block's z and multipliers."""
+        states = [(self.state.z[rows], self.state.multipliers[rows]) for rows in self.stack.slices]
+        return (self.x, states) if self.stack.direct else (states[0][0], states[1:])
 
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Constraints hold to that tolerance too."""
-    solver = _Solver(form, start)
-    most = MAX_ITER if monitor.tol < 1e-2 else MAX_ROUGH_ITER
-    return solver.solution(*monitor.run(solver.iterations(), most))
+    scaled, plain = Blocks(form), not form.is_laplacian and len(form.cost) == form.space.size
+    x, memory = (None, None) if start is None else (start.x / scaled.unit, start.memory)
+    iteration = Iteration(scaled.blocks, scaled.cost, plain, x, memory)
+    ending = iteration.run(monitor)
+    return replace(scaled.solution(*iteration.point(), ending), memory=iteration.state)
 
 
 ENGINE = Engine(

@@ -1,0 +1,63 @@
+"""The likelihood of a sparse part A, with the low-rank part Z minimised out.
+
+Let ``T = S - beta I`` and ``A = L L'``, and let ``L' T L`` have the eigenvalues lambda and the
+eigenvectors V. The best Z is ``L V Diag(1 - 1 / lambda) V' L'`` over the eigenvalues above 1, as in
+factor analysis. What is left is smooth and convex in A. It is also well conditioned, since Z has
+taken the strong factors.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import blas, eigh
+
+from structgraph._util.arrays import Array, symmetrise
+from structgraph.fast.glasso.products import sampled, sandwich, times
+from structgraph.linalg.dense import cholesky, log_determinant
+from structgraph.linalg.edges import Edges
+
+SINGLE_PRECISION_RANGE = 1e3  # of A's diagonal, up to which float32 serves for the Hessian
+
+
+class HiddenLogDet:
+    """``min_Z -log det(A - Z) - tr(T Z)`` at one A. `value` is infinite unless A is definite."""
+
+    def __init__(self, T: Array, edges: Edges, x: Array) -> None:
+        self.value, self.largest = np.inf, float(x[len(edges) :].max())
+        self.A = edges.symmetric(x[: len(edges)], x[len(edges) :])
+        if (L := cholesky(self.A.copy())) is None:
+            return
+        half = blas.dtrmm(1.0, L, T.T, lower=True, trans_a=True)
+        whole = blas.dtrmm(1.0, L, half, side=1, lower=True, overwrite_b=True)
+        self.values, self.V = eigh(whole, driver="evd", overwrite_a=True, check_finite=False)
+        self.L, self.split = L, int(np.searchsorted(self.values, 1.0, side="right"))
+        top = self.values[self.split :]
+        self.value = -log_determinant(L) - float((top - 1 - np.log(top)).sum())
+
+    def low_rank(self) -> Array:
+        """The best Z."""
+        B = self.L @ (self.V[:, self.split :] * np.sqrt(1 - 1 / self.values[self.split :]))
+        return symmetrise(B @ B.T)
+
+    def covariance(self, edges: Edges) -> Array:
+        """The inverse of ``A - Z`` on the edges, and then on the diagonal."""
+        Q = blas.dtrsm(1.0, self.L, self.V, lower=True, trans_a=True)
+        self.rest, self.factors = Q[:, : self.split], Q[:, self.split :]
+        self.P = self.rest @ self.rest.T
+        W = self.P + (self.factors * self.values[self.split :]) @ self.factors.T
+        return np.append(edges.entries(W), W.diagonal())
+
+    def hessian(self, edges: Edges) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+        """Minus the derivative of `covariance` along a direction, and about its inverse."""
+        dtype = np.float32 if self.largest < SINGLE_PRECISION_RANGE else np.float64
+        low, top = self.values[: self.split, None], self.values[self.split :]
+        parts = self.P, self.rest, self.factors, top * (1 - low) / (top - low)
+        P, rest, factors, weights = (np.ascontiguousarray(part, dtype) for part in parts)
+
+        def product(v: Array) -> Array:
+            v = v.astype(dtype)
+            F = rest @ (weights * (rest.T @ times(edges, v, factors)))
+            return sandwich(edges, v, P) + sampled(edges, F, factors) + sampled(edges, factors, F)
+
+        A = self.A.astype(dtype)
+        return product, lambda r: sandwich(edges, r.astype(dtype), A)

@@ -1,0 +1,1 @@
+"""The fast solvers of several graphs at once."""
