@@ -18,8 +18,11 @@ nav:
       - Clusters: maths/clusters.md
       - Bipartite graphs: maths/bipartite.md
       - Sparse precisions: maths/precision.md
+      - Hidden factors: maths/latent.md
+      - Several graphs: maths/joint.md
       - GFA: maths/gfa.md
       - Heavy tails: maths/student.md
+      - Missing values: maths/missing.md
       - Certificates: maths/certificates.md
   - Gallery: gallery.md
   - Performance: performance.md

@@ -7,6 +7,7 @@ from pathlib import Path
 import clusters
 import expressions
 import features
+import joint
 import peers
 import proofs
 import refits
@@ -17,6 +18,7 @@ SUITES = {
     "features": features.run,
     "large": workflows.large,
     "lasso": peers.lasso,
+    "joint": joint.run,
     "reference": peers.reference,
     "user": workflows.user_constraint,
     "warm": refits.warm,

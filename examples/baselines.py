@@ -1,4 +1,4 @@
-"""The GFA paper's two baselines, tuned as it says, as estimators with a `precision_`."""
+"""The GFA paper's two baselines, tuned as it says, and one more, each with a `precision_`."""
 
 import warnings
 
@@ -8,10 +8,10 @@ from sklearn.base import BaseEstimator
 import structgraph as sg
 
 
-def quiet_fit(estimator, X):
+def quiet_fit(estimator, X, **options):
     """Earnings days make wild values in most windows, and the baselines take them as they are."""
     with warnings.catch_warnings(action="ignore", category=sg.DataWarning):
-        return estimator.fit(X)
+        return estimator.fit(X, **options)
 
 
 class IsolatingLasso(BaseEstimator):
@@ -40,4 +40,19 @@ class Bagus(BaseEstimator):
                 if bic < best:
                     best, self.precision_ = bic, fitted.precision_
                     self.support_ = self.supports_[-1]
+        return self
+
+
+class LatestPeriod(BaseEstimator):
+    """Split the window into periods, fuse their graphs, and keep the last one's precision."""
+
+    def __init__(self, alpha=0.2, beta=0.5, periods=2):
+        self.alpha, self.beta, self.periods = alpha, beta, periods
+
+    def fit(self, X):
+        groups = np.arange(len(X)) * self.periods // len(X)
+        joint = sg.JointGraph(sg.GraphicalLasso(self.alpha, tol=1e-4), "fused", self.beta)
+        self.precision_ = (
+            quiet_fit(joint, X, groups=groups).estimators_[self.periods - 1].precision_
+        )
         return self

@@ -23,6 +23,7 @@ def catalogue(X):
         "Bipartite(left)": sg.Bipartite(np.arange(p) < 0.55 * p - (p < 3)),
         "Bipartite(None)": sg.Bipartite(),
         "Precision": sg.Precision(),
+        "LatentPrecision": sg.LatentPrecision(0.2),
         "FactorPrecision": sg.FactorPrecision(min(2, p - 1)),
     }
     losses = {

@@ -8,7 +8,7 @@ reported on those from 2018 on.
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from baselines import Bagus, IsolatingLasso
+from baselines import Bagus, IsolatingLasso, LatestPeriod
 from common import PRICES, log_returns, options, save
 from joblib import Parallel, delayed
 from sklearn.covariance import EmpiricalCovariance, LedoitWolf
@@ -29,8 +29,11 @@ for nu, suffix in (None, ""), (4, ", Student-t"):
     ours[f"GFA{suffix}"] = sg.GFA(5, 2 * stocks, 1.0, nu=nu, tol=TOL)
     for alpha in 0.1, 0.2:
         ours[f"lasso {alpha}{suffix}"] = sg.GraphicalLasso(alpha, nu=nu, tol=TOL)
+    ours[f"latent{suffix}"] = sg.LatentGraphicalLasso(0.2, 2.0, nu=nu, tol=TOL)
     ours[f"attractive{suffix}"] = sg.AttractiveGraph(nu=nu, tol=TOL)
     ours[f"attractive 0.1{suffix}"] = sg.AttractiveGraph(0.1, nu=nu, tol=TOL)
+ours["relaxed lasso 0.3, Student-t"] = sg.GraphicalLasso(0.3, relax=0.5, nu=4, tol=TOL)
+ours["two fused periods"] = LatestPeriod()
 
 
 def volatilities(period, seed):

@@ -39,7 +39,13 @@ from structgraph.modeling.losses import Gaussian, Nearest, Smoothness, StudentT
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
 from structgraph.modeling.spectral import KyFan, Spectral
 from structgraph.modeling.terms import Constraint, Loss, Penalty
-from structgraph.modeling.variables import Bipartite, FactorPrecision, Laplacian, LatentPrecision, Precision
+from structgraph.modeling.variables import (
+    Bipartite,
+    FactorPrecision,
+    Laplacian,
+    LatentPrecision,
+    Precision,
+)
 from structgraph.verification import (
     Certificate,
     Report,
@@ -56,8 +62,10 @@ if TYPE_CHECKING:
         AttractiveGraph,
         BipartiteGraph,
         GraphicalLasso,
+        JointGraph,
         KComponentGraph,
         LaplacianGraph,
+        LatentGraphicalLasso,
     )
     from structgraph.selection import Backtest, Path, backtest, edge_stability, path, rolling
     from structgraph.verification.comparison import compare
@@ -90,11 +98,13 @@ __all__ = [
     "InfeasibleError",
     "InputError",
     "Joint",
+    "JointGraph",
     "JointResult",
     "KComponentGraph",
     "KyFan",
     "Laplacian",
     "LaplacianGraph",
+    "LatentGraphicalLasso",
     "LatentPrecision",
     "LogDegree",
     "LogPenalty",

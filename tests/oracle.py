@@ -183,7 +183,7 @@ def precision_gap(problem, theta):
 
 def assert_stationary(problem, fit):
     """Feasibility and optimality of a result that claims them, by whichever check applies."""
-    size = np.abs(getattr(fit, "low_rank", fit.matrix)).max()
+    size = np.abs(fit._space.matrix(fit._solution.x)).max()
     assert max(fit.violations.values(), default=0) <= 1e-5 * size
     if hasattr(fit, "loadings"):
         M, alpha = fit.low_rank, np.sqrt(fit.diagonal)
@@ -195,7 +195,7 @@ def assert_stationary(problem, fit):
     convex = problem.convex_step(fit)
     if hasattr(fit, "laplacian"):
         assert graph_descent(convex, fit.laplacian) < 1e-3
-    elif isinstance(convex.loss, sg.Gaussian):
+    elif isinstance(convex.loss, sg.Gaussian) and not hasattr(fit, "sparse_part"):
         assert precision_gap(convex, fit.precision) < 1e-4
     else:
         assert sg.verify(lambda _: fit, convex, time_limit=1).verdict != "disagree"

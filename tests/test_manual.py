@@ -102,6 +102,7 @@ def test_the_quickstart_names_what_it_cannot_read(text, cause, monkeypatch):
         ("gfa_backtest", ["prices.csv"], "Chosen before 2018"),
         ("structures", [], "tree         edge F1 1.000"),
         ("sectors", ["prices.csv", "sectors.csv"], "adjusted Rand index  1.000"),
+        ("market", ["prices.csv", "sectors.csv"], "pairs split or joined"),
         ("validate_sklearn", [], "verdict"),
         ("digits", [], "10-component graph"),
     ],

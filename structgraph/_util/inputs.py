@@ -38,6 +38,13 @@ def check_number(value: Any, what: str, low: float = 0.0, *, strict: bool = Fals
         raise InputError(f"{what} must be a finite number {relation} {low:g}, not {value!r}.")
 
 
+def check_share(value: Any, what: str) -> None:
+    """Require a number from 0 to 1."""
+    check_number(value, what)
+    if value > 1:
+        raise InputError(f"{what} is a share, so it is at most 1, not {value!r}.")
+
+
 def check_count(value: Any, what: str, low: int = 1) -> None:
     """Require a whole number that is at least `low`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
@@ -119,7 +126,7 @@ def check_finite(values: Array, nodes: Nodes, what: str, *, allow_nan: bool = Fa
         columns = flagged(nodes, ~np.isfinite(values).all(axis=0))
         raise InputError(
             f"{what} has NaN or infinity in columns {columns}. Drop or fill those values; "
-            'for NaN, the estimators take missing="drop" or missing="pairwise".'
+            'for NaN, the estimators take missing="em", "drop" or "pairwise".'
         )
     if largest > MAGNITUDE or 0 < largest < 1 / MAGNITUDE:
         raise InputError(
@@ -261,10 +268,8 @@ def node_subset(data: Any, nodes: Nodes, what: str) -> Array:
     return read_only(np.array([node in chosen for node in nodes]))
 
 
-def aligned_groups(data: Any, nodes: Nodes, what: str) -> tuple[Array, list[Hashable]]:
-    """Number each node's group, and list the groups. Labelled data may cover more nodes."""
-    import pandas as pd
-
+def one_per_node(data: Any, nodes: Nodes, what: str) -> list[Any]:
+    """List an entry for each node. Labelled data may cover more nodes."""
     if is_labelled(data):
         lookup = dict(data.items())
         if missing := [node for node in nodes if node not in lookup]:
@@ -272,5 +277,13 @@ def aligned_groups(data: Any, nodes: Nodes, what: str) -> tuple[Array, list[Hash
         data = [lookup[node] for node in nodes]
     if len(data) != len(nodes):
         raise InputError(f"{what} has {len(data)} entries, but there are {len(nodes)} nodes.")
-    codes, groups = pd.factorize(pd.Series(list(data), dtype=object), use_na_sentinel=False)
+    return list(data)
+
+
+def aligned_groups(data: Any, nodes: Nodes, what: str) -> tuple[Array, list[Hashable]]:
+    """Number each node's group, and list the groups."""
+    import pandas as pd
+
+    data = one_per_node(data, nodes, what)
+    codes, groups = pd.factorize(pd.Series(data, dtype=object), use_na_sentinel=False)
     return codes, list(groups)

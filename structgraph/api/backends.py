@@ -13,6 +13,7 @@ from structgraph._util.inputs import check_choice
 from structgraph._util.threads import threads_for
 from structgraph.canonical.boundedness import check_bounded
 from structgraph.canonical.canonicalize import convex_part
+from structgraph.canonical.joint import check_jointly_bounded
 from structgraph.modeling.joint import JointModel
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
@@ -99,9 +100,7 @@ class Backend:
 
     def together(self, convex: JointModel, start: Solution | None, monitor: Monitor) -> Solution:
         """Solve a convex problem over several graphs."""
-        if not (np.any(convex.coupling.beta) or convex.terms):
-            for member in convex.members:
-                check_bounded(convex_part(member))
+        check_jointly_bounded(convex)
         if self.fast is not None:
             return self._fast_joint.solve(convex, start, monitor)  # type: ignore[no-any-return]
         from structgraph.reference.joint import solve_joint

@@ -39,7 +39,8 @@ def _summands(model: Model) -> Iterator[str]:
         yield "-log det Psi - sum_i log(1 + lambda_i)"
         yield f"{model.space.tau:g}/2 |A - U Lambda U'|_F^2"
     elif isinstance(model.space, LatentSpace):
-        yield from ("-log det Theta", f"{model.space.beta:g} tr Z")
+        beta = model.space.beta
+        yield from ("-log det Theta", "tr(B Z)" if np.ndim(beta) else f"{beta:g} tr Z")
     elif model.has_log_det:
         yield "-log gdet A" if isinstance(model.space, LaplacianSpace) else "-log det A"
     elif model.loss.is_likelihood:

@@ -28,7 +28,7 @@ from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
 from structgraph.modeling.terms import Term, is_cvxpy
 from structgraph.outer.joint import convex_step, joined, reweight_jointly
-from structgraph.outer.support.joint import choose_supports
+from structgraph.outer.joint_supports import choose_supports
 from structgraph.outer.support.search import Search
 
 MAX_ENTRIES = inputs.MAX_NODES**2 // 4  # of the graphs' possible edges together
@@ -98,7 +98,7 @@ class Joint:
     >>> losses = [sg.Gaussian([[1.0, r], [r, 1.0]]) for r in (0.3, 0.32, 0.7)]
     >>> fits = sg.Joint([sg.Problem(sg.Precision(), loss) for loss in losses], sg.Fused(0.1)).solve()
     >>> [round(float(fit.precision[0, 1]), 3) for fit in fits]
-    [-0.414, -0.414, -0.938]
+    [-0.414, -0.414, -0.937]
     """
 
     problems: tuple[Problem, ...]
@@ -145,7 +145,9 @@ class Joint:
         lines += ["tied by     " + term.formula() for term in model.terms]
         if not self.is_convex:
             return "\n".join([*lines, "", "Not convex. An outer loop solves convex joint steps."])
-        return "\n".join([*lines, "", "Convex: one step.", f"Solver: {solver.describe_joint(model)}"])
+        return "\n".join(
+            [*lines, "", "Convex: one step.", f"Solver: {solver.describe_joint(model)}"]
+        )
 
     def evaluate(self, answers: Sequence[Any]) -> float:
         """The declared objective at one result or matrix for each problem, feasible or not."""
@@ -155,7 +157,9 @@ class Joint:
 
     def _paired(self, answers: Any) -> list[tuple[Problem, Any]]:
         if not hasattr(answers, "__len__") or len(answers) != len(self.problems):
-            raise InputError(f"Give one result or matrix for each of the {len(self.problems)} problems.")
+            raise InputError(
+                f"Give one result or matrix for each of the {len(self.problems)} problems."
+            )
         return list(zip(self.problems, answers, strict=True))
 
     def solve(
@@ -201,8 +205,10 @@ class Joint:
         with threads_for(len(self.nodes)):
             model = model.on([self._member(problem, solver, monitor) for problem in problems])
             point = None
-            if any(p._chooses_support for p in problems):
-                model, point = choose_supports(model, solver.together, Search(solver, monitor, False))
+            if any(problem._chooses_support for problem in problems):
+                model, point = choose_supports(
+                    model, solver.together, Search(solver, monitor, False)
+                )
             elif start is not None:
                 pairs = zip(self._paired(start), model.space.members, strict=True)
                 point = joined([as_point(given, space, "start") for (_, given), space in pairs])
@@ -216,6 +222,8 @@ class Joint:
 def _gap(model: JointModel, solution: Solution) -> float:
     """The gap of the convex step at a solution, from a closer solve if its own bound is loose."""
     convex, point = convex_step(model, solution.x)
-    members = (replace(own, x=at.x) for own, at in zip(solution.members, point.members, strict=True))
+    members = (
+        replace(own, x=at.x) for own, at in zip(solution.members, point.members, strict=True)
+    )
     value, bound = joint_bounds(convex, replace(solution, x=point.x, members=tuple(members)))
     return max(value - bound, 0.0)

@@ -72,10 +72,15 @@ class JointResult(Sequence[Result]):
         """A CVXPY expression's value: in the graphs, and in the coupling's auxiliary variables."""
         from structgraph.modeling.cvx_terms import value_at
 
-        graphs, A = [fit._variable for fit in self], self._model.space.view("matrix", self._solution.x)
+        graphs, A = (
+            [fit._variable for fit in self],
+            self._model.space.view("matrix", self._solution.x),
+        )
         return value_at(expression, graphs, self._model.terms, A)
 
-    def changes(self, min_change: float = 0.0, names: Sequence[Any] | None = None) -> "pd.DataFrame":
+    def changes(
+        self, min_change: float = 0.0, names: Sequence[Any] | None = None
+    ) -> "pd.DataFrame":
         """The edges that differ from one graph to the next, with the largest changes first.
 
         The columns are source, target, before, after, weight_before, weight_after and change.
@@ -89,7 +94,9 @@ class JointResult(Sequence[Result]):
         space, union = self._model.space, self._model.space.union
         xs = space.split(self._solution.x)
         entries = space.table(xs)
-        weights = space.table([own.edge_weights(x) for own, x in zip(space.members, xs, strict=True)])
+        weights = space.table(
+            [own.edge_weights(x) for own, x in zip(space.members, xs, strict=True)]
+        )
         # A solver leaves rounding, at most, between entries that the coupling has tied.
         differs = np.abs(np.diff(entries)) > 1e-9 * np.abs(entries[:, 1:])
         edge, k = np.nonzero(differs & (np.abs(np.diff(weights)) >= min_change))
@@ -151,4 +158,6 @@ def joint_result(
         results.append(replace(result, _prove=shared, _dual=_no_dual))
     status = next((result.status for result in results if not result.status.solved), status)
     objective = sum(result.objective for result in results) + model.ties(solution.x)
-    return JointResult(status, objective, solution.residual, len(record), tuple(results), model, solution)
+    return JointResult(
+        status, objective, solution.residual, len(record), tuple(results), model, solution
+    )

@@ -34,5 +34,3 @@ def as_point(given: Any, space: Space, what: str) -> Solution:
         return Solution(space.transfer(source, solution.x), duals=solution.duals)
     source, index = source.reordered(inputs.positions(source.nodes, space.nodes, what))
     return Solution(space.transfer(source, solution.x[index]))
-
-

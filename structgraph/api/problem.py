@@ -45,7 +45,7 @@ from structgraph.modeling.terms import (
     Summand,
     Term,
 )
-from structgraph.modeling.variables import Bipartite, Variable
+from structgraph.modeling.variables import Bipartite, LatentPrecision, Variable
 from structgraph.outer.majorize import reweight
 from structgraph.outer.structure import Fit, solve_model
 from structgraph.outer.subproblem import Subproblem
@@ -280,6 +280,15 @@ class Problem:
             result = fixed._solve(chosen, monitor, start)
             self._last[:] = [result] * result.status.solved
             return result
+
+    def _weighted(self, weight: float) -> "Problem":
+        """The problem whose loss has this weight, with the other terms in proportion."""
+        weighted = copy(self)
+        vars(weighted).update(objective=self.objective * (weight / self.objective.weight), _last=[])
+        if isinstance(self.variable, LatentPrecision):
+            vars(weighted)["variable"] = variable = copy(self.variable)
+            vars(variable)["beta"] = self.variable.beta * (weight / self.objective.weight)
+        return weighted
 
     def _with_fixed_parameters(self) -> "Problem":
         """The problem at the present values of its parameters, which a result keeps."""

@@ -138,7 +138,9 @@ class Result:
     def matrix(self) -> Array:
         """The Laplacian or the precision, whichever was solved for."""
         space, x = self._space, self._solution.x
-        return read_only(space.precision(x) if isinstance(space, PrecisionSpace) else space.matrix(x))
+        return read_only(
+            space.precision(x) if isinstance(space, PrecisionSpace) else space.matrix(x)
+        )
 
     @property
     def laplacian(self) -> Array:

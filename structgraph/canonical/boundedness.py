@@ -67,7 +67,7 @@ def precision_advice(form: Form, S: Array) -> str:
     if smallest < -1e-8 * S.diagonal().max():
         advice += (
             " No samples have such a covariance: if it comes from pairwise-complete rows, use "
-            'missing="drop", drop the columns with the most gaps, or fit sg.project_psd(S).'
+            'missing="em", drop the columns with the most gaps, or fit sg.project_psd(S).'
         )
     return advice
 

@@ -167,7 +167,8 @@ def canonicalize(model: Model, terms: Iterable[Term]) -> Form:
     costs, counter = [], count()
     if isinstance(space, LatentSpace):
         parts.append(Part(SemidefiniteCone(), LOW_RANK))
-        costs.append(space.beta * (np.arange(space.size) >= space.size - len(space.nodes)))
+        of_trace = trace_cost(space.low_rank_space, space.trace_weights)
+        costs.append(np.append(np.zeros(space.sparse_size), of_trace))
     for term in terms:
         found = model.memo.get(own.get(id(term), -1)) or atoms_of(term, space)
         if id(term) in own:

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph.canonical.atoms import Atom, Box, Norm1, Quadratic, UserAtom
-from structgraph.canonical.canonicalize import convex_part
+from structgraph._util.errors import UnboundedError
+from structgraph.canonical.atoms import Atom, Box, LogDet, Norm1, Quadratic, UserAtom
+from structgraph.canonical.boundedness import check_bounded
+from structgraph.canonical.canonicalize import convex_part, trace_cost
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.lowering import Lowered, Lowering
-from structgraph.canonical.maps import EDGES, Map, Rows
+from structgraph.canonical.maps import EDGES, MATRIX, Map, Rows
 from structgraph.modeling.joint import JointModel, JointSpace
 
 
@@ -33,7 +35,9 @@ class CoupledEdges:
         """The prox with a step for each entry, and the coupling's own subgradient there."""
         from structgraph.linalg.couplings import couple_all  # it loads Numba
 
-        return couple_all(self.fused, 1 / step + self.ridge, v / step, self.up, self.down, self.beta)
+        return couple_all(
+            self.fused, 1 / step + self.ridge, v / step, self.up, self.down, self.beta
+        )
 
 
 class _Stack(Map):
@@ -93,6 +97,32 @@ class JointForm:
             weights * space.table(downs, np.inf),
             weights * space.table([form.curvature(EDGES) for form in forms]),
         )
+
+
+def check_jointly_bounded(model: JointModel) -> None:
+    """Raise `UnboundedError` if one graph plainly grows without limit, or all do together."""
+    forms, is_tied = [convex_part(member) for member in model.members], np.any(model.coupling.beta)
+    if model.terms or (is_tied and not model.coupling.is_fused):
+        return
+    for form in forms:
+        try:
+            check_bounded(form)
+        except UnboundedError:
+            if not is_tied:
+                raise
+        else:
+            if is_tied:
+                return
+    first = forms[0]
+    if is_tied and all(
+        m.space.nodes == model.nodes and m.space.size == first.space.size for m in model.members
+    ):
+        pooled = replace(first, cost=np.mean([form.cost for form in forms], axis=0))
+        if first.log_det and first.log_det.covariance is not None:
+            S = np.mean([member.loss.S for member in model.members], axis=0)
+            pooled = pooled.without(LogDet).plus([Part(LogDet(covariance=S), MATRIX)])
+            pooled = replace(pooled, cost=trace_cost(first.space, S))
+        check_bounded(pooled)
 
 
 def ties_of(model: JointModel) -> Form:

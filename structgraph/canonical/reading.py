@@ -113,7 +113,9 @@ class Reading:
         views = (v for part in every for v in part.variables() if isinstance(v, View))
         self.keys |= {v.id: contexts[0].key(v) if contexts else v.acts_on for v in views}
         self.constant = matching.constant
-        self.items = self._matched(matching, contexts[0].compiled if contexts else {}) + self._conic(matching)
+        self.items = self._matched(
+            matching, contexts[0].compiled if contexts else {}
+        ) + self._conic(matching)
         self.items = _with_linked_degrees(self.items, len(space.nodes))
 
     @staticmethod

@@ -84,7 +84,11 @@ def _minorants(form: Form, solution: Solution, tangent: LogDetTangent | None) ->
         found.log_weight += len(space.nodes) - space.nullity
     # The degree bounds come last, since their multipliers may be estimated from the rest.
     for atom, map_ in sorted(form.parts, key=lambda p: p.map is DEGREES and type(p.atom) is Box):
-        if atom is form.log_det or map_ in (EDGES, LOW_RANK) or (map_ is DIAGONAL and atom.separable):
+        if (
+            atom is form.log_det
+            or map_ in (EDGES, LOW_RANK)
+            or (map_ is DIAGONAL and atom.separable)
+        ):
             continue
         z = map_.apply(space, x)
         y = solution.duals if map_ is DEGREES else solution.other_duals.get(map_.name)

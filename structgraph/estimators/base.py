@@ -1,4 +1,4 @@
-"""What the six estimators share."""
+"""What the estimators share."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
-from structgraph._util.driver import Monitor, Status
+from structgraph._util.driver import Ending, Monitor, Status
 from structgraph._util.errors import DataWarning, GridEdgeWarning, InputError
 from structgraph._util.threads import threads_for
 from structgraph.api.backends import Backend
@@ -21,11 +21,11 @@ from structgraph.api.result import Result, warn_if_early
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data, from_covariance, from_samples
 from structgraph.estimators.density import Density
+from structgraph.estimators.em import Settings, completed, fit_by_em
 from structgraph.estimators.fits import Fit, Start
 from structgraph.estimators.paths import Path
 from structgraph.estimators.screening import suspicions
 from structgraph.estimators.table import partial_table, read_rows, whole_table
-from structgraph.estimators.tails import fit_heavy_tails
 from structgraph.estimators.tuning import GRID_SIZE, resolve
 from structgraph.modeling.constraints import DegreeBounds, Support
 from structgraph.modeling.terms import Objective, Term
@@ -56,7 +56,8 @@ class GraphEstimator(BaseEstimator):
     assume_centered
         Whether to leave the mean in.
     missing
-        For NaN: ``"raise"``, ``"drop"`` the rows, or use ``"pairwise"`` correlations. Wholly
+        For NaN: ``"raise"``; ``"em"``, which fits every value that there is by
+        expectation-maximization; ``"drop"`` the rows; or use ``"pairwise"`` correlations. Wholly
         empty rows are always dropped.
     mean_degree
         A target for the mean number of neighbours. If given, it sets `alpha` or `rho`.
@@ -93,6 +94,8 @@ class GraphEstimator(BaseEstimator):
 
     sparsity_parameter: ClassVar[str] = "alpha"
     usual_criterion: ClassVar[str] = "ebic"
+    fills_gaps: ClassVar[bool] = False  # whether its own model is that of the E-step
+    chosen_again: ClassVar[tuple[str, ...]] = ()  # once beta is known
     tunable: ClassVar[tuple[str, ...]] = ("alpha",)
 
     nu: float | str | None = None
@@ -190,7 +193,8 @@ class GraphEstimator(BaseEstimator):
         *,
         canonical: bool = False,
     ) -> Fit:
-        """Solve the problem on the data, or with `nu` on the data as the fit itself weighs it."""
+        """Solve the problem on the data, as the fit itself weighs it and fills it in."""
+        iterates = self._iterates(data)
 
         def solve(data: Data, previous: Result | None, tol: float, settled: bool) -> Fit:
             problem = problem_on(data)
@@ -200,17 +204,25 @@ class GraphEstimator(BaseEstimator):
                 limits.inner(tol, self.max_iter),
                 Backend(self.backend, self.method),
             )
-            monitor.bar = limits.bar if self.nu is None or data.weights is None else None
+            monitor.bar = None if iterates else limits.bar
             options = {"canonical": canonical, "keep_support": settled}
             return Fit(data, problem, problem._solve(solver, monitor, previous, **options))
 
         result = start and start.result
-        if self.nu is None or data.weights is not None:
+        if not iterates:
             return solve(data, result, limits.tol, False)
-        weights = start.weights if start and problem_on(data).is_convex else None
+        earlier = start.data if start and problem_on(data).is_convex else None
         monitor = replace(limits.inner(limits.tol, self.max_iter), bar=limits.bar)
-        options = {"centre": not self.assume_centered, "standardize": self.standardize}
-        return fit_heavy_tails(solve, data, result, weights, monitor, nu=self.nu, **options)
+        return fit_by_em(solve, data, self._settings, monitor, result, earlier)
+
+    def _iterates(self, data: Data) -> bool:
+        """Whether the rows are still to be weighed, or filled in, by the fit itself."""
+        refills = data.completion is not None and self.fills_gaps
+        return data.weights is None and (self.nu is not None or refills)
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings(self.nu, not self.assume_centered, self.standardize, self.fills_gaps)
 
     def _fit_plain(
         self, data: Data, values: dict[str, Any], limits: Monitor, start: Start | None = None
@@ -222,9 +234,7 @@ class GraphEstimator(BaseEstimator):
         self, data: Data, values: dict[str, Any], limits: Monitor, start: Start | None = None
     ) -> Fit:
         """Fit with a number for each tunable parameter."""
-        inputs.check_number(relax := values.get("relax", 1), "relax")
-        if relax > 1:
-            raise InputError(f"relax is a share of alpha, so it is at most 1, not {relax!r}.")
+        inputs.check_share(relax := values.get("relax", 1), "relax")
         plain = self._fit_plain(data, values, limits, start)
         return plain if relax == 1 else self._relax(plain, values, limits, plain.as_start())
 
@@ -232,10 +242,14 @@ class GraphEstimator(BaseEstimator):
 
     def _prepare(self, values: Array, columns: Nodes, *, partial: bool = False) -> Data:
         """If `partial`, these are some of the caller's rows, and columns may be left out."""
-        inputs.check_choice(self.missing, "missing", ("raise", "drop", "pairwise"))
+        inputs.check_choice(self.missing, "missing", ("raise", "em", "drop", "pairwise"))
         choose = partial_table if partial else whole_table
         table = choose(values, columns, self.missing, self.nu is not None)
-        return from_samples(table, not self.assume_centered, self.standardize)
+        data = from_samples(table, not self.assume_centered, self.standardize, self.missing == "em")
+        if data.completion is None:
+            return data
+        with threads_for(len(columns)):
+            return completed(data, self._settings, self._limits().deadline)
 
     def _read(self, X: Any) -> Data:
         """Prepare the caller's data, and warn at the caller's caller of what may mislead."""
@@ -244,9 +258,12 @@ class GraphEstimator(BaseEstimator):
             return from_covariance(X, self.standardize, self.n_samples)
         values, columns = read_rows(X)
         data = self._prepare(values, columns)
-        for message in suspicions(X, values, data, self.missing, self.nu is not None):
-            warnings.warn(message, DataWarning, stacklevel=3)
+        self._warn_of_data(X, values, data)
         return data
+
+    def _warn_of_data(self, X: Any, values: Array, data: Data) -> None:
+        for message in suspicions(X, values, data, self.missing, self.nu is not None):
+            warnings.warn(message, DataWarning, stacklevel=4)
 
     def _limits(self) -> Monitor:
         return Monitor.checked(self.tol, self.max_iter, self.time_limit)
@@ -277,11 +294,16 @@ class GraphEstimator(BaseEstimator):
                 start = _chosen_fit(paths) or start  # there may be no time to repeat it
             with limits.showing(progress):
                 fit = self._fit_at(data, values, limits, start)
-            matrices = self._matrices(fit)
-        result, nodes = fit.result, data.nodes
+            return self._described(fit, values, paths, [*tuner.endings, *fit.endings])
+
+    def _described(
+        self, fit: Fit, values: dict[str, Any], paths: dict[str, Path], endings: list[Ending]
+    ) -> dict[str, Any]:
+        """The fitted attributes."""
+        result, nodes = fit.result, fit.data.nodes
         fitted = {
             **values,
-            **matrices,
+            **self._matrices(fit),
             "selection": paths,
             "problem": fit.problem,
             "result": result,
@@ -295,10 +317,7 @@ class GraphEstimator(BaseEstimator):
         }
         if all(isinstance(node, str) for node in nodes):
             fitted["feature_names_in"] = np.array(nodes, dtype=object)
-        private = {
-            "_endings": [*tuner.endings, *fit.endings],
-            "_table": replace(data.table, rows=None),
-        }
+        private = {"_endings": endings, "_table": replace(fit.data.table, rows=None)}
         return {f"{name}_": value for name, value in fitted.items()} | private
 
     def score(self, X: Any, y: Any = None) -> float:

@@ -20,6 +20,7 @@ from structgraph.clustering.factors import has_groups
 from structgraph.estimators.data import Data, from_samples
 from structgraph.estimators.fits import Fit
 from structgraph.estimators.paths import Path
+from structgraph.linalg.dense import correlation
 from structgraph.modeling.constraints import Degree, Support
 from structgraph.modeling.variables import Laplacian
 from structgraph.outer.support.components import is_valid_partition
@@ -80,18 +81,22 @@ def _with_capped_rows(data: Data, standardize: bool) -> Data:
     """
     if data.table.rows is None:
         return data
-    Z = (data.table.rows - data.location) / data.scale
+    Z = (data.table.rows if data.completion is None else data.completion.rows) - data.location
+    Z /= data.scale
     spreads = np.nanvar(Z, axis=1)
     cap = np.quantile(spreads[spreads > 0], UNCAPPED) if spreads.any() else 1.0
     weights = cap / np.maximum(spreads, cap)
     Z -= weights @ np.nan_to_num(Z) / (weights @ ~np.isnan(Z))
     rows = Z * np.sqrt(weights)[:, None]
-    return replace(
-        from_samples(replace(data.table, rows=rows), True, standardize), unpaired=data.unpaired
-    )
+    if data.completion is not None:
+        unseen = data.completion.covariance / np.outer(data.scale, data.scale)
+        S = rows.T @ rows / len(rows) + weights.mean() * unseen
+        return replace(data, S=correlation(S)[0] if standardize else S)
+    capped = from_samples(replace(data.table, rows=rows), True, standardize)
+    return replace(capped, unpaired=data.unpaired)
 
 
-def _connected_fit(estimator: "LaplacianEstimator", data: Data, limits: Monitor) -> Fit:
+def connected_fit(estimator: "LaplacianEstimator", data: Data, limits: Monitor) -> Fit:
     """Equal degrees keep a node that resembles many others from becoming a hub."""
     variable = estimator._variable()
     variable = Laplacian() if getattr(variable, "left", None) is None else variable
@@ -114,7 +119,14 @@ def clusters_of(estimator: "LaplacianEstimator", data: Data, limits: Monitor) ->
     """Fit the similarity graph, once for each data set."""
     if "clusters" in data.memo:
         return data.memo["clusters"]  # type: ignore[no-any-return]
-    fit = _connected_fit(estimator, data, limits)
+    clusters = clusters_from(data, fit := connected_fit(estimator, data, limits))
+    if fit.result.status is not Status.TIME_LIMIT:
+        data.memo["clusters"] = clusters
+    return clusters
+
+
+def clusters_from(data: Data, fit: Fit) -> Clusters:
+    """The similarity graph of a connected fit."""
     result, order = fit.result, fit.result._order
     assert order is not None
     groups = zero_sum_groups(data.Z, data.S)
@@ -124,7 +136,4 @@ def clusters_of(estimator: "LaplacianEstimator", data: Data, limits: Monitor) ->
     W.sort_indices()
     left = result.left[order] if hasattr(result, "left") else None
     S = fit.data.covariance[np.ix_(order, order)] if left is None else None
-    clusters = Clusters(Similarity(W / W.sum(), left, S), order, groups, fit.endings)
-    if result.status is not Status.TIME_LIMIT:
-        data.memo["clusters"] = clusters
-    return clusters
+    return Clusters(Similarity(W / W.sum(), left, S), order, groups, fit.endings)

@@ -165,22 +165,31 @@ class _Walk:
         return _Verdict(candidates[0], min(candidates, key=lambda c: c.losses.mean()), by_relax)
 
 
-def _excess(candidate: _Candidate, other: _Candidate) -> float:
+def excess(losses: Array, other: Array) -> float:
     """By how many standard errors of their difference one fit's losses exceed another's."""
-    if candidate.losses.shape != other.losses.shape or not np.isfinite(candidate.losses).all():
+    if losses.shape != other.shape or not np.isfinite(losses).all():
         return np.inf
-    difference = candidate.losses - other.losses
+    difference = losses - other
     return float(difference.mean() / max(difference.std() / np.sqrt(len(difference)), TIE))
+
+
+def _excess(candidate: _Candidate, other: _Candidate) -> float:
+    return excess(candidate.losses, other.losses)
 
 
 def _lowest(candidates: list[_Candidate]) -> int:
     return int(np.argmin([candidate.losses.mean() for candidate in candidates]))
 
 
-def _simplest(candidates: list[_Candidate]) -> int:
-    """The first fit that is within one standard error of the best."""
-    best = _lowest(candidates)
-    return next((n for n in range(best) if _excess(candidates[n], candidates[best]) <= SAME), best)
+def _simplest(candidates: list[_Candidate], name: str = "") -> int:
+    """The first fit that is within one standard error of the best.
+
+    Weak hidden factors always gain a little, by standing in for edges, so they must gain clearly.
+    """
+    best, margin = _lowest(candidates), CLEARLY if name == "beta" else SAME
+    return next(
+        (n for n in range(best) if _excess(candidates[n], candidates[best]) <= margin), best
+    )
 
 
 def _contenders(verdicts: list[_Verdict]) -> list[_Candidate]:
@@ -194,8 +203,9 @@ def _contenders(verdicts: list[_Verdict]) -> list[_Candidate]:
 
 def _has_turned(name: str, candidates: list[_Candidate], p: int) -> bool:
     """Whether the last values were worse. Near copies make plateaus, which keep the same edges."""
-    if name == "rank":
-        return len(candidates) - _simplest(candidates) > FRUITLESS
+    if name in ("rank", "beta"):
+        without = sum(candidate.row.get("rank") == 0 for candidate in candidates)  # these all tie
+        return len(candidates) - max(_simplest(candidates, name), without - 1) > FRUITLESS
     position, last = _lowest(candidates), candidates[-1]
     best, fruitless = candidates[position], len(candidates) - 1 - position
     fewer, more = sorted((best.row["n_edges"], last.row["n_edges"]))
@@ -219,11 +229,12 @@ def _paths(name: str, grid: Array, verdicts: list[_Verdict], relaxing: bool) -> 
     candidates = _contenders(verdicts)
     # A relaxed fit scores alike over a range of penalties, and the strongest has the fewest errors.
     relaxed = candidates[_lowest(candidates)].row["relax"] < 1
-    best = (_simplest if relaxed or name == "rank" else _lowest)(candidates)
+    prefers_simple = relaxed or name in ("rank", "beta")
+    best = _simplest(candidates, name) if prefers_simple else _lowest(candidates)
     row = candidates[best].row
     table = tabulate(name, {v: c.row for v, c in zip(grid.tolist(), candidates, strict=False)})
-    # Nothing lies beyond rank 1 or an empty graph.
-    final = (name == "rank" and best == 0) or row["n_edges"] == 0
+    # Nothing lies beyond rank 1, no hidden factor, or an empty graph.
+    final = (name == "rank" and best == 0) or row["rank" if name == "beta" else "n_edges"] == 0
     on_edge = best in (0, len(grid) - 1) and not final
     table = table if relaxing else table.drop(columns="relax")
     results = tuple(candidate.result for candidate in candidates)
@@ -252,7 +263,8 @@ def by_criterion(
                 break
             verdicts.append(verdict)
             # Near copies can make the score fall again, where the plain lasso catches up.
-            plain_is_done = p > QUICK or _has_turned(name, [v.first for v in verdicts], p)
+            is_slow = p > QUICK or "beta" in values
+            plain_is_done = is_slow or _has_turned(name, [v.first for v in verdicts], p)
             if late or (plain_is_done and _has_turned(name, _contenders(verdicts), p)):
                 break
             if relaxing and criterion == "cv":

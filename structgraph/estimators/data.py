@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,20 @@ from structgraph.modeling.losses import Gaussian
 from structgraph.modeling.terms import DataLoss, build
 
 
+class Completion(NamedTuple):
+    """The rows with their gaps filled in, and the mean covariance of what that leaves out."""
+
+    rows: Array
+    covariance: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     """Centred and scaled samples `Z`, or their covariance `S` where there are no whole samples.
 
     `unpaired` flags the pairs of nodes that share too few rows to have a correlation. With heavy
-    tails, each row of Z has been multiplied by the root of its entry in `weights`.
+    tails, each row of Z has been multiplied by the root of its entry in `weights`. Under
+    ``missing="em"``, S comes from the `completion`, which is in the caller's units.
     """
 
     table: Table
@@ -31,6 +39,7 @@ class Data:
     S: Array | None = None
     unpaired: Array | None = None
     weights: Array | None = None
+    completion: Completion | None = None
     memo: dict[Any, Any] = field(default_factory=dict, init=False)  # work that fits can share
 
     @property
@@ -61,8 +70,8 @@ class Data:
         return build(Gaussian, _covariance=self.covariance, nodes=self.nodes)  # type: ignore[no-any-return]
 
 
-def from_samples(table: Table, centre: bool, standardize: bool) -> Data:
-    """Centre and scale a table's rows."""
+def from_samples(table: Table, centre: bool, standardize: bool, fill: bool = False) -> Data:
+    """Centre and scale a table's rows. Gaps take their column's mean if they are to be filled."""
     import pandas as pd
 
     values, p = table.rows, len(table.nodes)
@@ -76,9 +85,13 @@ def from_samples(table: Table, centre: bool, standardize: bool) -> Data:
     if whole:
         Z /= scale
         return Data(table, location, scale, len(Z), Z=read_only(Z))
+    inputs.check_size(p, len(values))
+    if fill:
+        gaps = np.isnan(values)
+        first = Completion(np.where(gaps, location, values), np.diag(gaps.mean(axis=0) * spread**2))
+        return Data(table, location, scale, len(Z), completion=first)
     if not centre:
         raise InputError('missing="pairwise" always centres: leave assume_centered as False.')
-    inputs.check_size(p, len(values))
     C = pd.DataFrame(values).corr(min_periods=fewest_shared_rows(len(values))).to_numpy()
     unpaired = np.isnan(C)
     S = np.nan_to_num(C) * np.outer(spread / scale, spread / scale)

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
@@ -14,13 +13,13 @@ from structgraph.modeling.spaces import PrecisionSpace
 
 
 class Start(NamedTuple):
-    """An earlier result, with the weights of its rows if they are the same rows.
+    """An earlier result, with the data as it was weighted and filled in, if the rows are the same.
 
     Unless it is `required`, it is used only where it cannot change the answer.
     """
 
     result: Result
-    weights: Array | None = None
+    data: Data | None = None
     required: bool = False
 
 
@@ -46,7 +45,8 @@ class Fit:
     def log_likelihood(self) -> float:
         """The mean log density of the samples that were fitted."""
         Z, rows = self.data.Z, self.data.table.rows
-        if rows is None or Z is None or (self.result.nu is None and len(Z) >= Z.shape[1]):
+        by_rows = Z is not None and (self.result.nu is not None or len(Z) < Z.shape[1])
+        if rows is None or not (by_rows or self.data.completion):
             return self.density.of_covariance(self.data.covariance)
         return float(self.density.of_rows(rows).mean())
 
@@ -57,4 +57,6 @@ class Fit:
             space, index = space.restrict(space.weights(solution.x) != 0)
             solution = replace(solution, x=solution.x[index], memory=None)
             result = replace(result, _space=space, _solution=solution)
-        return Start(result, self.data.weights)
+        # Only what the E-step made is kept.
+        kept = replace(self.data, Z=None, S=None, table=replace(self.data.table, rows=None))
+        return Start(result, None if kept.weights is None else kept)

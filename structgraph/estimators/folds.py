@@ -25,18 +25,21 @@ class Fold(NamedTuple):
     test: Array
 
 
+def splits_of(estimator: "GraphEstimator", rows: Array) -> list[tuple[Array, Array]]:
+    """The rows to fit on and to score, for each fold."""
+    try:
+        splits = list(check_cv(estimator.cv).split(rows))
+    except ValueError as error:
+        raise InputError(f"Cannot cross-validate: {error}") from error
+    return splits[1::2] if estimator.cv is None and rows.shape[1] > MANY_NODES else splits
+
+
 def make_folds(estimator: "GraphEstimator", data: Data) -> list[Fold]:
     """Split the rows. A fold leaves out the columns that are constant or absent in it."""
     if data.table.rows is None:
         raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
     rows, folds = data.table.widened(), []
-    try:
-        splits = list(check_cv(estimator.cv).split(rows))
-        if estimator.cv is None and len(data.nodes) > MANY_NODES:
-            splits = splits[1::2]
-    except ValueError as error:
-        raise InputError(f"Cannot cross-validate: {error}") from error
-    for train, test in splits:
+    for train, test in splits_of(estimator, rows):
         with suppress(TooFewColumnsError):
             part = estimator._prepare(rows[train], data.table.columns, partial=True)
             held_out = rows[test][:, part.table.kept]

@@ -50,7 +50,16 @@ def count_edges(result: Result) -> int:
     return int(np.count_nonzero(result._space.weights(result._solution.x)))
 
 
+def hidden_rank(result: Result) -> int:
+    """The number of hidden factors."""
+    scale = np.sqrt(result.sparse_part.diagonal())
+    return int((np.linalg.eigvalsh(result.low_rank / np.outer(scale, scale)) > 1e-5).sum())
+
+
 def _free_parameters(result: Result, name: str) -> int:
+    if hasattr(result, "sparse_part"):
+        rank = hidden_rank(result)
+        return count_edges(result) + rank * len(result.nodes) - rank * (rank - 1) // 2
     if name != "rank":
         return count_edges(result)
     # A factor's edges all come from its loadings.
@@ -62,6 +71,8 @@ def describe(fit: Fit, name: str, ebic_gamma: float) -> dict[str, float]:
     """A row of a path's table, with the extended BIC if the number of samples is known."""
     p, n, edges = len(fit.data.nodes), fit.data.n_samples, count_edges(fit.result)
     row = {"n_edges": edges, "mean_degree": 2 * edges / p, "log_likelihood": fit.log_likelihood()}
+    if hasattr(fit.result, "sparse_part"):
+        row["rank"] = hidden_rank(fit.result)
     if n is not None:
         cost = _free_parameters(fit.result, name) * (np.log(n) + 4 * ebic_gamma * np.log(p))
         row["ebic"] = -2 * n * row["log_likelihood"] + cost

@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,17 +14,18 @@ from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Fit, Start
-from structgraph.estimators.paths import count_edges
+from structgraph.estimators.paths import count_edges, hidden_rank
 from structgraph.estimators.tuning import is_auto
 from structgraph.linalg.dense import cholesky, correlation, inverse
 from structgraph.linalg.projections import project_psd
 from structgraph.modeling.constraints import Attractive, OffDiagonalBudget
 from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
-from structgraph.modeling.variables import FactorPrecision, Precision
+from structgraph.modeling.variables import FactorPrecision, LatentPrecision, Precision, Variable
 from structgraph.outer.factor import leading_loadings
 
 INDEFINITE_MARGIN = 1.5  # folds have fewer rows, and are further from definite
+NOISE_MARGIN = 1.4
 MOST_FACTORS = 12  # that "auto" considers
 
 
@@ -60,7 +61,10 @@ class PrecisionEstimator(GraphEstimator):
 class LassoEstimator(PrecisionEstimator):
     """These have an `L1` penalty, which may be relaxed."""
 
-    tunable = ("alpha", "relax")
+    tunable: ClassVar[tuple[str, ...]] = ("alpha", "relax")
+
+    def _variable(self, values: dict[str, Any]) -> Variable:
+        return Precision()
 
     def _signs(self) -> list[Term]:
         return []
@@ -78,13 +82,16 @@ class LassoEstimator(PrecisionEstimator):
 
     def _problem(self, values: dict[str, Any], support: Array | None, data: Data) -> Problem:
         terms = [L1(values["alpha"]), *self._signs(), *self._extra_terms]
-        return self._declare(data, Precision(), terms, support)
+        return self._declare(data, self._variable(values), terms, support)
+
+    def _weaker(self, plain: Fit, values: dict[str, Any]) -> dict[str, Any]:
+        return values | {"alpha": np.multiply(values["relax"], values["alpha"])}
 
     def _relax(self, plain: Fit, values: dict[str, Any], limits: Monitor, start: Start) -> Fit:
-        if not count_edges(plain.result):
+        if not (count_edges(plain.result) or "beta" in values):
             return plain
-        weaker = {"alpha": np.multiply(values["relax"], values["alpha"])}
-        problem_on = partial(self._problem, weaker, plain.result.precision != 0)
+        weaker = self._weaker(plain, values)
+        problem_on = partial(self._problem, weaker, plain.result.adjacency.toarray() != 0)
         fit = self._fit_declared(problem_on, plain.data, limits, start)
         return replace(fit, result=replace(fit.result, nu=plain.result.nu), earlier=plain.endings)
 
@@ -92,7 +99,7 @@ class LassoEstimator(PrecisionEstimator):
         if name == "relax":
             return np.ones(1)
         grid = super()._search_grid(name, tuner, values)
-        if tuner.criterion(name) == "cv":
+        if tuner.criterion(name) == "cv" or "beta" in values:
             return grid
         # On strongly correlated data one step can go from no edge to more than the BIC allows.
         S = tuner.data.covariance
@@ -128,6 +135,8 @@ class GraphicalLasso(LassoEstimator):
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
+    fills_gaps = True
+
     alpha: Any = "auto"
     _: KW_ONLY
     relax: float | str | None = None
@@ -151,6 +160,92 @@ class AttractiveGraph(LassoEstimator):
 
     def _signs(self) -> list[Term]:
         return [Attractive()]
+
+
+def _sampling_error(data: Data) -> float:
+    """The spectral norm of the error in S, for the variance that the strong factors leave.
+
+    A factor is strong if its eigenvalue is twice the edge of the Marchenko-Pastur law.
+    """
+    if "sampling error" not in data.memo:
+        values, ratio = (
+            np.linalg.eigvalsh(data.covariance),
+            len(data.nodes) / (data.n_samples or 1000),
+        )
+        edge, kept = (1 + np.sqrt(ratio)) ** 2, len(values)
+        while kept > len(values) / 2 and values[kept - 1] > 2 * edge * values[:kept].mean() > 0:
+            kept -= 1
+        data.memo["sampling error"] = (edge - 1) * max(values[:kept].mean(), 1e-3 * values.mean())
+    return float(data.memo["sampling error"])
+
+
+@dataclass(eq=False, repr=False)
+class LatentGraphicalLasso(LassoEstimator):
+    """A sparse graph beside a few hidden factors (Chandrasekaran, Parrilo and Willsky).
+
+    The precision is sparse less low rank, and the edges are those of the sparse part. A factor that
+    moves many columns, such as the market, then no longer joins them all to each other.
+
+    Parameters
+    ----------
+    alpha
+        The `L1` penalty on the sparse part, for the standardised data, or ``"auto"``.
+    beta
+        The penalty on the trace of the low-rank part, or ``"auto"``.
+    relax
+        As for `GraphicalLasso`. It also weakens `beta`, along the factors that were found.
+
+    Attributes
+    ----------
+    sparse_part_, low_rank_
+        In the caller's units. Their difference is `precision_`.
+    rank_
+        The number of hidden factors.
+
+    See `GraphEstimator` for the other parameters and the attributes.
+    """
+
+    tunable, chosen_again, fills_gaps = ("alpha", "relax", "beta"), ("alpha",), True
+
+    alpha: Any = "auto"
+    beta: float | str = "auto"
+    _: KW_ONLY
+    relax: float | str | None = None
+
+    def _values(self, data: Data, searching: bool) -> dict[str, Any]:
+        return super()._values(data, searching) | {"beta": self.beta}
+
+    def _variable(self, values: dict[str, Any]) -> Variable:
+        return LatentPrecision(values["beta"])
+
+    def _provisional(self, name: str, data: Data) -> float:
+        """A little above the largest eigenvalue of the sampling error in what factors leave."""
+        return _sampling_error(data) * NOISE_MARGIN if name == "beta" else 1.0
+
+    def _weaker(self, plain: Fit, values: dict[str, Any]) -> dict[str, Any]:
+        """The trace is relaxed along the factors that were found, and along no other direction."""
+        Z = plain.result.low_rank
+        factors = np.linalg.eigh(Z)[1][:, len(Z) - hidden_rank(plain.result) :]
+        B = values["beta"] * (np.eye(len(Z)) - (1 - values["relax"]) * factors @ factors.T)
+        return super()._weaker(plain, values) | {"beta": B}
+
+    def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
+        if name == "beta":
+            return np.asarray(_sampling_error(data) * np.r_[16, 8, np.geomspace(4, 1 / 4, 9)])
+        # The factors explain the large correlations, so the edges begin far below them.
+        lowest = _sampling_error(data) / np.sqrt(len(data.nodes)) / 8
+        return np.geomspace(
+            max(min(_sampling_error(data) * 4, 1.0 * data.typical_variance), 30 * lowest),
+            lowest,
+            count,
+        )
+
+    def _matrices(self, fit: Fit) -> dict[str, Any]:
+        found, result = super()._matrices(fit), fit.result
+        units = np.sqrt(found["precision"].diagonal() / result.precision.diagonal())
+        units = np.outer(units, units)
+        parts = {"sparse_part": result.sparse_part * units, "low_rank": result.low_rank * units}
+        return found | parts | {"rank": hidden_rank(result)}
 
 
 @dataclass(eq=False, repr=False)

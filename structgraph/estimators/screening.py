@@ -47,7 +47,7 @@ def suspicions(X: Any, values: Array, data: Data, missing: str, robust: bool) ->
         worst = [data.nodes[i] for i in np.argsort(-gaps.sum(axis=0))[:3] if gaps[:, i].any()]
         yield (
             f'missing="drop" keeps only {whole} of the {given} rows. The columns with the most '
-            f'gaps are {inputs.listing(worst)}: drop them, or use missing="pairwise".'
+            f'gaps are {inputs.listing(worst)}: drop them, or use missing="em".'
         )
     if data.unpaired is not None:
         pairs = [(data.nodes[i], data.nodes[j]) for i, j in np.argwhere(np.triu(data.unpaired))]

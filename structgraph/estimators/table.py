@@ -12,6 +12,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
 
+KEEPS_GAPS = ("em", "pairwise")
 ENOUGH_ROWS = 10  # for a correlation; those of two rows are always 1 or -1
 
 
@@ -56,7 +57,7 @@ def _usable_rows(values: Array, missing: str, drop_zero_rows: bool) -> Array:
     gaps = np.isnan(values)
     unusable = gaps.any(axis=1) if missing == "drop" else gaps.all(axis=1)
     if drop_zero_rows:
-        unusable |= ~values.any(axis=1)
+        unusable |= (gaps | (values == 0)).all(axis=1) & ((~gaps).sum(axis=1) > gaps.sum(axis=1))
     return values[~unusable] if unusable.any() else values
 
 
@@ -75,14 +76,14 @@ def whole_table(values: Array, columns: Nodes, missing: str, drop_zero_rows: boo
     if len(values) and (empty := np.isnan(values).all(axis=0)).any():
         raise InputError(f"Columns {inputs.flagged(columns, empty)} are all NaN.")
     rows = _usable_rows(values, missing, drop_zero_rows)
-    inputs.check_finite(rows, columns, "X", allow_nan=missing == "pairwise")
+    inputs.check_finite(rows, columns, "X", allow_nan=missing in KEEPS_GAPS)
     if min(rows.shape) < 2:
-        cause = ' missing="pairwise" keeps rows that have gaps.' * (missing == "drop")
+        cause = ' missing="em" keeps rows that have gaps.' * (missing == "drop")
         raise InputError(
             f"X has {len(rows)} sample(s) to use and {len(columns)} feature(s), "
             f"but at least 2 of each are needed.{cause}"
         )
-    if missing == "pairwise" and (short := _too_short(rows)).any():
+    if missing in KEEPS_GAPS and (short := _too_short(rows)).any():
         raise InputError(
             f"Columns {inputs.flagged(columns, short)} have fewer than "
             f"{fewest_shared_rows(len(rows))} values, too few for a correlation. Drop them."
@@ -91,7 +92,7 @@ def whole_table(values: Array, columns: Nodes, missing: str, drop_zero_rows: boo
     if constant.any() and not _constant(values)[constant].any():
         raise InputError(
             f"Columns {inputs.flagged(columns, constant)} vary only in rows that were dropped, and "
-            f'{len(rows)} of {len(values)} rows are left. Drop them, or use missing="pairwise".'
+            f'{len(rows)} of {len(values)} rows are left. Drop them, or use missing="em".'
         )
     inputs.check_varies(constant, columns)
     return Table(columns, np.ones(len(columns), dtype=bool), rows)
@@ -107,7 +108,7 @@ def partial_table(values: Array, columns: Nodes, missing: str, drop_zero_rows: b
     values = _usable_rows(values, "raise", False)
     gaps = np.isnan(values)
     counts = gaps.sum(axis=0)
-    kept = ~_too_short(values) if missing == "pairwise" else counts == 0
+    kept = ~_too_short(values) if missing in KEEPS_GAPS else counts == 0
     if missing == "drop":
         order = np.argsort(counts, kind="stable")
         kept[order] = 2 * np.logical_or.accumulate(gaps[:, order], axis=1).sum(axis=0) <= len(
@@ -120,7 +121,7 @@ def partial_table(values: Array, columns: Nodes, missing: str, drop_zero_rows: b
         kept[kept] = ~constant
     raise TooFewColumnsError(
         f"In one set of {len(values)} rows, fewer than 2 columns vary and have no gaps. "
-        'Use more rows, or missing="pairwise".'
+        'Use more rows, or missing="em".'
     )
 
 

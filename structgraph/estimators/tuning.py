@@ -58,8 +58,9 @@ def resolve(tuner: Tuner, skip: str = "") -> tuple[dict[str, Any], dict[str, Pat
     pending = [name for name in values if is_auto(values[name]) or name == targeted]
     values |= {name: estimator._provisional(name, data) for name in pending}
     paths: dict[str, Path] = {}
-    for name in pending:
-        if name == skip or name in paths:
+    again = [name for name in estimator.chosen_again if name in pending and "beta" in pending]
+    for position, name in enumerate(pending + again):
+        if name == skip or (name in paths and position < len(pending)):
             continue
         if name == "n_components":
             paths[name] = estimator._count_clusters(tuner)
@@ -68,8 +69,9 @@ def resolve(tuner: Tuner, skip: str = "") -> tuple[dict[str, Any], dict[str, Pat
             paths[name] = _by_mean_degree(tuner, name, grid, values)
         else:
             grid = estimator._search_grid(name, tuner, values)
+            relaxing = "relax" in pending and name in ("alpha", "relax")
             convex = estimator._is_convex(name)
             limits = tuner.limits.inner(max(estimator.tol, CONVEX_TOL if convex else OTHER_TOL))
-            paths |= by_criterion(tuner, name, grid, values, limits, "relax" in pending)
+            paths |= by_criterion(tuner, name, grid, values, limits, relaxing)
         values |= {key: path.chosen for key, path in paths.items()}
     return values, paths

@@ -13,14 +13,13 @@ from structgraph.fast import dykstra
 from structgraph.fast.admm import solver as admm
 from structgraph.fast.engine import Engine
 from structgraph.fast.gfa import factored, vectors
-from structgraph.fast.glasso import budget, dual
-from structgraph.fast.glasso import newton as orthants
+from structgraph.fast.glasso import budget, dual, latent
 from structgraph.fast.laplacian import interior, multipliers, newton
 from structgraph.modeling.solution import Solution
 
 ENGINES = tuple(
     module.ENGINE
-    for module in (vectors, factored, interior, newton, multipliers, dual, orthants, budget, admm)
+    for module in (vectors, factored, interior, newton, multipliers, dual, latent, budget, admm)
 )
 
 

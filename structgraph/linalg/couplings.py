@@ -26,7 +26,9 @@ def _root(a: float, c: float, up: float, down: float) -> float:
 
 
 @inlined
-def _fuse(a: Array, c: Array, up: Array, down: Array, beta: Array, e: int, x: Array, y: Array) -> None:
+def _fuse(
+    a: Array, c: Array, up: Array, down: Array, beta: Array, e: int, x: Array, y: Array
+) -> None:
     """Grow a run of equal entries while some value keeps each multiplier within its beta."""
     count, first, entering = len(a), 0, 0.0
     for k in range(count):  # a slope this steep forbids a sign as well as an infinite one does
@@ -60,7 +62,9 @@ def _fuse(a: Array, c: Array, up: Array, down: Array, beta: Array, e: int, x: Ar
 
 
 @inlined
-def _group(a: Array, c: Array, up: Array, down: Array, beta: Array, e: int, x: Array, y: Array) -> None:
+def _group(
+    a: Array, c: Array, up: Array, down: Array, beta: Array, e: int, x: Array, y: Array
+) -> None:
     """Newton's method on the length of x, which rises to it from below."""
     squares, largest, limit = 0.0, 0.0, beta[e, 0]
     for k in range(len(a)):

@@ -154,7 +154,8 @@ class Edges:
 
     def keys(self) -> Array:
         """A number for each edge that is the same for both directions, and sorts by the ends."""
-        return np.minimum(self.head, self.tail) * self.n_nodes + np.maximum(self.head, self.tail)
+        low, high = np.minimum(self.head, self.tail), np.maximum(self.head, self.tail)
+        return np.asarray(low * self.n_nodes + high)
 
     def entries(self, values: Array | float) -> Array:
         """Read a matrix at the edges. A number stands for a constant matrix."""

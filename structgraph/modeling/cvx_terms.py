@@ -217,7 +217,10 @@ def _check(part: Any, graphs: Sequence[Any]) -> None:
 
 
 def cvx_terms(
-    graphs: Sequence[Any], is_laplacian: bool, expressions: Sequence[Any], constraints: Sequence[Any]
+    graphs: Sequence[Any],
+    is_laplacian: bool,
+    expressions: Sequence[Any],
+    constraints: Sequence[Any],
 ) -> list[Term]:
     """Check what a caller has written in the variables of `graphs`, and make terms of it."""
     for part in (*expressions, *constraints):
@@ -263,7 +266,9 @@ def value_at(expression: Any, graphs: Sequence[Any], terms: Sequence[Term], A: A
         raise InputError(f"Expected a CVXPY expression, not {type(expression).__name__}.")
     _check_owner(expression, graphs)
     contexts = (term.context for term in terms if isinstance(term, CvxTerm))
-    context = next(contexts, Context(graphs[0].symbol == "L", cp.Constant(0.0), (), _owners(graphs)))
+    context = next(
+        contexts, Context(graphs[0].symbol == "L", cp.Constant(0.0), (), _owners(graphs))
+    )
     known = {variable.id for variable in auxiliaries([context.objective, *context.coupling])}
     for variable in auxiliaries([expression]):
         if variable.id not in known:

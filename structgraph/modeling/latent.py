@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +20,14 @@ class LatentSpace(PrecisionSpace):
     Penalties and constraints see A. The loss sees ``A - Z``, and ``beta tr Z`` is added to it.
     """
 
-    beta: float
+    beta: Any
+
+    @property
+    def trace_weights(self) -> Array:
+        """The B for which ``tr(B Z)`` is added. `beta` is a number, or B as it was declared."""
+        if np.ndim(self.beta):
+            return np.asarray(self.beta[np.ix_(self.positions, self.positions)])
+        return np.asarray(self.beta * np.eye(len(self.nodes)))
 
     @cached_property
     def low_rank_space(self) -> PrecisionSpace:
@@ -64,7 +72,7 @@ class LatentSpace(PrecisionSpace):
         return Z if acts_on == "low_rank" else replace(self, order=None).operator("matrix") - Z
 
     def own_penalty(self, x: Array) -> float:
-        return self.beta * float(x[self.size - len(self.nodes) : self.size].sum())
+        return self.low_rank_space.trace(self.trace_weights, x[self.sparse_size : self.size])
 
     def log_gdet(self, x: Array, shift: Array | None = None) -> float:
         factor = cholesky(self.precision(x))

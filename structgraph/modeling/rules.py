@@ -9,7 +9,13 @@ from structgraph.modeling.losses import Nearest, Smoothness
 from structgraph.modeling.penalties import LogDegree
 from structgraph.modeling.spectral import KyFan, Spectral
 from structgraph.modeling.terms import DataLoss, Term
-from structgraph.modeling.variables import Bipartite, FactorPrecision, LatentPrecision, Precision, Variable
+from structgraph.modeling.variables import (
+    Bipartite,
+    FactorPrecision,
+    LatentPrecision,
+    Precision,
+    Variable,
+)
 
 
 class _Rule(NamedTuple):

@@ -199,7 +199,7 @@ class FactorPrecision(Variable):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LatentPrecision(Variable):
     """A precision with hidden nodes, ``A - Z``, where A is sparse and Z is semidefinite.
 
@@ -210,16 +210,26 @@ class LatentPrecision(Variable):
     ----------
     beta
         The weight of ``tr Z``, which is added to the objective. A higher one leaves fewer factors.
+        A positive semidefinite matrix B adds ``tr(B Z)`` instead.
     """
 
-    beta: float
+    beta: Any
     symbol = "A"
 
     def __post_init__(self) -> None:
-        inputs.check_number(self.beta, "LatentPrecision's beta", strict=True)
+        if np.ndim(self.beta) == 0:
+            inputs.check_number(self.beta, "LatentPrecision's beta", strict=True)
+
+    def __repr__(self) -> str:
+        return f"LatentPrecision({'B' if np.ndim(self.beta) else self.beta})"
 
     def space(self, nodes: Nodes, mask: Array | None) -> Space:
-        return LatentSpace(nodes, _allowed_edges(len(nodes), mask), self.beta)
+        beta = self.beta
+        if np.ndim(beta):
+            beta = inputs.aligned_matrix(beta, nodes, "LatentPrecision's beta")
+            if np.linalg.eigvalsh(beta)[0] < -1e-12 * beta.trace():
+                raise InputError("LatentPrecision's beta must be positive semidefinite.")
+        return LatentSpace(nodes, _allowed_edges(len(nodes), mask), beta)
 
     def formula(self) -> str:
         return "Theta = A - Z, A = A', Z is positive semidefinite"

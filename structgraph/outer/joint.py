@@ -46,7 +46,12 @@ class _JointReweighting(Majorization):
     max_rounds = 5000
 
     def __init__(
-        self, model: JointModel, solve: Solve, together: SolveJoint, start: Solution, monitor: Monitor
+        self,
+        model: JointModel,
+        solve: Solve,
+        together: SolveJoint,
+        start: Solution,
+        monitor: Monitor,
     ) -> None:
         super().__init__(model, start, monitor, Anderson(10, momentum=True))  # type: ignore[arg-type]
         self.joint, self.solve, self.together = model, solve, together
@@ -67,11 +72,15 @@ class _JointReweighting(Majorization):
         convex, point = convex_step(self.joint, at)
         tol = max(0.2 * self.monitor.tol, min(LOOSE, LEAD * self.residual))
         self.step = found = self.together(convex, self.step or point, self.monitor.inner(tol))
-        parts = list(zip(self.joint.members, self.joint.space.split(at), found.members, strict=True))
+        parts = list(
+            zip(self.joint.members, self.joint.space.split(at), found.members, strict=True)
+        )
         members = [self._completed(*part) for part in parts]
         moves = (m.space.movement(x, new.x) for (m, x, _), new in zip(parts, members, strict=True))
         whole = joined(members)
-        return replace(found, x=whole.x, members=whole.members, residual=max(found.residual, *moves))
+        return replace(
+            found, x=whole.x, members=whole.members, residual=max(found.residual, *moves)
+        )
 
     def next_point(self, at: Array, previous: Solution) -> Array:
         space, x = self.joint.space, self.current.x

@@ -17,10 +17,10 @@ SETTLED = 0.01  # relative change in nu; its standard error is larger for any us
 MAX_ROUNDS = 12
 
 
-def log_density(energies: Array, dimension: int, nu: float | None) -> Array:
+def log_density(energies: Array, dimension: Array | int, nu: float | None) -> Array:
     """The log density at samples with these values of ``x' A x``, less ``log gdet A / 2``.
 
-    `dimension` is the rank of A. A `nu` of None gives the Gaussian.
+    `dimension` is the rank of A, or of the part that each sample has. A `nu` of None gives the Gaussian.
     """
     if nu is None:
         return np.asarray(-(energies + dimension * np.log(2 * np.pi)) / 2)
@@ -28,15 +28,19 @@ def log_density(energies: Array, dimension: int, nu: float | None) -> Array:
     return np.asarray(constant - (nu + dimension) / 2 * np.log1p(energies / nu))
 
 
-def estimate_nu(energies: Array, dimension: int) -> float:
+def estimate_nu(energies: Array, dimension: Array | int) -> float:
     """Maximise the true density over nu and a free scale, which constraints may have fixed."""
     from scipy.optimize import minimize
 
-    relative = energies[energies > 0] / np.median(energies[energies > 0]) * dimension
+    ranks, energies = (
+        np.broadcast_to(dimension, len(energies))[energies > 0],
+        energies[energies > 0],
+    )
+    relative = energies / np.median(energies / ranks)
 
     def misfit(logs: Array) -> float:
         nu, scale = np.exp(logs)
-        return -float(log_density(scale * relative, dimension, nu).mean() + dimension * logs[1] / 2)
+        return -float((log_density(scale * relative, ranks, nu) + ranks * logs[1] / 2).mean())
 
     found = minimize(misfit, [np.log(FIRST_NU), 0.0], bounds=[np.log(NU_RANGE), (-10, 10)])
     return float(np.exp(found.x[0]))

@@ -4,12 +4,22 @@ from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
+from scipy.cluster.hierarchy import leaves_list, linkage
 
+from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_choice
-from structgraph.plot.style import LITERAL, as_result, axes, group_codes
+from structgraph.plot.style import (
+    LITERAL,
+    as_result,
+    axes,
+    check_drawable,
+    group_codes,
+    weight_name,
+)
 
 NAMED_TICKS = 130  # more node names than this do not fit along a matrix
+WALK = 6
 SIZE = (5.0, 3.2)
 
 
@@ -19,11 +29,26 @@ def _plain(ax: Any, xlabel: str, ylabel: str) -> Any:
     return ax
 
 
+def _leaf_positions(weights: Array) -> Array:
+    """Each node's place in a dendrogram of where a few steps of a lazy random walk from it end."""
+    degrees = weights.sum(axis=1)
+    step = (weights + np.diag(np.where(degrees > 0, degrees, 1.0))) / np.where(
+        degrees > 0, 2 * degrees, 1.0
+    )[:, None]
+    ends = np.sqrt(np.linalg.matrix_power(step, WALK))
+    return np.argsort(leaves_list(linkage(ends, "ward", optimal_ordering=len(ends) <= 600)))
+
+
 def matrix(fit: Any, *, groups: Any = None, ax: Any = None) -> Any:
-    """Show the edge weights or partial correlations, ordered by component or by `groups`."""
+    """Show the edge weights or partial correlations, with each cluster's nodes together.
+
+    The nodes are ordered by `groups`, or else by component, and within each by hierarchical
+    clustering of the graph.
+    """
     result = as_result(fit)
     codes, names = group_codes(result, groups)
-    order, p = np.argsort(codes, kind="stable"), len(codes)
+    check_drawable(result)
+    order, p = np.lexsort((_leaf_positions(abs(result.adjacency).toarray()), codes)), len(codes)
     values = result.adjacency[order][:, order].toarray()
     side = float(np.clip(0.075 * p, 4.5, 9.0))
     ax = axes(ax, (side + 1.2, side))
@@ -36,10 +61,12 @@ def matrix(fit: Any, *, groups: Any = None, ax: Any = None) -> Any:
         vmax=top,
         interpolation="none",
     )
-    label = "partial correlation" if hasattr(result, "precision") else "edge weight"
+    label = weight_name(result)
     ax.figure.colorbar(image, ax=ax, shrink=0.6, label=label, extend="both" if signed else "max")
     ends = np.cumsum(sizes := np.bincount(codes))
-    for end in ends[:-1] if len(ends) <= 30 else []:
+    if not values.any():
+        ax.text(0.5, 0.5, "no edges", transform=ax.transAxes, ha="center", va="center")
+    for end in ends[:-1] if len(ends) <= 30 and values.any() else []:
         ax.axhline(end - 0.5, color="0.4", lw=0.5)
         ax.axvline(end - 0.5, color="0.4", lw=0.5)
     ticks: Any

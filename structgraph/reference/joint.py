@@ -38,7 +38,9 @@ def joint_program(model: JointModel, literal: bool = False) -> tuple[Program, li
     of_x = np.concatenate([own.units.of_x for own in programs])
     units = Units(of_x, np.ones(len(space.nodes)), 1.0 if literal else float(np.median(sizes)))
     xs = [cp.multiply(own.units.of_x, own.variable) for own in programs]
-    objective = sum(size * own.problem.objective.expr for size, own in zip(sizes, programs, strict=True))
+    objective = sum(
+        size * own.problem.objective.expr for size, own in zip(sizes, programs, strict=True)
+    )
     constraints, link = [part for own in programs for part in own.problem.constraints], None
     if m := len(space.union):
         columns = [

@@ -117,7 +117,7 @@ def program(model: Model, literal: bool = False) -> Program:
     matrix = balanced_matrix(model, units, view(space, "matrix", x, declared=False))
     if isinstance(space, LatentSpace):
         Z = cp.reshape(space.own_operator("low_rank") @ x, matrix.shape, order="C")
-        objective += space.beta * cp.trace(Z)
+        objective += cp.sum(cp.multiply(space.trace_weights, Z))
         constraints.append(balanced_matrix(model, units, Z) >> 0)
     if model.has_log_det:
         objective -= cp.log_det(matrix)

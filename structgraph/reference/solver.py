@@ -207,7 +207,13 @@ def solve(model: Model, monitor: Monitor, solver: Solver) -> Solution:
 
 
 def read_solution(
-    model: Model, stated: Program, outcome: Outcome, monitor: Monitor, solver: Solver, *, is_alone: bool
+    model: Model,
+    stated: Program,
+    outcome: Outcome,
+    monitor: Monitor,
+    solver: Solver,
+    *,
+    is_alone: bool,
 ) -> Solution:
     """A model's point and status. Unless it `is_alone`, it was part of a larger program."""
     space, (answer, residual, ran_out) = model.space, outcome

@@ -10,6 +10,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.errors import InfeasibleError
 from structgraph._util.inputs import check_number
 from structgraph.api.answers import objective_at, read_answer
+from structgraph.api.joint import Joint
 from structgraph.api.problem import Problem
 from structgraph.api.proofs import bounds_at
 from structgraph.api.result import Result
@@ -17,6 +18,7 @@ from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import LaplacianSpace
 from structgraph.verification.feasibility import feasibility
+from structgraph.verification.joint import JointAnswer, close_solution
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ def notes_on(problem: Problem) -> tuple[str, ...]:
     return (step, choice) if problem._model.discrete else (step,)
 
 
-def certify(problem: Problem, answer: Any, *, feasibility_tol: float = 1e-5) -> Certificate:
+def certify(problem: Problem | Joint, answer: Any, *, feasibility_tol: float = 1e-5) -> Certificate:
     """Check an answer's feasibility, and prove a lower bound on the optimum by weak duality.
 
     The bound is valid whoever found the point that it is built from. So if the answer's own bound
@@ -81,9 +83,10 @@ def certify(problem: Problem, answer: Any, *, feasibility_tol: float = 1e-5) -> 
     Parameters
     ----------
     problem
-        A problem of any size.
+        A `Problem` or a `Joint` of any size.
     answer
-        A `Result` or a matrix. For a `FactorPrecision`, a `Result` or the pair ``(M, psi)``.
+        A `Result` or a matrix. For a `FactorPrecision`, a `Result` or the pair ``(M, psi)``; for
+        a `LatentPrecision`, the pair ``(A, Z)``; and for a `Joint`, one answer for each problem.
     feasibility_tol
         The relative violation allowed, as in `verify`.
 
@@ -95,6 +98,11 @@ def certify(problem: Problem, answer: Any, *, feasibility_tol: float = 1e-5) -> 
     0.2877
     """
     check_number(feasibility_tol, "feasibility_tol")
+    if isinstance(problem, Joint):
+        answers = JointAnswer(problem, answer)
+        (violations, broken), (step, value) = answers.feasibility(feasibility_tol), answers.convex()
+        best = close_solution(step, "fast", 1e-7)
+        return Certificate(not broken, violations, value, best.objective - best.gap, answers.notes)
     model = problem._model_at(answer)
     matrix, x = read_answer(answer, model)
     violations, broken = feasibility(matrix, x, model, feasibility_tol)

@@ -66,7 +66,9 @@ def _with_bridges(sizes: Array, x: Array, model: Model) -> Array:
     return np.asarray(sizes / np.maximum(sizes * pairs.symmetric(R), 1.0))
 
 
-def _of_structure(matrix: Array, x: Array, sizes: Array, model: Model) -> Iterator[tuple[str, Array, Array]]:
+def _of_structure(
+    matrix: Array, x: Array, sizes: Array, model: Model
+) -> Iterator[tuple[str, Array, Array]]:
     """Each condition on the variable, with its errors and their sizes."""
     space, p = model.space, len(matrix)
     allowed = space.edges.symmetric(np.ones(len(space.edges)), 1.0) > 0

@@ -11,6 +11,7 @@ from structgraph._util.errors import InfeasibleError, InputError, UnsupportedErr
 from structgraph._util.inputs import check_number
 from structgraph.api.answers import objective_scale, read_answer
 from structgraph.api.backends import Backend
+from structgraph.api.joint import Joint
 from structgraph.api.problem import Problem
 from structgraph.api.proofs import close_solution, lower_bound
 from structgraph.api.result import Result
@@ -20,6 +21,7 @@ from structgraph.modeling.penalties import SquaredFrobenius
 from structgraph.modeling.spaces import LaplacianSpace
 from structgraph.verification.certificate import as_solution, notes_on
 from structgraph.verification.feasibility import entry_sizes, feasibility, overall_size
+from structgraph.verification.joint import judge_joint
 from structgraph.verification.report import Report, Verdict, worst
 
 SWAMPED = 100  # times a typical node's part in the objective
@@ -160,8 +162,8 @@ class Judge:
 
 
 def verify(
-    solver: Callable[[Problem], Any],
-    problem: Problem,
+    solver: Callable[[Any], Any],
+    problem: Problem | Joint,
     *,
     objective_tol: float = 1e-6,
     matrix_tol: float = 1e-4,
@@ -179,7 +181,8 @@ def verify(
     ----------
     solver
         Takes the problem, and returns a `Result` or a matrix. For a `FactorPrecision` that is
-        the pair ``(M, psi)``; for its steps (7) and (9), the vector lambda or alpha.
+        the pair ``(M, psi)``; for its steps (7) and (9), the vector lambda or alpha. For a
+        `LatentPrecision` it is the pair ``(A, Z)``, and for a `Joint` one answer for each problem.
     problem
         Any problem that a back end takes.
     objective_tol
@@ -201,4 +204,7 @@ def verify(
     check_number(objective_tol, "objective_tol", strict=True)
     check_number(matrix_tol, "matrix_tol")
     check_number(feasibility_tol, "feasibility_tol")
-    return Judge(problem, objective_tol, matrix_tol, feasibility_tol, time_limit)(solver(problem))
+    limits = objective_tol, matrix_tol, feasibility_tol, time_limit
+    if isinstance(problem, Joint):
+        return judge_joint(problem, solver(problem), *limits)
+    return Judge(problem, *limits)(solver(problem))

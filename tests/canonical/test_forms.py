@@ -21,6 +21,7 @@ from structgraph.canonical.maps import DEGREES, EDGES, MATRIX, Rows
 from structgraph.fast.dispatch import Dispatcher
 from structgraph.modeling.constraints import DegreeBounds
 from structgraph.modeling.losses import DiagonalLoss, EigenvalueLoss, NoData
+from structgraph.modeling.penalties import EdgeCost
 from tests import oracle
 
 X = oracle.clustered_samples(7) * np.r_[1, -1, np.ones(5)]
@@ -73,10 +74,8 @@ def corrupted(found):
 
 
 def test_every_rule_is_listed():
-    assert set(PROBLEMS) == set(canonicalize.atoms_of.registry) - {
-        object,
-        NoData,
-    }  # it has no parameter
+    # NoData has no parameter, and no user declares an EdgeCost.
+    assert set(PROBLEMS) == set(canonicalize.atoms_of.registry) - {object, NoData, EdgeCost}
 
 
 @pytest.mark.parametrize(

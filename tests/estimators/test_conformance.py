@@ -21,6 +21,7 @@ KINDS = [
     sg.GraphicalLasso,
     sg.AttractiveGraph,
     sg.GFA,
+    sg.LatentGraphicalLasso,
 ]
 RETURNS, SECTORS = datasets.sector_returns(12, 3, 400)
 at_grid_edge = pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")

@@ -293,7 +293,7 @@ def test_a_failed_fit_leaves_the_estimator_unfitted(estimator):
 
 def test_an_indefinite_covariance_gets_advice_that_applies():
     holed = pd.DataFrame(RETURNS[:30]).mask(np.random.default_rng(0).random((30, 18)) < 0.35)
-    with pytest.raises(sg.InputError, match=r'raise the L1.*missing="drop"'):
+    with pytest.raises(sg.InputError, match=r'raise the L1.*missing="em"'):
         sg.GraphicalLasso(1e-3, missing="pairwise").fit(holed)
     with pytest.raises(sg.InputError, match=r"eigenvalue.*lower the budget.*project_psd") as caught:
         sg.GFA(3, 1e3, missing="pairwise").fit(holed)

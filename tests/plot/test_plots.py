@@ -1,4 +1,4 @@
-from itertools import combinations
+from itertools import combinations, groupby
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -34,7 +34,7 @@ def test_labels_and_components_do_not_overlap():
     ]
     assert not any(a.overlaps(b) for a, b in combinations(hulls, 2))
     assert len(ax.collections[0].get_segments()) == len(fit.result_.edges())
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == list("ABCD")
+    assert [text.get_text() for text in ax.get_legend().get_texts()][:4] == list("ABCD")
 
 
 def test_the_two_sides_stand_apart():
@@ -68,7 +68,7 @@ def test_names_stay_text(draw):
     frame = pd.DataFrame(RETURNS.to_numpy()[:, :6], columns=pd.Index(names, tupleize_cols=False))
     ax = draw(sg.BipartiteGraph(names[:2]).fit(frame), groups=["$\\bad{$"] * 3 + ["_y"] * 3)
     ax.figure.canvas.draw()  # maths that does not parse would raise here
-    assert [t.get_text() for t in ax.texts or ax.get_xticklabels()] == [str(name) for name in names]
+    assert {t.get_text() for t in ax.texts or ax.get_xticklabels()} == {str(name) for name in names}
 
 
 def test_the_notebook_table_escapes_names():
@@ -78,9 +78,24 @@ def test_the_notebook_table_escapes_names():
     assert "<b>" not in html
 
 
+def test_the_key_names_unlabelled_nodes_and_both_signs():
+    signed = RETURNS.assign(A0=-RETURNS.A0)
+    ax = sg.GraphicalLasso(0.1).fit(signed).plot(groups=SECTORS.where(SECTORS != "B"))
+    texts = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert texts[:4] == ["A", "C", "D", "no group"]
+    assert ["\N{MINUS SIGN}" in text for text in texts[4:]] == [False, False, True, True]
+
+
+def test_the_matrix_brings_the_clusters_of_a_connected_graph_together():
+    fit = sg.LaplacianGraph().fit(RETURNS.sample(frac=1, axis=1, random_state=0))
+    sectors = [text.get_text()[0] for text in plot.matrix(fit).get_xticklabels()]
+    assert fit.node_labels_.max() == 0 and len(list(groupby(sectors))) == 4
+
+
 def test_a_graph_with_no_edge_draws():
     empty = sg.GraphicalLasso(5.0).fit(RETURNS)
     for draw in plot.graph, plot.matrix, plot.spectrum, plot.convergence:
         ax = plt.subplots()[1]
         assert draw(empty, ax=ax) is ax
         ax.figure.canvas.draw()
+    assert [text.get_text() for text in empty.plot().get_legend().get_texts()] == ["no edges"]

@@ -145,5 +145,5 @@ def test_columns_that_never_overlap_get_no_edge(kind):
 def test_a_window_with_nothing_to_fit_is_named():
     holed = RETURNS.copy()
     holed.iloc[90, 1:] = np.nan
-    with pytest.raises(sg.InputError, match=r'ends at 2020-05-19.*missing="pairwise"'):
+    with pytest.raises(sg.InputError, match=r'ends at 2020-05-19.*missing="em"'):
         sg.rolling(sg.LaplacianGraph(), holed, 50, 50)

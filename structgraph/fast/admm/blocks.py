@@ -13,6 +13,7 @@ from structgraph._util.driver import Ending, Status
 from structgraph.canonical.atoms import Atom, Box, Quadratic, separable_prox
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, LOW_RANK, Declared, Map, Rows
+from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import PrecisionSpace
 
@@ -148,6 +149,10 @@ class Blocks:
         for block, (z, _) in zip(self.blocks[1:], states, strict=True):
             if block.map is EDGES:
                 weights[z == 0] = 0.0
+            elif block.map is LOW_RANK:  # only the cone's own point has a low rank
+                assert isinstance(space, LatentSpace)
+                Z = z.reshape(len(space.nodes), -1)
+                x[space.sparse_size : space.size] = space.low_rank_space.vector(Z)
             elif isinstance(block.map, Declared) and block.map.acts_on != "degrees":
                 edges = space.declared_edges
                 in_matrix = edges.head * edges.n_nodes + edges.tail

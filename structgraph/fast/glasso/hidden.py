@@ -57,7 +57,8 @@ class HiddenLogDet:
         def product(v: Array) -> Array:
             v = v.astype(dtype)
             F = rest @ (weights * (rest.T @ times(edges, v, factors)))
-            return sandwich(edges, v, P) + sampled(edges, F, factors) + sampled(edges, factors, F)
+            across = sampled(edges, F, factors) + sampled(edges, factors, F)
+            return np.asarray(sandwich(edges, v, P) + across)
 
         A = self.A.astype(dtype)
         return product, lambda r: sandwich(edges, r.astype(dtype), A)

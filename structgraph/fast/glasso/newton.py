@@ -6,25 +6,18 @@ Everything is scaled to unit variances.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Monitor, Progress
+from structgraph._util.driver import Progress
 from structgraph._util.errors import UnboundedError
-from structgraph.canonical.atoms import SemidefiniteCone
 from structgraph.canonical.boundedness import NO_PRECISION
 from structgraph.canonical.form import Form
-from structgraph.canonical.maps import EDGES, LOW_RANK
-from structgraph.fast.engine import Engine
-from structgraph.fast.glasso import dual
-from structgraph.fast.glasso.hidden import HiddenLogDet
+from structgraph.canonical.maps import EDGES
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.line_search import line_search
-from structgraph.modeling.latent import LatentSpace
-from structgraph.modeling.solution import Solution
 
 MAX_ITER = 200
 PATIENCE = 8
@@ -105,12 +98,15 @@ class Newton:
         self.edges, self.log_det, self.tol = form.space.edges, log_det, tol
         m, p = len(self.edges), self.edges.n_nodes
         self.scale = np.sqrt(form.cost[m : m + p])
-        self.unit = np.append(self.scale[self.edges.head] * self.scale[self.edges.tail], self.scale**2)
+        self.unit = np.append(
+            self.scale[self.edges.head] * self.scale[self.edges.tail], self.scale**2
+        )
         self.copies, zeros = np.append(np.full(m, 2.0), np.ones(p)), np.zeros(p)
         self.cost = form.cost[: m + p] / self.copies / self.unit
         self.l1 = np.append(form.l1, zeros) / self.unit
         self.ridge = np.append(np.full(m, form.curvature(EDGES) / 2), zeros) / self.unit**2
         self.attractive, self.damping = bool(form.edge_bounds.high == 0), FIRST_DAMPING
+        self.products = 0
         for start in starts:
             self.x = start[: m + p] * self.unit
             if self.attractive:
@@ -157,8 +153,13 @@ class Newton:
         product, inverse = self.point.hessian(edges)
         has_kink = (copies == 2) & ((self.l1[index] > 0) | self.attractive)
         gradient = copies * slopes[index]
+
+        def hessian(v: Array) -> Array:
+            self.products += 1
+            return np.asarray(copies * (product(v) + ridge * v))
+
         target = minimise_in_orthant(
-            lambda v: copies * (product(v) + ridge * v),
+            hessian,
             lambda r: inverse(r / copies),
             x,
             gradient,
@@ -170,7 +171,7 @@ class Newton:
         def move(t: float) -> float:
             self.x[index] = target if t == 1 else x + t * (target - x)
             self._evaluate(index, edges, self.x[index])
-            return self.value - before
+            return float(self.value - before)
 
         t = line_search(move, float(gradient @ (target - x)), 1e-13 * self.size, sufficient=1e-4)
         self.damping = self.damping / 3 if t == 1 else max(4 * self.damping, FIRST_DAMPING)
@@ -188,29 +189,3 @@ class Newton:
             yield Progress(residual, self.value, count > 0, before - self.value > 1e-11 * self.size)
             count, before = count + 1, self.value
             self._step(signs, slopes, residual)
-
-
-def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
-    """Solve to the monitor's tolerance. The precision is positive definite at any stop."""
-    space = form.space
-    assert isinstance(space, LatentSpace)
-    variances, hidden = space.diagonal(form.cost), space.low_rank_space
-    units = np.sqrt(np.outer(variances, variances))
-    cost = form.cost[space.sparse_size :]
-    T = -hidden.edges.symmetric(hidden.weights(cost) / 2, hidden.diagonal(cost)) / units
-    cold = np.append(np.zeros(len(space.edges)), 1 / variances)
-    starts = [cold] if start is None else [start.x, cold]
-    newton = Newton(form, partial(HiddenLogDet, T), starts, monitor.tol)
-    ending = monitor.run(newton.iterations(), MAX_ITER, PATIENCE)
-    x = np.append(newton.x / newton.unit, hidden.vector(newton.point.low_rank() / units))
-    return Solution(x, *ending)
-
-
-ENGINE = Engine(
-    "Newton's method on the sparse part, with the low-rank part minimised out. "
-    "The sparse part has only lasso weights, a ridge, a support and signs.",
-    solve,
-    dual.TAKES | {(SemidefiniteCone, LOW_RANK)},
-    lambda form: isinstance(form.space, LatentSpace) and not np.ndim(form.edge_bounds.high),
-    dual.ENGINE.hands_over,
-)

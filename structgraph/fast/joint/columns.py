@@ -37,7 +37,13 @@ def _update_columns(
     Return the largest change in a correlation.
     """
     count, p, _ = W.shape
-    a, c, x, y, slopes = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
+    a, c, x, y, slopes = (
+        np.zeros(count),
+        np.zeros(count),
+        np.zeros(count),
+        np.zeros(count),
+        np.zeros(count),
+    )
     Wv, variances, change = np.zeros((count, p)), np.zeros((p, count)), 0.0
     for k in range(count):
         for i in range(p):
@@ -56,7 +62,9 @@ def _update_columns(
             moved, linear, kept = 0.0, 0.0, 0
             for k in range(count):
                 slopes[k] = 2 * weights[k] / t[j, k]
-            for position in range(size * (sweep > 0)):  # a fixed order is slow under a common factor
+            for position in range(
+                size * (sweep > 0)
+            ):  # a fixed order is slow under a common factor
                 state = (state * 1103515245 + 12345) & 0x7FFFFFFF
                 other = (state * (position + 1)) >> 31
                 active[position], active[other] = active[other], active[position]
@@ -81,7 +89,9 @@ def _update_columns(
                 q = 0.0
                 for position in range(size):
                     q += v[active[position], k] * Wv[k, active[position]]
-                t[j, k] = (1 + np.sqrt(1 + 4 * variances[j, k] * max(q, 0.0))) / (2 * variances[j, k])
+                t[j, k] = (1 + np.sqrt(1 + 4 * variances[j, k] * max(q, 0.0))) / (
+                    2 * variances[j, k]
+                )
                 linear += weights[k] * (2 * variances[j, k] * t[j, k] - 1)
             first = moved if sweep == 0 else first
             if moved <= reduction**2 * first or sweep == MAX_PASSES - 1:
@@ -136,7 +146,12 @@ class _Solver:
             S = self.cost / self.weights / 2
             room = np.minimum(self.coupled.up, self.coupled.down) + 1e-300
             share = 1 - np.clip(1 / (np.abs(self.cost) / room).max(axis=0, initial=1.0), 0.05, 1.0)
-            W = np.array([self.edges.symmetric(*pair) for pair in zip((share * S).T, self.variances.T, strict=True)])
+            W = np.array(
+                [
+                    self.edges.symmetric(*pair)
+                    for pair in zip((share * S).T, self.variances.T, strict=True)
+                ]
+            )
         self.pairs = Edges.complete(p)
         self.scales = np.sqrt(self.variances.T[:, :, None] * self.variances.T[:, None, :])
         sizes = np.sqrt(np.einsum("kii->ki", W))

@@ -15,7 +15,7 @@ class JointDispatcher:
 
     def describe(self, model: JointModel) -> str:
         """Name the solver and say why."""
-        return (columns if columns.suits(self.lower(model)) else stacked).DESCRIPTION
+        return columns.DESCRIPTION if columns.suits(self.lower(model)) else stacked.DESCRIPTION
 
     def solve(self, model: JointModel, start: Solution | None, monitor: Monitor) -> Solution:
         """Columns that nearly copy each other hold coordinate descent back, but not ADMM."""

@@ -71,7 +71,9 @@ def solve(joint: JointForm, start: Solution | None, monitor: Monitor) -> Solutio
     x = None
     if start is not None:
         x = np.zeros(len(scaled.unit))
-        for own, part, columns in zip(lowered, (*start.members, start), scaled.columns, strict=True):
+        for own, part, columns in zip(
+            lowered, (*start.members, start), scaled.columns, strict=True
+        ):
             x[columns] = own.extended(part).x / scaled.unit[columns]
     plain = not joint.space.is_laplacian and len(scaled.unit) == joint.space.size
     iteration = Iteration(scaled.blocks, scaled.cost, plain, x, start and start.memory)

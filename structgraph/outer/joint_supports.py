@@ -47,7 +47,9 @@ class _Supports:
         self.convex, self.tilted, self.own = list[Model](), list[Model](), list[bytes]()
         self.trials: list[dict[bytes, _Trial]] = []
         for k, (member, x) in enumerate(zip(model.members, space.split(relaxed.x), strict=True)):
-            slopes = OnEdges(member.space.declared_edges, Y[space.rows[k], k] / model.weights[k] / 2)
+            slopes = OnEdges(
+                member.space.declared_edges, Y[space.rows[k], k] / model.weights[k] / 2
+            )
             self.convex.append(convex := majorize(member, x))
             self.tilted.append(replace(convex, terms=(*convex.terms, EdgeCost(slopes))))
             flags, value = np.zeros(len(space.union), dtype=bool), 0.0
@@ -72,8 +74,13 @@ class _Supports:
         if support in self.trials[k] or not member.discrete or self.search.exhausted:
             return
         part, index = self.tilted[k].restrict(allowed)
-        step, counts = Subproblem.of(part), {t.k for t in member.discrete if isinstance(t, Components)}
-        splits = member.has_log_det and part.space.nullity != max(counts, default=member.space.nullity)
+        step, counts = (
+            Subproblem.of(part),
+            {t.k for t in member.discrete if isinstance(t, Components)},
+        )
+        splits = member.has_log_det and part.space.nullity != max(
+            counts, default=member.space.nullity
+        )
         if splits or not is_feasible(step.form):
             return
         found = self.search.try_solve(step, Solution(self.trials[k][self.own[k]].x[index]), CLOSE)
@@ -84,7 +91,9 @@ class _Supports:
     def estimate(self, choice: list[bytes]) -> float:
         """The objective at the trials' graphs, which is above what a joint solve would reach."""
         xs, values = zip(*(own[s] for own, s in zip(self.trials, choice, strict=True)), strict=True)
-        return float(self.model.weights @ values) + self.model.coupling.value(self.model.space.table(xs))
+        return float(self.model.weights @ values) + self.model.coupling.value(
+            self.model.space.table(xs)
+        )
 
     def choices(self) -> list[list[bytes]]:
         """The best that local moves find, each member's own, and the best common support."""
@@ -120,12 +129,23 @@ def choose_supports(
     relaxed = reweight_jointly(model, search.solve_step, together, None, search.monitor.inner(tol))
     supports, fits = _Supports(model, relaxed, search), []
     for choice in supports.choices():
-        parts = [own.restrict(supports.allowed(k, choice[k])) for k, own in enumerate(model.members)]
+        parts = [
+            own.restrict(supports.allowed(k, choice[k])) for k, own in enumerate(model.members)
+        ]
         chosen = model.on([part for part, _ in parts])
-        start = [Solution(supports.trials[k][choice[k]].x[index]) for k, (_, index) in enumerate(parts)]
+        start = [
+            Solution(supports.trials[k][choice[k]].x[index]) for k, (_, index) in enumerate(parts)
+        ]
         with suppress(InfeasibleError):  # a constraint between the graphs may forbid it
             monitor = search.monitor.inner(tol)
-            fits.append((chosen, reweight_jointly(chosen, search.solve_step, together, joined(start), monitor)))
+            fits.append(
+                (
+                    chosen,
+                    reweight_jointly(chosen, search.solve_step, together, joined(start), monitor),
+                )
+            )
     if not fits:
-        raise SearchError("The constraints between the graphs cannot be met on the edges that the search chose.")
+        raise SearchError(
+            "The constraints between the graphs cannot be met on the edges that the search chose."
+        )
     return min(fits, key=lambda fit: (not fit[1].status.solved, fit[0].objective(fit[1].x)))

@@ -1,0 +1,185 @@
+"""What the estimators of several graphs, of hidden factors and of gaps recover."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+import structgraph as sg
+from structgraph.metrics import edge_f1
+
+pytestmark = pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
+RETURNS, SECTORS = sg.datasets.sector_returns(12, 3, 500)
+
+
+def chain(p, strength):
+    return np.eye(p) - strength * sg.lattice(p)
+
+
+def draw(precision, n, seed):
+    return sg.datasets.Planted(precision, np.zeros(len(precision)), 0).sample(n, seed=seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fused_fit_finds_when_and_which_edges_change(seed):
+    before, after = chain(12, 0.35), chain(12, 0.35)
+    after[[2, 3, 5, 9], [3, 2, 9, 5]] = 0, 0, -0.35, -0.35
+    X = np.vstack([draw(before if k < 3 else after, 300, 10 * seed + k) for k in range(6)])
+    order = np.random.default_rng(seed).permutation(len(X))
+    model = sg.JointGraph(coupling="fused").fit(
+        X[order], groups=np.repeat(range(2015, 2021), 300)[order]
+    )
+    changes = model.changes()
+    assert {*map(tuple, changes[["source", "target", "after"]][:2].to_numpy())} == {
+        (2, 3, 2018),
+        (5, 9, 2018),
+    }
+    assert len(changes) <= 4
+
+
+def test_subjects_borrow_strength():
+    truth, subjects = chain(20, 0.35), ["ann", "bo", "cy", "di", "ed"]
+    parts = [draw(truth, 40, seed) for seed in range(5)]
+    model = sg.JointGraph().fit(np.vstack(parts), groups=np.repeat(subjects, 40))
+    together = np.mean([edge_f1(truth, model.estimators_[name].result_) for name in subjects])
+    assert together > 0.2 + np.mean(
+        [edge_f1(truth, sg.GraphicalLasso().fit(X).result_) for X in parts]
+    )
+
+
+def test_groups_weigh_by_their_size():
+    groups = np.repeat(["long", "short"], [400, 100])
+    model = sg.JointGraph(sg.GraphicalLasso(0.1), "fused", 0.05).fit(RETURNS, groups=groups)
+    problems = [
+        sg.Problem(sg.Precision(), weight * (sg.Gaussian(part.corr()) + sg.L1(0.1)))
+        for weight, part in ((1.6, RETURNS[:400]), (0.4, RETURNS[400:]))
+    ]
+    expected = sg.Joint(problems, sg.Fused(0.05)).solve()[1].precision
+    np.testing.assert_allclose(model.estimators_["short"].result_.precision, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        sg.GraphicalLasso(0.1, nu=5, missing="em"),
+        sg.AttractiveGraph(),
+        sg.LatentGraphicalLasso(0.1, 0.5),
+        sg.LaplacianGraph(),
+        sg.KComponentGraph(3, nu=5),
+        sg.BipartiteGraph(["A0", "B4", "C8"]),
+    ],
+    ids=repr,
+)
+def test_around_any_estimator(estimator):
+    X = RETURNS.mask(np.eye(500, 12, dtype=bool) & (estimator.missing == "em"))
+    years = pd.Series(X.index.year, X.index)
+    apart = sg.JointGraph(estimator, "fused", 0.0).fit(X, groups=years[::-1])
+    alone = clone(estimator).fit(X[years == 2021])
+    np.testing.assert_allclose(
+        apart.estimators_[2021].result_.matrix, alone.result_.matrix, atol=1e-3
+    )
+    tuned = pickle.loads(
+        pickle.dumps(sg.JointGraph(estimator, "fused").fit(X[::8], groups=years[::8]))
+    )
+    assert len(tuned.changes(0.02)) < len(apart.changes(0.02))
+    untied = clone(apart).fit(X[::8], groups=years[::8])
+    assert tuned.score(X[1::2], groups=years[1::2]) > untied.score(X[1::2], groups=years[1::2])
+
+
+def test_the_graphs_are_drawn_on_one_layout():
+    model = sg.JointGraph(sg.GraphicalLasso(0.1), beta=0.1).fit(
+        RETURNS, groups=np.repeat(["$a$", "b"], 250)
+    )
+    first, second = model.plot(groups=SECTORS)
+    assert [text.get_position() for text in first.texts] == [
+        text.get_position() for text in second.texts
+    ]
+    assert first.get_title() == "$a$" and not first.title.get_parse_math()
+
+
+@pytest.mark.parametrize(
+    ("groups", "cause"),
+    [
+        (None, "one label for each"),
+        ([0] * 500, "only one label"),
+        ([0] * 499 + [None], "no label"),
+        ([0] * 499 + [7], "group 7"),
+    ],
+)
+def test_bad_groups_are_named(groups, cause):
+    with pytest.raises(sg.InputError, match=cause):
+        sg.JointGraph().fit(RETURNS, groups=groups)
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_the_latent_lasso_sees_through_factors(rank):
+    rng, truth = np.random.default_rng(rank), chain(40, 0.35)
+    X = draw(truth, 3000, 0) + 0.5 * rng.normal(size=(3000, rank)) @ rng.normal(size=(rank, 40))
+    fitted = sg.LatentGraphicalLasso().fit(X[:1000])
+    assert fitted.rank_ == rank and edge_f1(truth, fitted.sparse_part_) > 0.75
+    np.testing.assert_allclose(
+        fitted.sparse_part_ - fitted.low_rank_, fitted.precision_, atol=1e-12
+    )
+    if rank:
+        lasso = sg.GraphicalLasso().fit(X[:1000])
+        assert edge_f1(truth, lasso.result_) < 0.4 and fitted.score(X[1000:]) > lasso.score(
+            X[1000:]
+        )
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.DataWarning")
+@pytest.mark.parametrize("nu", [None, 5])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        sg.GraphicalLasso(0.02),
+        sg.LatentGraphicalLasso(0.05, 0.2),
+        sg.AttractiveGraph(),
+        sg.GFA(3),
+        sg.LaplacianGraph(),
+        sg.KComponentGraph(3),
+        sg.BipartiteGraph([0, 4, 8]),
+    ],
+    ids=repr,
+)
+def test_em_beats_pairwise_and_drop_when_gaps_depend_on_other_columns(estimator, nu):
+    X = sg.datasets.sector_returns(12, 3, 2000, nu=nu)[0].to_numpy()
+    if isinstance(estimator, sg.GFA):  # on returns it has several local optima, far apart
+        X = sg.datasets.factor_graph(12, 3).sample(2000, nu=nu)
+    holed = X.copy()
+    holed[:, 1::4][(X[:, 0::4] > 0) & (np.random.default_rng(0).random((2000, 3)) < 0.8)] = np.nan
+
+    def matrix(data, **options):
+        fitted = clone(estimator).set_params(**options).fit(data)
+        return getattr(fitted, "precision_", fitted.result_.matrix)
+
+    whole = matrix(X, nu=nu)
+    em, drop = (np.linalg.norm(matrix(holed, nu=nu, missing=way) - whole) for way in ("em", "drop"))
+    assert em < drop and em < np.linalg.norm(matrix(holed, missing="pairwise") - whole)
+    np.testing.assert_array_equal(matrix(X, nu=nu, missing="em"), whole)
+
+
+def test_em_maximises_the_likelihood_of_the_values_that_there_are():
+    """With one incomplete column the maximum is a regression on the others (Anderson, 1957)."""
+    X = RETURNS.iloc[:, :4].to_numpy() * 100
+    seen = X[:, 0] < 0.3
+    design = np.c_[np.ones(500), X[:, :3]]
+    slopes, (squares,) = np.linalg.lstsq(design[seen], X[seen, 3])[:2]
+    expected = np.cov(np.c_[X[:, :3], design @ slopes].T, bias=True)
+    expected[3, 3] += squares / seen.sum()
+    X[~seen, 3] = np.nan
+    fitted = sg.GraphicalLasso(0.0, missing="em").fit(X)
+    np.testing.assert_allclose(fitted.covariance_, expected, atol=1e-5)
+    assert fitted.location_[3] == pytest.approx((design @ slopes).mean(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "estimator", [sg.GraphicalLasso(), sg.GraphicalLasso(0.02, nu="auto"), sg.KComponentGraph()]
+)
+def test_em_is_never_indefinite(estimator):
+    holed = RETURNS[:25].mask(np.random.default_rng(0).random((25, 12)) < 0.3)
+    assert np.linalg.eigvalsh(holed.corr())[0] < -0.1
+    fitted = clone(estimator).set_params(missing="em").fit(holed)
+    assert np.linalg.eigvalsh(fitted.problem_.loss.S)[0] > 0 and fitted.result_.status.solved
