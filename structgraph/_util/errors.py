@@ -19,6 +19,10 @@ class UnboundedError(InputError):
     copies: tuple[Hashable, ...] = ()
 
 
+class SizeError(InputError):
+    """The problem is past a stated limit on size."""
+
+
 class InfeasibleError(ValueError):
     """It is proven that no graph meets the constraints."""
 

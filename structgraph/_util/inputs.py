@@ -10,9 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array, Nodes, read_only, symmetrise
-from structgraph._util.errors import InputError
+from structgraph._util.errors import InputError, SizeError
 
 MAX_NODES = 10_000
+LARGE = 1000  # nodes, above which sparse input stays sparse, and samples stand for their covariance
 WORKING_MATRICES = 10  # peak memory of a dense solve, in p x p arrays
 ASYMMETRY = 1e-5  # relative; rounding in float32 stays below it
 ROUNDING_VARIANCE = 1e-26  # relative; what rounding leaves of a constant column's variance
@@ -57,15 +58,19 @@ def check_choice(value: Any, what: str, choices: tuple[Any, ...]) -> None:
         raise InputError(f"{what} must be one of {listing(choices)}, not {value!r}.")
 
 
-def check_size(n_nodes: int, n_samples: int | None = None, width: int | None = None) -> None:
+TRANSPOSE = "Rows are samples and columns are nodes: transpose the data if it is the other way round."
+
+
+def check_size(
+    n_nodes: int, n_samples: int | None = None, width: int | None = None, advice: str = TRANSPOSE
+) -> None:
     """Refuse, before allocating, a solve whose p x `width` arrays (p x p by default) are huge."""
     entries = n_nodes * (width or n_nodes)
     if entries > MAX_NODES**2:
         shape = f"p = {n_nodes:,} nodes" + (f" and n = {n_samples:,} samples" if n_samples else "")
-        raise InputError(
+        raise SizeError(
             f"A problem with {shape} would need about {8e-9 * WORKING_MATRICES * entries:,.0f} GB;"
-            f" the limit is {MAX_NODES:,} nodes. Rows are samples and columns are nodes: "
-            "transpose the data if it is the other way round."
+            f" the limit for dense matrices is {MAX_NODES:,} nodes. {advice}"
         )
 
 
@@ -152,7 +157,7 @@ def as_samples(data: Any, what: str = "X") -> tuple[Array, Nodes]:
             f"but its shape is {values.shape}."
         )
     check_finite(values, nodes, what)
-    check_varies((values == values[0]).all(axis=0), nodes)
+    check_varies(values.min(axis=0) == values.max(axis=0), nodes)
     return read_only(values), nodes
 
 
@@ -224,9 +229,30 @@ def aligned_matrix(data: Any, nodes: Nodes, what: str) -> Array:
     return values
 
 
+def aligned_sparse(data: Any, nodes: Nodes, what: str) -> Any:
+    """Convert a large sparse matrix or networkx graph to a CSR array. Anything else gives None."""
+    if len(nodes) <= LARGE or not (sparse.issparse(data) or is_networkx(data)):
+        return None
+    if is_networkx(data):
+        import networkx as nx
+
+        positions(data, nodes, what)
+        data = nx.to_scipy_sparse_array(data, nodelist=list(nodes))
+    if data.shape != (len(nodes),) * 2:
+        raise InputError(f"{what} has shape {data.shape}, but there are {len(nodes)} nodes.")
+    matrix = sparse.csr_array(data, dtype=float, copy=True)
+    if not np.isfinite(matrix.data).all():
+        raise InputError(f"{what} has NaN or infinity.")
+    if abs(matrix - matrix.T).max() > ASYMMETRY * abs(matrix).max():
+        raise InputError(f"{what} is not symmetric. Pass A + A.T if that is what you mean.")
+    return sparse.csr_array((matrix + matrix.T) / 2)
+
+
 def aligned_mask(data: Any, nodes: Nodes, what: str) -> Array:
     """Flag the non-zero entries of a symmetric matrix over the nodes."""
     boolean = type(data) is np.ndarray and data.dtype == bool and data.shape == (len(nodes),) * 2
+    if (found := aligned_sparse(data, nodes, what)) is not None:
+        return found != 0  # type: ignore[no-any-return]
     if boolean and np.array_equal(data, data.T):  # an eighth of the memory of the general way
         return read_only(data.copy())
     return read_only(aligned_matrix(data, nodes, what) != 0)

@@ -82,6 +82,7 @@ class Backend:
             and form.separates
             and large
             and edges.n_components > 1
+            and not (self.fast and edges.is_sparse)
         ):
             return self._by_components(convex, start, monitor)
         return self._solve(convex, start, monitor)

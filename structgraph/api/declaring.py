@@ -1,10 +1,13 @@
 """Sort what a caller has written into a loss and terms, over one list of nodes."""
 
+import operator
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Nodes
@@ -26,7 +29,7 @@ from structgraph.modeling.terms import (
     check_protocol,
     is_cvxpy,
 )
-from structgraph.modeling.variables import FactorPrecision, LatentPrecision, Variable
+from structgraph.modeling.variables import FactorPrecision, Laplacian, LatentPrecision, Precision, Variable
 
 
 def _on_nodes_of(variable: Variable, loss: DataLoss) -> DataLoss:
@@ -94,8 +97,24 @@ def sorted_terms(
 def space_of(variable: Variable, nodes: Nodes, terms: Iterable[Term], weight: float) -> Space:
     """The variable's matrices whose edges lie within every `Support` among bound terms."""
     masks = [term.mask for term in terms if isinstance(term, Support)]
-    space = variable.space(nodes, np.all(masks, axis=0) if masks else None)
+    masks.sort(key=lambda mask: not sparse.issparse(mask))
+    space = variable.space(nodes, reduce(operator.mul, masks) if masks else None)
     return replace(space, beta=space.beta / weight) if isinstance(space, LatentSpace) else space
+
+
+def check_dense_size(variable: Variable, loss: DataLoss, terms: Iterable[Term]) -> None:
+    """Refuse a large problem, unless it has a sparse support and no term needs a dense matrix."""
+    left, p = getattr(variable, "left", None), len(loss.nodes)
+    terms, count = [loss, *terms], None if loss.X is None else len(loss.X)
+    dense = [type(term).__name__ for term in terms if not term.is_entrywise]
+    dense += [type(variable).__name__] * (left is None and type(variable) not in (Laplacian, Precision))
+    if dense:
+        advice = f"{dense[0]} needs them. {inputs.TRANSPOSE}"
+    elif not any(isinstance(term, Support) and sparse.issparse(term.mask) for term in terms):
+        advice = f"{inputs.TRANSPOSE} Larger problems need a sparse Support (n_neighbors, in an estimator), or a lasso."
+    else:
+        return
+    inputs.check_size(p, count, None if left is None else int(min(left.sum(), (~left).sum())), advice)
 
 
 def bound_term(term: Term, variable: Variable, nodes: Nodes) -> Term:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,13 +15,15 @@ from structgraph._util.errors import (
     InfeasibleError,
     InputError,
     SearchError,
+    SizeError,
     UnboundedError,
     UnsupportedError,
 )
+from structgraph._util.inputs import MAX_NODES, check_size
 from structgraph._util.threads import threads_for
 from structgraph.api.answers import objective_at, read_answer
 from structgraph.api.backends import Backend
-from structgraph.api.declaring import bound_term, sorted_terms, space_of
+from structgraph.api.declaring import bound_term, check_dense_size, sorted_terms, space_of
 from structgraph.api.duals import dual
 from structgraph.api.explanation import explain
 from structgraph.api.points import as_point
@@ -29,6 +32,7 @@ from structgraph.api.result import Result, violations, warn_if_early
 from structgraph.api.steps import Step, convex_step, step_point
 from structgraph.canonical.boundedness import precision_advice
 from structgraph.canonical.solvable import check_solvable
+from structgraph.linalg.edges import FILLS_IN
 from structgraph.modeling.discrete import Components, TwoSides
 from structgraph.modeling.losses import BlockLoss, Gaussian, StudentT
 from structgraph.modeling.majorize import FactorBlocks
@@ -45,8 +49,9 @@ from structgraph.modeling.terms import (
     Summand,
     Term,
 )
-from structgraph.modeling.variables import Bipartite, LatentPrecision, Variable
+from structgraph.modeling.variables import Bipartite, LatentPrecision, Precision, Variable
 from structgraph.outer.majorize import reweight
+from structgraph.outer.screening import screened_space, solve_screened
 from structgraph.outer.structure import Fit, solve_model
 from structgraph.outer.subproblem import Subproblem
 from structgraph.outer.support.search import ROUGH, Search
@@ -81,7 +86,8 @@ class Problem:
     variable: Variable
     objective: Objective
     constraints: tuple[Constraint, ...]
-    _model: Model = field(repr=False)  # the objective over the loss's weight
+    _working: Model = field(repr=False)  # as `_model`, but a large lasso has only likely edges
+    _is_screened: bool
     _given: tuple[tuple[Term, Term], ...]  # each term as it was given, and as it is bound
     _last: list[Result]  # the latest solve, from which a sweep over parameters goes on
 
@@ -95,9 +101,14 @@ class Problem:
             raise InputError(f"The variable must be like sg.Laplacian(), not {variable!r}.")
         loss, given, weight = sorted_terms(variable, objective, constraints)
         check_meaning(variable, loss, tuple(given))
-        variable = variable.bind(loss.nodes, None if loss.X is None else len(loss.X))
+        variable = variable.bind(loss.nodes)
         terms = tuple(bound_term(term, variable, loss.nodes) for term in given)
-        space = space_of(variable, loss.nodes, terms, weight)
+        screened = screened_space(loss.nodes, loss, terms) if type(variable) is Precision else None
+        if screened is None:
+            check_dense_size(variable, loss, terms)
+        space = screened or space_of(variable, loss.nodes, terms, weight)
+        if space.edges.width * len(loss.nodes) > MAX_NODES**2 and not space.edges.is_sparse:
+            raise SizeError(FILLS_IN)
         learned = (TwoSides(),) * (isinstance(variable, Bipartite) and variable.left is None)
         if isinstance(loss, StudentT):
             counts = [term.k for term in terms if isinstance(term, Components | Spectral)]
@@ -110,7 +121,8 @@ class Problem:
             variable=variable,
             objective=summands if weight == 1 else weight * summands,
             constraints=tuple(term for term in terms if isinstance(term, Constraint)),
-            _model=model,
+            _working=model,
+            _is_screened=screened is not None,
             _given=tuple(zip(given, terms, strict=True)),
             _last=[],
         )
@@ -120,26 +132,34 @@ class Problem:
         summands = " + ".join(type(term).__name__ for term in self.objective.terms)
         return f"Problem({self.variable!r}, {summands}, [{names}]) on {len(self.nodes)} nodes"
 
+    @cached_property
+    def _model(self) -> Model:
+        """The objective over the loss's weight, on every edge that is allowed."""
+        if not self._is_screened:
+            return self._working
+        check_size(len(self.nodes), advice="Only solve() and its result work on a lasso this large.")
+        return replace(self._working, space=self.variable.space(self.nodes, None))
+
     @property
     def nodes(self) -> Nodes:
         """The node names: the data's columns, or 0 to p - 1."""
-        return self._model.space.nodes
+        return self._working.space.nodes
 
     @property
     def loss(self) -> DataLoss:
         """The term that holds the data."""
-        return self._model.loss
+        return self._working.loss
 
     @property
     def is_convex(self) -> bool:
         """Whether the problem is a single convex step."""
-        is_factored = isinstance(self._model.space, FactorSpace)
-        return not (self._model.majorized or self._chooses_support or is_factored)
+        is_factored = isinstance(self._working.space, FactorSpace)
+        return not (self._working.majorized or self._chooses_support or is_factored)
 
     @property
     def _chooses_support(self) -> bool:
-        components = self._model.space.edges.n_components if self._model.discrete else 0
-        return any(not isinstance(t, Components) or t.k > components for t in self._model.discrete)
+        model = self._working
+        return any(not isinstance(t, Components) or t.k > model.space.edges.n_components for t in model.discrete)
 
     @property
     def step(self) -> Step:
@@ -150,7 +170,7 @@ class Problem:
 
     def explain(self, backend: str = "fast", *, method: str = "auto") -> str:
         """Describe the formulation, each convex step, and which solver takes it and why."""
-        return explain(self.variable, self._model, Backend(backend, method))
+        return explain(self.variable, self._working, Backend(backend, method))
 
     def convex_step(self, at: Any, block: str | None = None) -> "Problem":
         """Majorize the non-convex parts at a result or a matrix, to get an ordinary convex problem.
@@ -292,14 +312,15 @@ class Problem:
 
     def _with_fixed_parameters(self) -> "Problem":
         """The problem at the present values of its parameters, which a result keeps."""
-        if not any(hasattr(term, "is_plain_cvxpy") for term in self._model.terms):
+        if not any(hasattr(term, "is_plain_cvxpy") for term in self._working.terms):
             return self
         from structgraph.modeling.cvx_terms import parameters_of, with_fixed_parameters
 
         if not parameters_of(self._model.terms):
             return self
         fixed, terms = copy(self), with_fixed_parameters(self._model.terms)
-        vars(fixed).update(_model=replace(self._model, terms=terms), _last=[])
+        model = replace(self._model, terms=terms)
+        vars(fixed).update(_model=model, _working=model, _last=[])
         return fixed
 
     def _solve(
@@ -317,7 +338,7 @@ class Problem:
         data sets, so that the caller's order cannot choose among local optima. With
         `keep_support`, the discrete constraints keep the choice of `start`, a result.
         """
-        model, began = self._model, time.perf_counter()
+        model, began = self._working, time.perf_counter()
         if keep_support and model.discrete:
             model = replace(model, space=start._space)
         point = None if start is None else as_point(start, model.space, "start")
@@ -325,7 +346,7 @@ class Problem:
             start._order if isinstance(start, Result) and start.nodes == self.nodes else None
         )
         order = None
-        if canonical or not self.is_convex:
+        if canonical or not (self.is_convex or self._is_screened):
             order = np.argsort(model.loss.fingerprints()) if inherited is None else inherited
         if point is not None and order is not inherited:
             point = replace(point, memory=None)
@@ -335,7 +356,8 @@ class Problem:
                 ordered, index = model.reordered(order)
                 point = point and point.reordered(index, order)
             solver.check(ordered)
-            fit = _run(ordered, point, Search(solver, monitor, solver.bcd), keep_support)
+            run = partial(_run, search=Search(solver, monitor, solver.bcd), keep_support=keep_support)
+            fit = solve_screened(run, ordered, point) if self._is_screened else run(ordered, point)
             if order is not None:
                 back = np.argsort(order)
                 space, index = fit.model.space.reordered(back)
@@ -384,7 +406,7 @@ def _run(model: Model, start: Solution | None, search: Search, keep_support: boo
         return (solve_with_nu if _estimates_nu(model) else solve_model)(model, start, search)
     except UnboundedError as error:
         loss, is_precision = model.loss, isinstance(model.space, PrecisionSpace)
-        if isinstance(loss, Gaussian) and model.space.edges.heads is None:
+        if isinstance(loss, Gaussian) and model.space.edges.heads is None and not loss.keeps_to_samples:
             note = f"The smallest eigenvalue of S is {np.linalg.eigvalsh(loss.S)[0]:.3g}."
             if is_precision and not error.copies:
                 note = precision_advice(Subproblem.majorizing(model, None).form, loss.S)

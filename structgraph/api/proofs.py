@@ -15,9 +15,11 @@ from structgraph.canonical.canonicalize import convex_part
 from structgraph.certificates.bound import duality_gap
 from structgraph.certificates.joint import joint_gap
 from structgraph.modeling.joint import JointModel
+from structgraph.modeling.majorize import majorize
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import FactorSpace
+from structgraph.outer.screening import widened
 
 if TYPE_CHECKING:
     from structgraph.api.problem import Problem
@@ -82,6 +84,11 @@ def joint_bounds(model: JointModel, point: Solution) -> tuple[float, float]:
 
 def result_gap(problem: "Problem", result: Result) -> float:
     """The gap of one of a problem's own results."""
+    if problem._is_screened:  # the pairs that are still left out have their optimal slope
+        loss = problem.loss if result.nu is None else problem.loss.evolve(nu=result.nu)
+        model, point = widened(Model(result._space, loss, problem._working.terms), result._solution)
+        value, bound = _value_and_bound(majorize(model, point.x), point)
+        return problem.objective.weight * max(value - bound, 0.0)
     model = problem._model_at(result)
     x = model.space.transfer(result._space, result._solution.x)
     # After an early stop, the caller does not expect to wait for a whole solve.

@@ -242,6 +242,12 @@ class Result:
         names = pd.Index(self.nodes, tupleize_cols=False)
         return pd.DataFrame({"source": names[i], "target": names[j], "weight": weights})
 
+    def to_sparse(self) -> sparse.csr_array:
+        """The Laplacian or the precision as a sparse array, which forms no dense one on the way."""
+        if isinstance(self._space, FactorSpace | LatentSpace):
+            return sparse.csr_array(self.matrix)
+        return self._space.sparse_matrix(self._solution.x)
+
     def to_networkx(self) -> "nx.Graph":
         """A graph over the node names, with edge `weight` and node `component` attributes."""
         import networkx as nx

@@ -8,7 +8,7 @@ from structgraph.canonical.atoms import Box, FactorLikelihood, Norm1
 from structgraph.canonical.canonicalize import trace_cost
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import DEGREES, EDGES, MATRIX
-from structgraph.linalg.dense import cholesky, correlation
+from structgraph.linalg.dense import cholesky
 
 SINGULAR = 1e-14  # times p: an eigenvalue of a correlation matrix that rounding can explain
 NO_PRECISION = "The problem has no solution: the covariance is singular or indefinite."
@@ -26,22 +26,19 @@ def _refuse_pair(form: Form, edge: int, way_out: str) -> None:
     raise error
 
 
-def _check_precision(form: Form, S: Array) -> None:
-    if form.l1.min(initial=np.inf) > 1e-6 * S.diagonal().max():
+def _check_precision(form: Form, cost: Array) -> None:
+    """`cost` is that of ``tr(S A)``."""
+    edges, variances = form.space.edges, form.space.diagonal(cost)
+    if form.l1.min(initial=np.inf) > 1e-6 * variances.max():
         return  # only an indefinite covariance could outweigh that, which the solver finds
-    own = slice(len(form.space.edges) + len(S))
-    if form.log_det and not np.array_equal(form.cost[own], trace_cost(form.space, S)[own]):
-        return  # an expression has added to the cost
-    edges, attractive = form.space.edges, np.all(form.edge_bounds.high == 0)
-    C, scale = correlation(S)
-    entries = edges.entries(C)
+    attractive, scale = np.all(form.edge_bounds.high == 0), np.sqrt(variances)
+    entries = form.space.weights(cost) / 2 / (scale[edges.head] * scale[edges.tail])
     strength = entries if attractive else np.abs(entries)
     copies = strength - form.l1 / (scale[edges.head] * scale[edges.tail]) >= 1 - SINGULAR
     if copies.any():
         _refuse_pair(form, int(copies.argmax()), "add an L1 penalty")
     if edges.is_complete and not attractive and not form.l1.any():
-        np.fill_diagonal(C, 1 - SINGULAR * len(C))
-        if cholesky(C) is None:
+        if cholesky(edges.symmetric(entries, 1 - SINGULAR * len(scale))) is None:
             raise UnboundedError(NO_PRECISION)
 
 
@@ -82,7 +79,7 @@ def check_bounded(form: Form) -> None:
         _check_laplacian(form)
     elif form.log_det is not None and not (form.space.diagonal(form.cost) > 0).all():
         raise UnboundedError(FALLS)
-    elif form.log_det is not None and form.log_det.covariance is not None:
-        _check_precision(form, form.log_det.covariance)
+    elif form.log_det is not None:
+        _check_precision(form, form.cost)
     elif (likelihood := form.find(FactorLikelihood, MATRIX)) is not None:
-        _check_precision(form, likelihood.S)
+        _check_precision(form, trace_cost(form.space, likelihood.S))

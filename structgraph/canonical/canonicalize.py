@@ -35,7 +35,7 @@ from structgraph.modeling.losses import (
 )
 from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import L1, EdgeCost, LogDegree, SquaredFrobenius
-from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, Space
+from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, PrecisionSpace, Space
 from structgraph.modeling.terms import Term
 
 
@@ -66,14 +66,12 @@ def trace_cost(space: Space, S: Array) -> Array:
 def _gaussian(term: Gaussian, space: Space) -> Atoms:
     if isinstance(space, FactorSpace):
         return Atoms((Part(FactorLikelihood(term.S), MATRIX),))
-    if not isinstance(space, LaplacianSpace):
-        return Atoms((Part(LogDet(covariance=term.S), MATRIX),), trace_cost(space, term.S))
-    cost = (
-        trace_cost(space, term.S)
-        if term.X is None
-        else space.edges.sample_costs(term.X) / len(term.X)
-    )
-    return Atoms((Part(LogDet(), MATRIX),), cost)
+    if isinstance(space, LaplacianSpace):
+        return Atoms((Part(LogDet(), MATRIX),), space.edges.costs(*term.covariances(space.edges)))
+    if type(space) is PrecisionSpace and term.keeps_to_samples and space.edges.is_sparse:
+        variances, covariances = term.covariances(space.edges)
+        return Atoms((Part(LogDet(), MATRIX),), np.append(2 * covariances, variances))
+    return Atoms((Part(LogDet(covariance=term.S), MATRIX),), trace_cost(space, term.S))
 
 
 @atoms_of.register

@@ -9,12 +9,12 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import UnboundedError
-from structgraph.canonical.atoms import Atom, Box, LogDet, Norm1, Quadratic, UserAtom
+from structgraph.canonical.atoms import Atom, Box, Norm1, Quadratic, UserAtom
 from structgraph.canonical.boundedness import check_bounded
-from structgraph.canonical.canonicalize import convex_part, trace_cost
+from structgraph.canonical.canonicalize import convex_part
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.lowering import Lowered, Lowering
-from structgraph.canonical.maps import EDGES, MATRIX, Map, Rows
+from structgraph.canonical.maps import EDGES, Map, Rows
 from structgraph.modeling.joint import JointModel, JointSpace
 
 
@@ -117,12 +117,7 @@ def check_jointly_bounded(model: JointModel) -> None:
     if is_tied and all(
         m.space.nodes == model.nodes and m.space.size == first.space.size for m in model.members
     ):
-        pooled = replace(first, cost=np.mean([form.cost for form in forms], axis=0))
-        if first.log_det and first.log_det.covariance is not None:
-            S = np.mean([member.loss.S for member in model.members], axis=0)
-            pooled = pooled.without(LogDet).plus([Part(LogDet(covariance=S), MATRIX)])
-            pooled = replace(pooled, cost=trace_cost(first.space, S))
-        check_bounded(pooled)
+        check_bounded(replace(first, cost=np.mean([form.cost for form in forms], axis=0)))
 
 
 def ties_of(model: JointModel) -> Form:

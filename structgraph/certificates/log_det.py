@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.inputs import LARGE
 from structgraph.linalg.dense import cholesky, inverse, log_determinant
 from structgraph.linalg.determinant import resistances
 from structgraph.modeling.spaces import LaplacianSpace, Space
@@ -28,11 +29,16 @@ class LogDetTangent:
         if isinstance(space, LaplacianSpace):
             R = resistances(edges, x)
             return None if R is None else cls(space, x, -R, R**2)
-        if (factor := cholesky(space.matrix(x))) is None:
+        if edges.is_sparse:
+            if np.isnan((factored := edges.sparse_factor(edges, x)).log_det):
+                return None
+            covariance = factored.selected_inverse()[factored.places]
+        elif (factor := cholesky(space.matrix(x))) is None:
             return None
-        covariance = inverse(factor)
-        variances = covariance.diagonal()
-        slope = -np.append(2 * edges.entries(covariance), variances)
+        else:
+            covariance = space.vector(inverse(factor))
+        variances = space.diagonal(covariance)
+        slope = -np.append(2 * space.weights(covariance), variances)
         return cls(space, x, slope, 2 * variances[edges.head] * variances[edges.tail])
 
     def height_if_tilted(self, tilt: Array) -> float:
@@ -54,6 +60,8 @@ class LogDetTangent:
         norm = top * float(np.sqrt(2 * off @ off + on @ on))
         if norm**2 < min(SMALL_TILT * p, 0.25):
             return float(-norm - np.log1p(-norm))
+        if edges.is_sparse and p > LARGE:
+            return float(-norm - np.log1p(-norm)) if norm < 1 else np.inf
         values, vectors = np.linalg.eigh(space.matrix(self.x) / np.outer(size, size))
         root = vectors * np.sqrt(np.maximum(values, 0.0))
         product = root.T @ edges.symmetric(off, on) @ root

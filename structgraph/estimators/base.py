@@ -169,7 +169,7 @@ class GraphEstimator(BaseEstimator):
         """Declare terms that are given over all the columns, on those that the data has."""
         columns, kept, left = data.table.columns, data.table.kept, getattr(variable, "left", None)
         if not kept.all():
-            left = None if left is None else getattr(variable.bind(columns, None), "left", None)
+            left = None if left is None else getattr(variable.bind(columns), "left", None)
             terms = [
                 term.bind(columns, left) if isinstance(term, DegreeBounds) else term
                 for term in terms

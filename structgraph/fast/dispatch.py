@@ -4,6 +4,7 @@ from typing import Any
 
 from structgraph._util.driver import Monitor, Status
 from structgraph._util.errors import FALLS, UnboundedError, UnsupportedError
+from structgraph._util.inputs import MAX_NODES
 from structgraph.canonical.atoms import UserAtom
 from structgraph.canonical.boundedness import check_bounded
 from structgraph.canonical.form import Form
@@ -13,13 +14,13 @@ from structgraph.fast import dykstra
 from structgraph.fast.admm import solver as admm
 from structgraph.fast.engine import Engine
 from structgraph.fast.gfa import factored, vectors
-from structgraph.fast.glasso import budget, dual, latent
+from structgraph.fast.glasso import budget, dual, latent, selected
 from structgraph.fast.laplacian import interior, multipliers, newton
 from structgraph.modeling.solution import Solution
 
 ENGINES = tuple(
     module.ENGINE
-    for module in (vectors, factored, interior, newton, multipliers, dual, latent, budget, admm)
+    for module in (vectors, factored, interior, newton, multipliers, selected, dual, latent, budget, admm)
 )
 
 
@@ -57,7 +58,8 @@ class Dispatcher:
             except UnboundedError:
                 raise UnboundedError(FALLS) from None
         for engine in self.engines:
-            if engine.accepts(form):
+            # The engines that follow are dense.
+            if engine.accepts(form) and not (found and form.space.edges.width > MAX_NODES):
                 found.append(engine.solve(form, start, monitor))
                 if found[-1].status is not Status.STALLED or not engine.hands_over(found[-1]):
                     break

@@ -6,6 +6,8 @@ from structgraph._util.arrays import Array
 from structgraph.linalg.dense import cholesky, inverse, log_determinant
 from structgraph.linalg.edges import Edges
 
+ROUNDING = 1e-14  # relative; a split graph leaves a pivot of this size
+
 
 def reduce_laplacian(edges: Edges, weights: Array, degrees: Array) -> tuple[Array, Array | None]:
     """Eliminate a bipartite graph's larger side; any other Laplacian is kept whole.
@@ -22,6 +24,37 @@ def reduce_laplacian(edges: Edges, weights: Array, degrees: Array) -> tuple[Arra
     np.fill_diagonal(reduced, 0.0)
     np.fill_diagonal(reduced, -reduced.sum(axis=1))
     return reduced, shares
+
+
+def _grounding(diagonal: Array, components: Array, sizes: Array) -> tuple[Array, Array, float]:
+    """A node of each component, what to add there, and what that takes from the log-det."""
+    # Ground the heaviest node, where rounding would otherwise do most harm.
+    if len(sizes) == 1:
+        roots = np.array([len(diagonal) - 1 - diagonal[::-1].argmax()])
+    else:
+        order = np.lexsort((diagonal, components))
+        ranked = components[order]
+        roots = order[np.append(ranked[1:] != ranked[:-1], True)[: len(order)]]
+    to_ground = np.where(diagonal[roots] > 0, diagonal[roots], 1.0)
+    return roots, to_ground, float(np.log(sizes).sum() - np.log(to_ground).sum())
+
+
+class SparseLaplacianFactor:
+    """As `LaplacianFactor`, for weights on some of the `allowed` edges, which leave little fill-in."""
+
+    def __init__(self, allowed: Edges, edges: Edges, weights: Array) -> None:
+        self.allowed, self.degrees, components = allowed, edges.degrees(weights), allowed.components
+        roots, to_ground, offset = _grounding(self.degrees, components, np.bincount(components))
+        entries = np.append(-weights, self.degrees)
+        entries[len(weights) + roots] += to_ground
+        self.factor = allowed.sparse_factor(edges, entries, ROUNDING)
+        self.log_gdet = float(np.nan_to_num(self.factor.log_det + offset, nan=-np.inf))
+
+    def resistances(self, inverse: Array, edges: Edges) -> Array:
+        """The effective resistances across some edges, from the selected inverse."""
+        entries = inverse[self.allowed.places(edges)]
+        sums = edges.end_sums(entries[len(edges) :])
+        return np.asarray(np.maximum(sums - 2 * entries[: len(edges)], 1e-16 * sums))
 
 
 class LaplacianFactor:
@@ -43,14 +76,8 @@ class LaplacianFactor:
         self.factor: Array | None = None
         self.log_gdet = -np.inf
         if shift is None:
-            # Ground the heaviest node, where rounding would otherwise do most harm.
-            diagonal = reduced.diagonal()
-            order = np.lexsort((diagonal, components[kept]))
-            ranked = components[kept][order]
-            roots = order[np.append(ranked[1:] != ranked[:-1], True)[: len(order)]]
-            to_ground = np.where(diagonal[roots] > 0, diagonal[roots], 1.0)
+            roots, to_ground, offset = _grounding(reduced.diagonal(), components[kept], sizes)
             reduced[roots, roots] += to_ground
-            offset = np.log(sizes).sum() - np.log(to_ground).sum()
         else:
             reduced += shift @ shift.T
             offset = 0.0
@@ -59,19 +86,30 @@ class LaplacianFactor:
             if (pivots <= 0).any():
                 return
             offset += np.log(pivots).sum()
-        floor = 1e-14 * reduced.diagonal()  # a split graph leaves a pivot of rounding error
+        floor = ROUNDING * reduced.diagonal()
         factor = cholesky(reduced)
         if factor is not None and (factor.diagonal() ** 2 > floor).all():
             self.factor = factor
             self.log_gdet = log_determinant(factor) + float(offset)
 
 
+def factor_laplacian(
+    allowed: Edges, edges: Edges, weights: Array, shift: Array | None = None
+) -> LaplacianFactor | SparseLaplacianFactor:
+    """Factor the Laplacian of weights on some of the allowed edges, in whichever way is faster."""
+    if shift is None and allowed.is_sparse:
+        return SparseLaplacianFactor(allowed, edges, weights)
+    return LaplacianFactor(edges, weights, allowed.components, shift)
+
+
 def resistances(edges: Edges, weights: Array) -> Array | None:
     """The effective resistance across each edge; None if the weights split a component."""
     used = np.flatnonzero(weights)
-    grounded = LaplacianFactor(edges.select(used), weights[used], edges.components)
-    if grounded.factor is None:
+    grounded = factor_laplacian(edges, edges.select(used), weights[used])
+    if grounded.factor is None or grounded.log_gdet == -np.inf:
         return None
+    if isinstance(grounded, SparseLaplacianFactor):
+        return grounded.resistances(grounded.factor.selected_inverse(), edges)
     Z = inverse(grounded.factor)
     if grounded.shares is None:
         return edges.distances(Z)

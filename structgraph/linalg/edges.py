@@ -2,16 +2,31 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from structgraph._util.arrays import Array
+from structgraph._util.errors import SizeError
+from structgraph._util.inputs import MAX_NODES, check_size
 
 # Gathering columns edge by edge beats a full Gram matrix only below this share of all pairs.
 GATHER_DENSITY = 0.005
 COPY_TOLERANCE = 2e-14
+FILLS_IN = (
+    "The factor of a matrix on these edges would fill in to more than the limit of 4 GB. "
+    "Allow fewer edges, above all between nodes that are far apart, or raise the penalty."
+)
+FEWEST_SPARSE, SPARSE_DENSITY = 300, 0.01  # nodes, and edges over p squared, worth an ordering
+# A dense inverse takes this times p cubed, in the seconds of an Elimination. A sparse solve takes
+# several times as many factorisations as a dense one, which is in this figure too.
+DENSE_SECONDS = 6e-12
+
+if TYPE_CHECKING:
+    from structgraph.linalg.elimination import Elimination
+    from structgraph.linalg.sparse_cholesky import SparseFactor
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +59,26 @@ class Edges:
         return cls(len(upper), head, np.flatnonzero(upper) - head * len(upper))
 
     @classmethod
-    def across(cls, left: Array) -> "Edges":
-        """All pairs with one end on each side."""
+    def across(cls, left: Array, some: "Edges | None" = None) -> "Edges":
+        """All pairs with one end on each side, or some of them."""
         heads = left if 2 * left.sum() >= len(left) else ~left
+        if some is not None:
+            head, tail = np.where(heads[some.head], [some.head, some.tail], [some.tail, some.head])
+            order = np.lexsort((tail, head))
+            return cls(len(left), head[order], tail[order], heads)
         large, small = np.flatnonzero(heads), np.flatnonzero(~heads)
         return cls(len(left), np.repeat(large, len(small)), np.tile(small, len(large)), heads)
+
+    @classmethod
+    def of_matrix(cls, matrix: Any) -> "Edges":
+        """The entries off the diagonal of a symmetric matrix, dense or sparse, that are not zero."""
+        if not sparse.issparse(matrix):
+            return cls.of_mask(np.triu(matrix, 1) != 0)
+        head, tail = sparse.triu(matrix, 1, format="csr").sorted_indices().nonzero()
+        return cls(matrix.shape[0], head.astype(np.intp), tail.astype(np.intp))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("n_nodes", "head", "tail", "heads")}
 
     def __len__(self) -> int:
         return len(self.head)
@@ -133,6 +163,36 @@ class Edges:
         return int(self.components.max()) + 1
 
     @cached_property
+    def elimination(self) -> "Elimination":
+        """The plan of a sparse factorisation, for any matrix on these edges or on some of them."""
+        from structgraph.linalg.elimination import Elimination
+
+        return Elimination(self.head, self.tail, self.n_nodes)
+
+    @cached_property
+    def is_sparse(self) -> bool:
+        """Whether the fill-in is so small that a sparse factor is the faster, or the only one that fits."""
+        p, is_huge = self.width, self.width * self.n_nodes > MAX_NODES**2
+        if p < FEWEST_SPARSE or len(self) > SPARSE_DENSITY * p**2:
+            return False
+        return self.elimination.fits and (is_huge or self.elimination.seconds < DENSE_SECONDS * p**3)
+
+    def places(self, some: "Edges") -> Array:
+        """Where some of these edges, and then the diagonal, stand in a sparse factor."""
+        known = vars(some).get("_places")
+        if known is None or known[0] is not self.elimination:
+            known = vars(some)["_places"] = self.elimination, self.elimination.places(some.head, some.tail)
+        return np.asarray(known[1])
+
+    def sparse_factor(self, some: "Edges", entries: Array, rounding: float = 0.0) -> "SparseFactor":
+        """Factor the matrix with these entries on some of the edges, and then on the diagonal."""
+        from structgraph.linalg.sparse_cholesky import SparseFactor
+
+        if not self.elimination.fits:
+            raise SizeError(FILLS_IN)
+        return SparseFactor(self.elimination, self.places(some), entries, rounding)
+
+    @cached_property
     def blocks(self) -> tuple[Array, Array, Array, Array]:
         """The nodes that index the rows and columns of B, and each edge's row and column."""
         assert self.heads is not None
@@ -157,10 +217,12 @@ class Edges:
         low, high = np.minimum(self.head, self.tail), np.maximum(self.head, self.tail)
         return np.asarray(low * self.n_nodes + high)
 
-    def entries(self, values: Array | float) -> Array:
-        """Read a matrix at the edges. A number stands for a constant matrix."""
+    def entries(self, values: Any) -> Array:
+        """Read a dense or sparse matrix at the edges. A number stands for a constant matrix."""
         if np.ndim(values) == 0:
             return np.full(len(self), values, dtype=float)
+        if sparse.issparse(values):
+            return np.asarray(values[self.head, self.tail]) if len(self) else np.zeros(0, values.dtype)
         return np.asarray(values)[self.head, self.tail]
 
     def degrees(self, weights: Array) -> Array:
@@ -174,6 +236,8 @@ class Edges:
 
     def symmetric(self, off_diagonal: Array, diagonal: Array | float = 0.0) -> Array:
         """Build a dense symmetric matrix."""
+        if self.n_nodes > 2 * MAX_NODES:  # one such array alone is 3 GB
+            check_size(self.n_nodes, advice="A result's to_sparse() and edges() work at any size.")
         matrix = np.zeros((self.n_nodes, self.n_nodes))
         head, tail = self.head, self.tail
         if len(self) > 100_000 and 4 * np.count_nonzero(off_diagonal) < len(self):
@@ -205,23 +269,37 @@ class Edges:
         costs[np.abs(costs) <= COPY_TOLERANCE * sums] = 0.0
         return costs
 
-    def sample_costs(self, X: Array) -> Array:
-        """The `costs` of X'X, forming only the part of it that the edges need."""
-        if self.heads is not None:
+    def sample_products(self, X: Array) -> tuple[Array, Array]:
+        """X'X on the diagonal and on the edges, forming only the part of it that they need."""
+        if self.heads is not None and self.n_nodes * self.width <= 100 * len(self) + 1e6:
             _, small, _, column = self.blocks
             products = (X[:, small].T @ X)[column, self.head]
-        elif len(self) < GATHER_DENSITY * self.n_nodes**2:
-            products = np.zeros(len(self))
-            for rows in np.array_split(X, len(self) // self.n_nodes + 1):
-                products += np.einsum("te,te->e", rows[:, self.head], rows[:, self.tail])
+        elif len(self) < GATHER_DENSITY * self.n_nodes**2 or self.n_nodes > MAX_NODES:
+            from structgraph.linalg.gathering import column_products
+
+            products = column_products(np.ascontiguousarray(X), self.head, self.tail)
         else:
             products = self.entries(X.T @ X)
-        return self.costs(np.einsum("ti,ti->i", X, X), products)
+        return np.einsum("ti,ti->i", X, X), products
+
+    def sample_costs(self, X: Array) -> Array:
+        """The `costs` of X'X."""
+        return self.costs(*self.sample_products(X))
+
+    def quadratic_forms(self, off_diagonal: Array, diagonal: Array, X: Array) -> Array:
+        """Return ``x' A x`` for each row x of X, where A is as `symmetric` builds it."""
+        if np.count_nonzero(off_diagonal) > 4 * GATHER_DENSITY * self.n_nodes**2:
+            return np.asarray(np.einsum("ti,ti->t", X @ self.symmetric(off_diagonal, diagonal), X))
+        from structgraph.linalg.gathering import row_forms
+
+        used = np.flatnonzero(off_diagonal)
+        across = row_forms(np.ascontiguousarray(X), self.head[used], self.tail[used], off_diagonal[used])
+        return np.asarray(np.einsum("ti,ti,i->t", X, X, diagonal) + 2 * across)
 
     def energies(self, weights: Array, X: Array) -> Array:
         """Return ``x' L(w) x`` for each row x of X."""
-        if self.heads is None:
-            return np.asarray(np.einsum("ti,ti->t", X @ self.laplacian(weights), X))
+        if self.heads is None or self.is_sparse:
+            return self.quadratic_forms(-weights, self.degrees(weights), X)
         large, small, _, _ = self.blocks
         B = np.zeros((self.n_nodes, len(small)))
         B[large] = self.block(weights)

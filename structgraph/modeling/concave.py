@@ -161,7 +161,7 @@ class SpikeSlab(Concave):
     v1: float | None = None
     eta: float = 0.5
     n: float = 1
-    alpha = 1.0
+    alpha, is_entrywise = 1.0, True
 
     def __post_init__(self) -> None:
         inputs.check_number(self.v0, "SpikeSlab's v0", strict=True)

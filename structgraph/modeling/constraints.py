@@ -9,6 +9,7 @@ import numpy as np
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
+from structgraph.linalg.edges import Edges
 from structgraph.linalg.projections import project_l1_ball
 from structgraph.modeling.penalties import upper_triangle
 from structgraph.modeling.spaces import LaplacianSpace, Space
@@ -22,7 +23,7 @@ def _text(values: Any, symbol: str) -> str:
 class DegreeBounds(Constraint):
     """``low <= degree <= high``, on the left side of a `Bipartite` and on every node otherwise."""
 
-    acts_on = "degrees"
+    acts_on, is_entrywise = "degrees", True
     left: Array | None
 
     def bind(self, nodes: Nodes, left: Array | None = None) -> Self:
@@ -127,6 +128,7 @@ class Support(Constraint):
 
     mask: Any
     allow_isolated: bool = field(default=False, kw_only=True)
+    is_entrywise = True
 
     def __repr__(self) -> str:
         return "Support(mask)"
@@ -135,10 +137,10 @@ class Support(Constraint):
         return replace(self, mask=inputs.aligned_mask(self.mask, nodes, "Support's mask"))
 
     def on_subset(self, nodes: Nodes, kept: Array) -> Self:
-        return replace(self, mask=self.bind(nodes).mask[np.ix_(kept, kept)], allow_isolated=True)
+        return replace(self, mask=self.bind(nodes).mask[kept][:, kept], allow_isolated=True)
 
     def formula(self) -> str:
-        return f"A_ij = 0 outside {upper_triangle(self.mask).sum()} allowed edges"
+        return f"A_ij = 0 outside {len(Edges.of_matrix(self.mask))} allowed edges"
 
     def cvx(self, w: Any) -> list[Any]:
         forbidden = np.flatnonzero(upper_triangle(self.mask) == 0)
@@ -154,8 +156,10 @@ class Support(Constraint):
         return float(np.abs(space.weights(x)[~space.entries(self.mask)]).max(initial=0))
 
 
-def lattice(*shape: int, periodic: bool = False) -> Array:
+def lattice(*shape: int, periodic: bool = False) -> Any:
     """The mask of a grid, for `Support`. Nodes are numbered in row-major order.
+
+    It is a boolean array, or past 10,000 nodes a sparse one.
 
     Parameters
     ----------
@@ -172,15 +176,12 @@ def lattice(*shape: int, periodic: bool = False) -> Array:
     for length in shape or (0,):
         inputs.check_count(length, "Each side of a lattice")
     size = int(np.prod(shape))
-    inputs.check_size(size)
-    index = np.arange(size).reshape(shape)
-    mask = np.zeros((size, size), dtype=bool)
-    for axis in range(len(shape)):
-        line = np.moveaxis(index, axis, 0)
-        ends = slice(None if periodic else -1)
-        mask[line[ends], np.roll(line, -1, axis=0)[ends]] = True
-    np.fill_diagonal(mask, False)
-    return mask | mask.T
+    index, ends = np.arange(size).reshape(shape), slice(None if periodic else -1)
+    lines = [np.moveaxis(index, axis, 0) for axis in range(len(shape))]
+    head = np.concatenate([line[ends].ravel() for line in lines])
+    tail = np.concatenate([np.roll(line, -1, axis=0)[ends].ravel() for line in lines])
+    mask = Edges(size, head, tail).adjacency(1.0 * (head != tail)) != 0
+    return mask.toarray() if size <= inputs.MAX_NODES else mask
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,7 @@ class Attractive(Constraint):
     Every Laplacian meets this already.
     """
 
-    acts_on = "matrix"
+    acts_on, is_entrywise = "matrix", True
 
     def formula(self) -> str:
         return "A_ij <= 0 for i != j"
@@ -213,6 +214,7 @@ class OffDiagonalBudget(Constraint):
     """``sum_{i != j} |A_ij| <= rho``. For a `FactorPrecision`, A is the paper's M-tilde."""
 
     rho: float
+    is_entrywise = True
 
     def __post_init__(self) -> None:
         inputs.check_number(self.rho, "OffDiagonalBudget's rho")

@@ -1,7 +1,7 @@
 """Constraints that choose among supports. An outer loop makes the choice."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -29,9 +29,9 @@ class Discrete(Constraint):
     def is_convex(self) -> bool:
         return False
 
-    def mask(self, used: Edges) -> Array:
+    def mask(self, used: Edges) -> Any:
         """The support that stands for the constraint at a graph."""
-        return used.symmetric(np.ones(len(used))) > 0
+        return used.adjacency(np.ones(len(used)))
 
     def majorize(self, model: "Model", at: Array | None) -> list[Term]:
         assert at is not None
@@ -72,6 +72,8 @@ class Tree(Discrete):
     A precision's tree may lose edges to a penalty, which leaves a forest.
     """
 
+    is_entrywise = True
+
     def formula(self) -> str:
         return "the edges form a spanning tree"
 
@@ -86,6 +88,7 @@ class MaxNeighbors(Discrete):
     """No node has more than `m` neighbours. This holds exactly on return."""
 
     m: int
+    is_entrywise = True
 
     def __post_init__(self) -> None:
         inputs.check_count(self.m, "MaxNeighbors' m")

@@ -9,6 +9,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph._util.errors import InputError
 from structgraph.linalg.dense import correlation
+from structgraph.linalg.edges import Edges
 from structgraph.modeling.spaces import LaplacianSpace, Space
 from structgraph.modeling.terms import DataLoss, Term, build
 
@@ -27,6 +28,7 @@ class _Trace(DataLoss):
         if self._covariance is not None:
             return self._covariance
         assert self.X is not None
+        inputs.check_size(len(self.nodes), len(self.X))
         return read_only(self.X.T @ self.X / len(self.X))
 
     def cvx(self, A: Any) -> Any:
@@ -35,9 +37,21 @@ class _Trace(DataLoss):
         return cp.sum(cp.multiply(self.S, A))
 
     def evaluate(self, space: Space, x: Array) -> float:
-        if self.X is None or space.edges.heads is None:
+        if self.X is None or not (self.keeps_to_samples or space.edges.heads is not None):
             return space.trace(self.S, x)
         return float(space.energies(self.X, x).mean())
+
+    @property
+    def keeps_to_samples(self) -> bool:
+        """Whether S is so large that it is formed only if something needs all of it."""
+        return self.X is not None and len(self.nodes) > inputs.LARGE and "S" not in vars(self)
+
+    def covariances(self, edges: Edges) -> tuple[Array, Array]:
+        """S on the diagonal and on some edges."""
+        if self.X is None or "S" in vars(self):
+            return self.S.diagonal(), edges.entries(self.S)
+        variances, products = edges.sample_products(self.X)
+        return variances / len(self.X), products / len(self.X)
 
 
 class Gaussian(_Trace):
@@ -58,7 +72,7 @@ class Gaussian(_Trace):
 
     @classmethod
     def from_samples(cls, X: Any) -> "Gaussian":
-        """Take ``S = X'X / n`` without centring X. A bipartite fit then never forms all of S."""
+        """Take ``S = X'X / n`` without centring X. A large sparse or bipartite fit then never forms S."""
         samples, nodes = inputs.as_samples(X)
         loss: Gaussian = build(cls, X=samples, nodes=nodes)
         return loss

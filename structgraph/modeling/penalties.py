@@ -4,17 +4,19 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
 from structgraph.linalg.projections import prox_of_minus_log, soft_threshold
-from structgraph.modeling.spaces import Space
+from structgraph.modeling.spaces import OnEdges, Space
 from structgraph.modeling.terms import Penalty
 
 
 def upper_triangle(values: Any) -> Any:
     """A matrix's entries in the order of the weights. A number stays a number."""
+    values = values.toarray() if sparse.issparse(values) else values
     return (
         values
         if np.ndim(values) == 0
@@ -27,6 +29,7 @@ class EdgePenalty(Penalty):
     """A penalty on each off-diagonal entry, whose `alpha` is a number or a symmetric matrix."""
 
     alpha: Any
+    is_entrywise = True
 
     def __post_init__(self) -> None:
         if np.ndim(self.alpha) == 0:
@@ -36,7 +39,10 @@ class EdgePenalty(Penalty):
         if np.ndim(self.alpha) == 0:
             return self
         what = f"{type(self).__name__}'s alpha"
-        alpha = inputs.aligned_matrix(self.alpha, nodes, what)
+        given = self.alpha
+        given = given.edges.adjacency(given.values) if isinstance(given, OnEdges) else given
+        if (alpha := inputs.aligned_sparse(given, nodes, what)) is None:
+            alpha = inputs.aligned_matrix(given, nodes, what)
         if alpha.min() < 0:
             raise InputError(f"{what} must not be negative, but it holds {alpha.min():g}.")
         return replace(self, alpha=alpha)
@@ -44,7 +50,7 @@ class EdgePenalty(Penalty):
     def on_subset(self, nodes: Nodes, kept: Array) -> Self:
         if np.ndim(self.alpha) == 0:
             return self
-        return replace(self, alpha=np.asarray(self.bind(nodes).alpha)[np.ix_(kept, kept)])
+        return replace(self, alpha=self.bind(nodes).alpha[kept][:, kept])
 
     @property
     def alpha_text(self) -> str:
@@ -71,7 +77,8 @@ class L1(EdgePenalty):
         return soft_threshold(v, 2 * step * upper_triangle(self.alpha))
 
     def scaled(self, factor: float) -> Penalty:
-        alpha = self.alpha if hasattr(self.alpha, "columns") else np.asarray(self.alpha)[()]
+        is_kept = hasattr(self.alpha, "columns") or sparse.issparse(self.alpha)
+        alpha = self.alpha if is_kept else np.asarray(self.alpha)[()]
         return L1(factor * alpha)
 
     def rescaled(self, unit: float, size: float) -> Self:
@@ -99,6 +106,7 @@ class SquaredFrobenius(Penalty):
     """``alpha sum_{i != j} A_ij^2``, which spreads weight over more edges."""
 
     alpha: float
+    is_entrywise = True
 
     def __post_init__(self) -> None:
         inputs.check_number(self.alpha, "SquaredFrobenius's alpha")
@@ -129,7 +137,7 @@ class LogDegree(Penalty):
     """``-alpha sum_i log degree_i``, which leaves no node isolated (Kalofolias)."""
 
     alpha: float
-    acts_on = "degrees"
+    acts_on, is_entrywise = "degrees", True
 
     def __post_init__(self) -> None:
         inputs.check_number(self.alpha, "LogDegree's alpha", strict=True)

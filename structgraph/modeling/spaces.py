@@ -3,20 +3,18 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import solve_triangular
-from scipy.sparse.linalg import splu
 
 from structgraph._util.arrays import Array, Nodes
+from structgraph._util.inputs import LARGE
 from structgraph.linalg.dense import cholesky, leading_eigenpairs, log_determinant
-from structgraph.linalg.determinant import LaplacianFactor
+from structgraph.linalg.determinant import factor_laplacian
 from structgraph.linalg.edges import Edges
 
-SMALL = 500  # nodes, up to which dense factors are the faster
-SPARSE_EDGES = 3  # per node
 VIEWS = ("weights", "degrees", "matrix")
 
 
@@ -43,6 +41,7 @@ class Space(ABC):
     nodes: Nodes
     edges: Edges
     order: Array | None = field(default=None, kw_only=True)
+    off_diagonal_sign: ClassVar[float] = 1.0  # of an entry of the matrix, over its entry in x
 
     @cached_property
     def positions(self) -> Array:
@@ -63,6 +62,8 @@ class Space(ABC):
         """Read a term's matrix, or number, at the edges."""
         if isinstance(values, OnEdges) and values.edges is self.declared_edges:
             return values.values
+        if isinstance(values, OnEdges):
+            values = values.edges.adjacency(values.values)
         return (
             self.declared_edges.entries(values) if np.ndim(values) else self.edges.entries(values)
         )
@@ -91,6 +92,11 @@ class Space(ABC):
     def weights(self, x: Array) -> Array:
         """The part of x that lies on the edges."""
         return x[: len(self.edges)]
+
+    def sparse_matrix(self, x: Array) -> sparse.csr_array:
+        """`matrix`, as a sparse array."""
+        entries = self.edges.adjacency(self.off_diagonal_sign * self.weights(x))
+        return sparse.csr_array(entries + sparse.diags_array(self.diagonal(x)))
 
     def edge_weights(self, x: Array) -> Array:
         """The graph's weights: a Laplacian's own, and a precision's partial correlations."""
@@ -166,7 +172,7 @@ class Space(ABC):
             ends = edges.incidence().tocoo()
             rows, columns, values = ends.row, ends.col, ends.data
         else:
-            nodes, sources, sign = self._diagonal_sources()
+            (nodes, sources), sign = self._diagonal_sources(), self.off_diagonal_sign
             pairs = [edges.head * p + edges.tail, edges.tail * p + edges.head]
             rows = np.concatenate([*pairs, self.positions[nodes] * (p + 1)])
             columns = np.concatenate([every, every, sources])
@@ -194,8 +200,8 @@ class Space(ABC):
         """A direction that makes any matrix of the space definite."""
 
     @abstractmethod
-    def _diagonal_sources(self) -> tuple[Array, Array, float]:
-        """Which entry of x adds to which diagonal entry, and the sign of the off-diagonal."""
+    def _diagonal_sources(self) -> tuple[Array, Array]:
+        """Which entry of x adds to which diagonal entry."""
 
     @abstractmethod
     def diagonal(self, x: Array) -> Array:
@@ -228,6 +234,8 @@ class Space(ABC):
 class LaplacianSpace(Space):
     """x holds the non-negative edge weights of a Laplacian."""
 
+    off_diagonal_sign = -1.0
+
     @property
     def nullity(self) -> int:
         return self.edges.n_components
@@ -235,9 +243,9 @@ class LaplacianSpace(Space):
     def inward(self) -> Array:
         return np.ones(self.size)
 
-    def _diagonal_sources(self) -> tuple[Array, Array, float]:
+    def _diagonal_sources(self) -> tuple[Array, Array]:
         ends = np.concatenate([self.edges.head, self.edges.tail])
-        return ends, np.tile(np.arange(self.size), 2), -1.0
+        return ends, np.tile(np.arange(self.size), 2)
 
     def diagonal(self, x: Array) -> Array:
         return self.edges.degrees(x)
@@ -250,9 +258,7 @@ class LaplacianSpace(Space):
 
     def log_gdet(self, x: Array, shift: Array | None = None) -> float:
         used = np.flatnonzero(x)
-        return LaplacianFactor(
-            self.edges.select(used), x[used], self.edges.components, shift
-        ).log_gdet
+        return factor_laplacian(self.edges, self.edges.select(used), x[used], shift).log_gdet
 
     def trace(self, S: Array, x: Array) -> float:
         used = np.flatnonzero(x)
@@ -274,9 +280,9 @@ class PrecisionSpace(Space):
         self.diagonal(direction)[:] = 1.0
         return direction
 
-    def _diagonal_sources(self) -> tuple[Array, Array, float]:
+    def _diagonal_sources(self) -> tuple[Array, Array]:
         nodes = np.arange(len(self.nodes))
-        return nodes, nodes + len(self.edges), 1.0
+        return nodes, nodes + len(self.edges)
 
     def diagonal(self, x: Array) -> Array:
         return x[len(self.edges) : len(self.edges) + len(self.nodes)]
@@ -303,21 +309,14 @@ class PrecisionSpace(Space):
         return np.append(scale[self.edges.head] * scale[self.edges.tail], scale**2)
 
     def log_gdet(self, x: Array, shift: Array | None = None) -> float:
-        if len(self.nodes) > SMALL and (used := self._sparse(x)) is not None:
-            try:  # without pivoting, so that U's diagonal tells whether the matrix is definite
-                options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0}
-                pivots = splu(used.tocsc(), **options).U.diagonal()
-            except RuntimeError:
-                return -np.inf
-            return float(np.log(pivots).sum()) if pivots.min() > 0 else -np.inf
+        edges, w = self.edges, self.weights(x)
+        if len(self.nodes) > LARGE and not edges.is_sparse:  # the point itself may be sparse
+            edges, w = edges.select(np.flatnonzero(w)), w[w != 0]
+        if edges.is_sparse:
+            log_det = edges.sparse_factor(edges, np.append(w, self.diagonal(x))).log_det
+            return float(np.nan_to_num(log_det, nan=-np.inf))
         factor = cholesky(self.matrix(x))
         return -np.inf if factor is None else log_determinant(factor)
-
-    def _sparse(self, x: Array) -> sparse.csr_array | None:
-        """The matrix, if it has so few edges that its factor stays sparse too."""
-        if np.count_nonzero(self.weights(x)) > SPARSE_EDGES * len(self.nodes):
-            return None
-        return self.edges.adjacency(self.weights(x)) + sparse.diags_array(self.diagonal(x))
 
     def movement(self, before: Array, after: Array) -> float:
         """The largest change of an entry, relative to the largest entry."""
@@ -325,6 +324,8 @@ class PrecisionSpace(Space):
 
     def likelihood_movement(self, before: Array, after: Array) -> float:
         """The change as a likelihood feels it, in which small eigenvalues count in full."""
+        if self.edges.is_sparse and type(self) is PrecisionSpace:  # that would take a dense array
+            return float((np.abs(after - before) / self.units(np.sqrt(self.diagonal(after)))).max())
         new = self.precision(after)
         change, factor = new - self.precision(before), cholesky(new)
         if factor is None:
@@ -339,6 +340,8 @@ class PrecisionSpace(Space):
         )
 
     def energies(self, X: Array, x: Array) -> Array:
+        if type(self) is PrecisionSpace:
+            return np.maximum(self.edges.quadratic_forms(self.weights(x), self.diagonal(x), X), 0.0)
         return np.asarray(np.maximum(np.einsum("ti,ti->t", X @ self.precision(x), X), 0.0))
 
 

@@ -11,6 +11,7 @@ from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError, UnsupportedError
 from structgraph._util.inputs import check_number
 from structgraph.modeling.expressions import cvx_value, cvx_violation
+from structgraph.modeling.screening import LargePairs, large_pairs
 from structgraph.modeling.spaces import VIEWS, Space
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Term:
     """
 
     acts_on: ClassVar[str] = "weights"
+    is_entrywise: ClassVar[bool] = False  # whether it is known to need no p x p array
 
     if TYPE_CHECKING:  # cvx, project, prox, surrogate and value exist only where they are defined
 
@@ -255,6 +257,10 @@ class DataLoss(Loss):
     nodes: Nodes
     X: Array | None = None
 
+    @property
+    def is_entrywise(self) -> bool:  # type: ignore[override]
+        return self.X is not None
+
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable: build a new one.")
 
@@ -267,6 +273,14 @@ class DataLoss(Loss):
         assert self.X is not None
         lengths = np.sqrt(np.einsum("ti,ti->i", self.X, self.X))
         return np.asarray(self.X @ (1 / lengths) @ self.X / lengths)
+
+    def large_pairs(self, penalty: float = 0.0) -> LargePairs:
+        """The pairs with the largest covariances. From samples, one pass serves every penalty."""
+        if self.X is None:
+            return large_pairs(None, self.S, 0.8 * penalty)
+        if (known := vars(self).get("_pairs")) is None or known[0] is not self.X:
+            known = vars(self)["_pairs"] = self.X, large_pairs(self.X, None)
+        return known[1]  # type: ignore[no-any-return]
 
     def reordered(self, order: Array) -> "DataLoss":
         """The loss on the nodes taken in this order."""

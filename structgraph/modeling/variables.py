@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
@@ -17,8 +18,8 @@ from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, PrecisionSpace, Space
 
 
-def _allowed_edges(n_nodes: int, mask: Array | None) -> Edges:
-    return Edges.complete(n_nodes) if mask is None else Edges.of_mask(np.triu(mask, 1))
+def _allowed_edges(n_nodes: int, mask: Any) -> Edges:
+    return Edges.complete(n_nodes) if mask is None else Edges.of_matrix(mask)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +78,8 @@ class Variable(ABC):
         """The sum of the weights at each node."""
         return self._view("degrees")
 
-    def bind(self, nodes: Nodes, n_samples: int | None) -> Self:
+    def bind(self, nodes: Nodes) -> Self:
         """Check the variable against the nodes, and align it to them."""
-        inputs.check_size(len(nodes), n_samples)
         return self
 
     def on_subset(self, nodes: Nodes, kept: Array) -> Self:
@@ -87,7 +87,7 @@ class Variable(ABC):
         return self
 
     @abstractmethod
-    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+    def space(self, nodes: Nodes, mask: Any) -> Space:
         """The matrices of this kind whose edges lie within a mask."""
 
     @abstractmethod
@@ -101,7 +101,7 @@ class Laplacian(Variable):
 
     symbol = "L"
 
-    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+    def space(self, nodes: Nodes, mask: Any) -> Space:
         return LaplacianSpace(nodes, _allowed_edges(len(nodes), mask))
 
     def formula(self) -> str:
@@ -124,24 +124,26 @@ class Bipartite(Variable):
     def __repr__(self) -> str:
         return "Bipartite(None)" if self.left is None else "Bipartite(left)"
 
-    def bind(self, nodes: Nodes, n_samples: int | None) -> Self:
+    def bind(self, nodes: Nodes) -> Self:
         if self.left is None:
-            return super().bind(nodes, n_samples)
+            return super().bind(nodes)
         left = inputs.node_subset(self.left, nodes, "Bipartite's left")
         if left.all() or not left.any():
             side = "right" if left.all() else "left"
             raise InfeasibleError(f"Bipartite's {side} side is empty: each side needs a node.")
-        inputs.check_size(len(nodes), n_samples, int(min(left.sum(), (~left).sum())))
         bound = copy(self)  # it keeps its CVXPY variables
         vars(bound)["left"] = left
         return bound
 
     def on_subset(self, nodes: Nodes, kept: Array) -> Self:
-        return self if self.left is None else type(self)(self.bind(nodes, None).left[kept])
+        return self if self.left is None else type(self)(self.bind(nodes).left[kept])
 
-    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+    def space(self, nodes: Nodes, mask: Any) -> Space:
         if self.left is None:
             return Laplacian().space(nodes, mask)
+        if sparse.issparse(mask) and min(self.left.sum(), (~self.left).sum()) > inputs.LARGE:
+            allowed = Edges.of_matrix(mask)
+            return LaplacianSpace(nodes, Edges.across(self.left, allowed.select(~allowed.joins(self.left))))
         edges = Edges.across(self.left)
         return LaplacianSpace(nodes, edges if mask is None else edges.select(edges.entries(mask)))
 
@@ -155,7 +157,7 @@ class Precision(Variable):
 
     symbol = "Theta"
 
-    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+    def space(self, nodes: Nodes, mask: Any) -> Space:
         return PrecisionSpace(nodes, _allowed_edges(len(nodes), mask))
 
     def formula(self) -> str:
@@ -184,12 +186,12 @@ class FactorPrecision(Variable):
         inputs.check_count(self.rank, "FactorPrecision's rank")
         inputs.check_number(self.tau, "FactorPrecision's tau", strict=True)
 
-    def bind(self, nodes: Nodes, n_samples: int | None) -> Self:
+    def bind(self, nodes: Nodes) -> Self:
         if self.rank >= len(nodes):
             raise InputError(f"rank = {self.rank} must be below the {len(nodes)} nodes.")
-        return super().bind(nodes, n_samples)
+        return super().bind(nodes)
 
-    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+    def space(self, nodes: Nodes, mask: Any) -> Space:
         return FactorSpace(nodes, _allowed_edges(len(nodes), mask), self.rank, self.tau)
 
     def formula(self) -> str:
@@ -223,7 +225,7 @@ class LatentPrecision(Variable):
     def __repr__(self) -> str:
         return f"LatentPrecision({'B' if np.ndim(self.beta) else self.beta})"
 
-    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+    def space(self, nodes: Nodes, mask: Any) -> Space:
         beta = self.beta
         if np.ndim(beta):
             beta = inputs.aligned_matrix(beta, nodes, "LatentPrecision's beta")
@@ -249,7 +251,7 @@ class VectorBlock(Variable):
     def __repr__(self) -> str:
         return "VectorBlock()"
 
-    def space(self, nodes: Nodes, mask: Array | None) -> Space:
+    def space(self, nodes: Nodes, mask: Any) -> Space:
         return PrecisionSpace(nodes, Edges.none(len(nodes)))
 
     def formula(self) -> str:

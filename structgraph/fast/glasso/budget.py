@@ -12,7 +12,7 @@ from structgraph.canonical.boundedness import check_bounded
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import EDGES
 from structgraph.fast.engine import Engine
-from structgraph.fast.glasso import dual
+from structgraph.fast.glasso import dual, selected
 from structgraph.modeling.solution import Solution
 
 MAX_ITER = 200
@@ -105,7 +105,7 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
             lasso = free.plus([Part(Norm1(secant.multiplier), EDGES)])
             try:
                 check_bounded(lasso)
-                found = dual.solve(lasso, begin, monitor.inner(tol))
+                found = (selected if selected.suits(lasso) else dual).solve(lasso, begin, monitor.inner(tol))
             except UnboundedError:
                 begin = secant.advance(_Trial(secant.multiplier, -2.0, np.inf, None), total)
                 continue

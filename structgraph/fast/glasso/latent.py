@@ -23,6 +23,7 @@ from structgraph.modeling.spaces import PrecisionSpace
 USUAL_PRODUCTS = 150  # with the Hessian; more show that a strong factor is left in the sparse part
 PRODUCTS_PER_NODE = 20  # by then ADMM is the cheaper way
 LASSO_SWEEPS = 40
+WEAK = 0.03  # beta over a variance
 
 
 def _lasso(form: Form, space: LatentSpace, monitor: Monitor) -> list[Array]:
@@ -41,7 +42,9 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     variances, hidden = space.diagonal(form.cost), space.low_rank_space
     units, cost = np.sqrt(np.outer(variances, variances)), form.cost[space.sparse_size :]
     T = -hidden.edges.symmetric(hidden.weights(cost) / 2, hidden.diagonal(cost)) / units
-    begin = partial(Newton, form, partial(HiddenLogDet, T), tol=monitor.tol)
+    # Only the trace penalty tells A from Z, so a weak one leaves the objective nearly flat.
+    flatness = float(np.clip(WEAK / (1 - T.diagonal().max() + 1e-300), 1.0, 1e4))
+    begin = partial(Newton, form, partial(HiddenLogDet, T), tol=monitor.tol, flatness=flatness)
     cold = np.append(np.zeros(len(space.edges)), 1 / variances)
     newton = begin([cold] if start is None else [start.x, cold])
 

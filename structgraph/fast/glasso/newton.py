@@ -93,8 +93,10 @@ class Newton:
     """The entries x and the log-det there. Costs are those of one entry, not of its two copies."""
 
     def __init__(
-        self, form: Form, log_det: Callable[[Edges, Array], Any], starts: list[Array], tol: float
+        self, form: Form, log_det: Callable[[Edges, Array], Any], starts: list[Array], tol: float, flatness: float = 1.0
     ) -> None:
+        """`flatness` multiplies the residual, where a small slope can leave a large error."""
+        self.flatness = flatness
         self.edges, self.log_det, self.tol = form.space.edges, log_det, tol
         m, p = len(self.edges), self.edges.n_nodes
         self.scale = np.sqrt(form.cost[m : m + p])
@@ -185,7 +187,7 @@ class Newton:
             signs, slopes = self._slopes()
             # A large entry makes a small slope count, as when the precision grows without limit.
             size = np.sqrt(self.x[len(self.edges) :].max())
-            residual = float(np.abs(slopes).max() * max(size / 3, 1.0) ** 2)
+            residual = float(np.abs(slopes).max() * max(size**2 / 9, self.flatness))
             yield Progress(residual, self.value, count > 0, before - self.value > 1e-11 * self.size)
             count, before = count + 1, self.value
             self._step(signs, slopes, residual)

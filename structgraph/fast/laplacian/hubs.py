@@ -12,29 +12,11 @@ from structgraph._util.jit import kernel
 from structgraph.canonical.atoms import Box, LogDet
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import DEGREES, EDGES, MATRIX
+from structgraph.linalg.sparse_cholesky import invert
 
 MOST_HUBS = 32
 MAX_STEPS = 150
 WINDOW = 10  # a Barzilai-Borwein step must beat the worst of this many values
-
-
-@kernel
-def _invert(matrix: Array) -> float:
-    """Invert a small symmetric matrix in place. Return its log-det, or NaN unless definite."""
-    q, log_det = len(matrix), 0.0
-    for k in range(q):
-        pivot = matrix[k, k]
-        if not pivot > 0:
-            return np.nan
-        log_det, matrix[k, k] = log_det + np.log(pivot), 1.0
-        for j in range(q):
-            matrix[k, j] /= pivot
-        for i in range(q):
-            if i != k:
-                factor, matrix[i, k] = matrix[i, k], 0.0
-                for j in range(q):
-                    matrix[i, j] -= factor * matrix[k, j]
-    return log_det
 
 
 @kernel
@@ -53,7 +35,7 @@ def _evaluate(U: Array, cost: Array, degrees: Array, gradient: Array) -> tuple[f
             sigma[j, j] += total
             sigma[k, k] += total
     sigma[0, 0] += degrees[0]
-    value -= _invert(sigma)
+    value -= invert(sigma, np.zeros(q))
     lowest = np.full(r, np.inf)
     for j in range(q):
         for i in range(r):

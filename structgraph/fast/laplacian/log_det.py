@@ -5,6 +5,7 @@ With Sigma the inverse of the definite L, the gradient at edge e is minus its ef
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
 from structgraph.fast.laplacian.hessian_kernels import dense_product, schur_change, schur_product
 from structgraph.linalg.dense import inverse
-from structgraph.linalg.determinant import LaplacianFactor
+from structgraph.linalg.determinant import SparseLaplacianFactor
 from structgraph.linalg.edges import Edges
+from structgraph.linalg.sparse_cholesky import inverse_derivative
 
 LANES = 32  # rows are padded to this, so that vector loops have no remainder
 PANEL = 128  # columns of Sigma that are worked on together, once it outgrows the cache
@@ -95,9 +97,29 @@ class SchurLogDet:
         return product
 
 
-def log_det_derivatives(factor: LaplacianFactor, edges: Edges) -> DenseLogDet | SchurLogDet:
+class SelectedLogDet:
+    """Works from the entries of the inverse on a sparse factor."""
+
+    def __init__(self, grounded: SparseLaplacianFactor) -> None:
+        self.grounded, self.inverse = grounded, grounded.factor.selected_inverse()
+        self.resistances = grounded.resistances(self.inverse, grounded.allowed)
+
+    def hessian(self, edges: Edges, resistances: Array) -> Callable[[Array], Array]:
+        """The Hessian on some edges, as a function of the direction."""
+        places, m = self.grounded.allowed.places(edges), len(edges)
+
+        def product(v: Array) -> Array:
+            direction, size = np.append(-v, edges.degrees(v)), np.abs(v * resistances).max()
+            change = inverse_derivative(self.grounded.factor, self.inverse, places, direction, size)
+            return np.asarray(2 * change[:m] - edges.end_sums(change[m:]))
+
+        return product
+
+
+def log_det_derivatives(factor: Any, edges: Edges) -> Any:
     """Invert a factor, which is used up, and find the resistance of each edge."""
-    assert factor.factor is not None
+    if isinstance(factor, SparseLaplacianFactor):
+        return SelectedLogDet(factor)
     if factor.shares is None:
         return DenseLogDet(factor.factor, edges)
     return SchurLogDet(factor.factor, factor.shares, factor.degrees, edges)

@@ -12,14 +12,12 @@ from structgraph.canonical.maps import DEGREES, EDGES
 from structgraph.fast.laplacian.augmented import AugmentedTerm
 from structgraph.fast.laplacian.concave import ConcaveTerms
 from structgraph.fast.laplacian.log_det import (
-    DenseLogDet,
-    SchurLogDet,
     log_det_derivatives,
     unsigned,
 )
 from structgraph.fast.laplacian.metric import Metric
 from structgraph.fast.laplacian.start import bound_violation, solver_bounds
-from structgraph.linalg.determinant import LaplacianFactor
+from structgraph.linalg.determinant import factor_laplacian
 from structgraph.linalg.edges import Edges
 
 
@@ -68,7 +66,7 @@ class Point(NamedTuple):
     value: float
     size: float  # of the objective's terms, which sets its rounding error
     degrees: Array
-    factor: LaplacianFactor | None
+    factor: Any  # of the Laplacian, if there is a log-det
 
 
 class SmoothObjective:
@@ -91,7 +89,7 @@ class SmoothObjective:
         terms = [remainder.value(w) for remainder in self.concave.on(index)]
         size = float(np.abs(cost) @ w)
         if log_det is not None:
-            factor = LaplacianFactor(edges, w, self.edges.components, log_det.shift)
+            factor = factor_laplacian(self.edges, edges, w, log_det.shift)
             terms, size = [*terms, -factor.log_gdet], size + edges.n_nodes
         degrees = edges.degrees(w) if factor is None else factor.degrees
         terms += [atom.value(degrees) for atom in self.on_degrees]
@@ -127,7 +125,7 @@ class Derivatives:
 
     def __init__(self, objective: SmoothObjective, point: Point, proximal: float) -> None:
         self.objective, self.degrees, self.proximal = objective, point.degrees, proximal
-        self.log_det: DenseLogDet | SchurLogDet | None = None
+        self.log_det: Any = None
         if point.factor is None:
             self.resistances = np.zeros(len(objective.edges))
         else:

@@ -1,0 +1,28 @@
+"""Sums over samples and edges, whose cost follows the number of edges."""
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.jit import kernel
+
+
+@kernel
+def column_products(X: Array, head: Array, tail: Array) -> Array:
+    """X'X at the edges."""
+    out, head, tail = np.zeros(len(head)), head.view(np.uintp), tail.view(np.uintp)
+    for row in X:
+        for e in range(len(out)):
+            out[e] += row[head[e]] * row[tail[e]]
+    return out
+
+
+@kernel
+def row_forms(X: Array, head: Array, tail: Array, weights: Array) -> Array:
+    """For each row, the sum over the edges of the weight times the values at its two ends."""
+    out, head, tail = np.zeros(len(X)), head.view(np.uintp), tail.view(np.uintp)
+    for t, row in enumerate(X):
+        total = 0.0
+        for e in range(len(weights)):
+            total += weights[e] * row[head[e]] * row[tail[e]]
+        out[t] = total
+    return out
