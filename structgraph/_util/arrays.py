@@ -3,10 +3,12 @@
 from collections.abc import Hashable
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Nodes: TypeAlias = tuple[Hashable, ...]
+TILE = 256
 
 
 def read_only(array: Array) -> Array:
@@ -17,6 +19,13 @@ def read_only(array: Array) -> Array:
 
 def symmetrise(matrix: Array) -> Array:
     """Return (A + A') / 2, which is exactly symmetric."""
-    total: Array = matrix + matrix.T
+    if len(matrix) <= 2 * TILE:
+        total: Array = matrix + matrix.T
+    else:  # a transpose is several times faster within the cache
+        total = np.empty_like(matrix)
+        for i in range(0, len(matrix), TILE):
+            for j in range(0, len(matrix), TILE):
+                rows, columns = slice(i, i + TILE), slice(j, j + TILE)
+                np.add(matrix[rows, columns], matrix[columns, rows].T, out=total[rows, columns])
     total *= 0.5
     return total

@@ -197,17 +197,18 @@ def as_symmetric(data: Any, what: str) -> tuple[Array, Nodes]:
     if rows != nodes and (set(rows) == set(nodes) or rows != tuple(range(len(rows)))):
         values = values[positions(rows, nodes, f"The index of {what}")]
     check_finite(values, nodes, what)
-    if not np.array_equal(values, values.T):
-        scale = np.sqrt(np.abs(values.diagonal()))
-        excess = np.abs(values - values.T) - ASYMMETRY * (np.outer(scale, scale) + np.abs(values))
+    mean, diagonal = symmetrise(values), np.abs(values.diagonal())
+    difference = np.subtract(values, mean, out=values)
+    if 2 * difference.max() > ASYMMETRY * diagonal.min():
+        values, scale = mean + difference, np.sqrt(diagonal)
+        excess = 2 * np.abs(difference) - ASYMMETRY * (np.outer(scale, scale) + np.abs(values))
         i, j = np.unravel_index(excess.argmax(), excess.shape)
         if excess[i, j] > 1e-14 * np.abs(values).max():
             raise InputError(
                 f"{what} is not symmetric: it has {values[i, j]:g} at ({nodes[i]!r}, {nodes[j]!r})"
                 f" and {values[j, i]:g} opposite. Pass (A + A.T) / 2 if that is what you mean."
             )
-        values = symmetrise(values)
-    return read_only(values), nodes
+    return read_only(mean), nodes
 
 
 def as_covariance(data: Any, what: str = "S") -> tuple[Array, Nodes]:

@@ -29,7 +29,13 @@ from structgraph.modeling.terms import (
     check_protocol,
     is_cvxpy,
 )
-from structgraph.modeling.variables import FactorPrecision, Laplacian, LatentPrecision, Precision, Variable
+from structgraph.modeling.variables import (
+    FactorPrecision,
+    Laplacian,
+    LatentPrecision,
+    Precision,
+    Variable,
+)
 
 
 def _on_nodes_of(variable: Variable, loss: DataLoss) -> DataLoss:

@@ -37,12 +37,14 @@ class Form:
 
     x holds a matrix of `space`, and then any auxiliary variables. An engine may ignore the
     `remainders`, which are on the edges, or add them all and find a stationary point of the sum.
+    In the same way, `whole` may hold the problem with a `Spectral` itself, not its surrogate.
     """
 
     space: Space
     cost: Array
     parts: tuple[Part, ...] = ()
     remainders: tuple[ConcaveRemainder, ...] = ()
+    whole: "Form | None" = None
 
     def plus(self, parts: Iterable[Part], cost: Array | None = None) -> "Form":
         """Add parts, each merged with any of its kind on the same map, and a linear term."""

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from dataclasses import replace
+
 from structgraph._util.driver import Monitor, Status
 from structgraph._util.errors import FALLS, UnboundedError, UnsupportedError
 from structgraph._util.inputs import MAX_NODES
@@ -50,6 +52,10 @@ class Dispatcher:
 
     def solve(self, form: Form, start: Solution | None, monitor: Monitor) -> Solution:
         """Solve a form. If engines hand it over, return the best that any of them found."""
+        if form.whole is not None and start is not None and newton.ENGINE.accepts(form.whole):
+            whole = newton.iterate(form.whole, start, monitor)
+            if whole.status is not Status.STALLED:
+                return replace(whole, has_remainders=True)
         lowered, found = self.prepared(form), list[Solution]()
         form, start = lowered.form, start and lowered.extended(start)
         if lowered.replaced:

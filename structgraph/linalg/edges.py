@@ -306,8 +306,12 @@ class Edges:
         across = np.einsum("tj,tj->t", X @ B, X[:, small])
         return np.asarray(np.einsum("ti,ti,i->t", X, X, self.degrees(weights)) - 2 * across)
 
-    def incidence(self) -> sparse.csr_array:
+    def signed_incidence(self) -> sparse.csr_array:
+        """The B for which ``L(w) = B Diag(w) B'``."""
+        return self.incidence(-1.0)
+
+    def incidence(self, at_tail: float = 1.0) -> sparse.csr_array:
         """The matrix of `degrees`."""
         ends = np.concatenate([self.head, self.tail])
-        entries = (np.ones(len(ends)), (ends, np.tile(np.arange(len(self)), 2)))
+        entries = (np.repeat([1.0, at_tail], len(self)), (ends, np.tile(np.arange(len(self)), 2)))
         return sparse.csr_array(entries, shape=(self.n_nodes, len(self)))

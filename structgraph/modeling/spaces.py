@@ -126,12 +126,13 @@ class Space(ABC):
         if source.edges is self.edges:
             return x
         used = np.flatnonzero(source.weights(x))
-        edges, weights = source.edges.select(used), np.zeros(len(self.edges))
+        edges, moved = source.edges.select(used), np.zeros(self.size)
         if self.edges.is_complete:
-            weights[edges.triangle_index()] = x[used]
+            moved[edges.triangle_index()] = x[used]
         elif len(self.edges):
-            weights = edges.adjacency(x[used])[self.edges.head, self.edges.tail]
-        return np.concatenate([weights, x[len(source.edges) :]])
+            self.weights(moved)[:] = self.edges.entries(edges.adjacency(x[used]))
+        moved[len(self.edges) :] = x[len(source.edges) :]
+        return moved
 
     def scaled(self, x: Array, factor: float) -> Array:
         """Multiply the matrix that the likelihood sees by a number."""

@@ -100,7 +100,8 @@ class Reweighting(Majorization):
                 " Bound it with a constraint or an L1 penalty, or raise StudentT's nu."
             )
         # If every non-convex term came with its remainder, the solver saw the objective itself.
-        self.is_exact = found.has_remainders and len(convex.form.remainders) == len(model.majorized)
+        seen = len(convex.form.remainders) + (convex.form.whole is not None)
+        self.is_exact = found.has_remainders and seen == len(model.majorized)
         if self.is_exact:
             return found
         movement = space.movement

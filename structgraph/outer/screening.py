@@ -22,6 +22,9 @@ from structgraph.modeling.spaces import PrecisionSpace
 from structgraph.modeling.terms import DataLoss, Term
 from structgraph.outer.structure import Fit
 
+# The dense method needs no factorisation either. It takes this times p squared, in the seconds of
+# one sparse step, with a margin for the memory that the sparse one saves.
+SWEEPS = 3e-9
 _TERMS = (L1, MCP, SCAD, SpikeSlab, SquaredFrobenius, Attractive, OffDiagonalBudget)
 
 
@@ -39,7 +42,8 @@ def screened_space(nodes: Nodes, loss: DataLoss, terms: tuple[Term, ...]) -> Pre
     if len(nodes) <= LARGE or not (alpha and loss.is_likelihood):
         return None
     if (pairs := loss.large_pairs(alpha)).level <= alpha and (edges := pairs.above(alpha)).is_sparse:
-        return PrecisionSpace(nodes, edges)
+        if len(nodes) > MAX_NODES or edges.elimination.seconds < SWEEPS * len(nodes) ** 2:
+            return PrecisionSpace(nodes, edges)
     if len(nodes) > MAX_NODES:
         check_size(len(nodes), advice=f"Too many pairs have a covariance above the penalty, {alpha:g}, for the factor to stay sparse: raise it.")
     return None

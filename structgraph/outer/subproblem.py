@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import numpy as np
+
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
 from structgraph.canonical.atoms import ConcaveRemainder, LogDet
@@ -45,7 +47,11 @@ class Subproblem:
                 ConcaveRemainder(t.penalty, space.entries(t.penalty.alpha), space.entries(t.alpha))
                 for t in tangents
             )
-            form = replace(form, remainders=tuple(found))
+            form, term = replace(form, remainders=tuple(found)), model.spectral
+            if term and model.loss.is_likelihood and (term.low, term.high) == (0, np.inf):
+                whole = canonicalize(model, (*model.loss.majorize(model, at), *convex.terms))
+                whole = whole.without(LogDet).plus([Part(LogDet(softened=term), MATRIX)])
+                form = replace(form, whole=replace(whole, remainders=form.remainders))
         return cls(form, lambda: convex)
 
     @property

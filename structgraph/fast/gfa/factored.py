@@ -35,7 +35,8 @@ FIRST_SIGMA = 0.1  # a weak penalty on M - V at first leads to lower local optim
 FAR, FAR_SIGMA = 1e-2, 2.0  # a warm start with this residual gets no stronger a penalty than this
 ZERO_ROW = 1e-6  # a row of M that is shorter than this and the tolerance is on its way to zero
 ZERO_COLUMN = 1e-10  # the squared length of a column of B that only slows a warm start down
-FIRST_RANK_CHECK = 500  # the iteration at which to see whether B is too narrow; it then doubles
+RANK_CHECK = 200  # the fewest iterations between two looks at whether B is too narrow
+SETTLED = 1e-4  # the primal residual from which the spare columns tell
 RANK_SLACK = 300.0  # the multipliers, which the test for a higher rank rests on, lag the residual
 RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrinks
 
@@ -81,7 +82,7 @@ class _Solver:
         self.ascent = DualAscent(f, tol)
 
     def _restart(self, log_alpha: Array, B: Array) -> None:
-        self.descent = QuasiNewton(self.f, np.c_[log_alpha, B].ravel())
+        self.descent = QuasiNewton(self.f, np.c_[log_alpha, B].ravel(), max(2 * len(B) ** 2, 2e5))
 
     def _descend(self, steps: int) -> None:
         self.descent.advance()
@@ -99,7 +100,7 @@ class _Solver:
     def iterations(self) -> Iterator[Progress]:
         """An iteration is a step of L-BFGS, a step of the multipliers, or a widening of B."""
         f, constant = self.f, 2 * float(np.log(self.scale).sum())
-        count, steps, next_rank_check = 0, 0, FIRST_RANK_CHECK
+        count, steps, next_rank_check = 0, 0, RANK_CHECK
         while True:
             primal, dual = f.residuals(self.descent.gradient)
             # The proximal term is no part of the problem, so its gradient does not count.
@@ -108,8 +109,8 @@ class _Solver:
             if residual <= self.tol:
                 wider = f.with_descending_columns(RANK_SLACK * self.tol * (1 + f.mu[-1]))
                 residual = residual if wider is None else 2 * self.tol
-            elif count >= next_rank_check:
-                wider, next_rank_check = f.with_more_spare_columns(), 2 * next_rank_check
+            elif count >= next_rank_check and (primal < SETTLED or count >= 4 * next_rank_check):
+                wider, next_rank_check = f.with_more_spare_columns(), count + max(RANK_CHECK, count // 2)
             yield Progress(residual, self.descent.value + constant, counted=count > 0)
             count += 1
             if wider is not None:

@@ -3,9 +3,10 @@
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.jit import kernel
+from structgraph._util.jit import inlined, kernel
 
 MAX_PIVOTS = 200
+PENDING = 32  # columns that are written together
 DIAGONAL_LAG = 1e-3  # relative; the next sweep takes up the rest
 SLACK = 1e-15  # on the unit-diagonal scale
 
@@ -83,6 +84,44 @@ def _mix_rows(W: Array, active: Array, beta: Array, count: int, out: Array) -> N
             out[i] += b0 * r0[i]
 
 
+@inlined
+def _catch_up(W: Array, i: int, first: int, end: int) -> None:
+    """Copy row i's entries from some rows that are newer. Whole columns are slow to write."""
+    for k in range(np.uintp(first), np.uintp(end)):
+        W[np.uintp(i), k] = W[k, np.uintp(i)]
+
+
+@inlined
+def _largest(sizes: Array) -> float:
+    """The largest of numbers that are not negative. Their bits, as integers, compare in vectors."""
+    bits, top = sizes.view(np.int64), 0
+    for i in range(len(bits)):
+        top = max(top, bits[i])
+    bits[0] = top
+    return float(sizes[0])
+
+
+@kernel
+def sparse_slope(W: Array, lower: Array, upper: Array, starts: Array, others: Array, theta: Array) -> tuple[float, float, float]:
+    """For a sparse precision, given by rows, bound its slope without inverting it.
+
+    Return the largest entry of ``theta W - I``, the largest row sum of abs(W), and how far W is from
+    the bounds that the precision's signs call for.
+    """
+    error, norm, miss, row = 0.0, 0.0, 0.0, np.empty(len(W))
+    for j in range(len(W)):
+        own, total = slice(starts[j], starts[j + 1]), 0.0
+        for i, entry in zip(others[own], theta[own]):  # noqa: B905
+            miss = max(miss, abs(W[j, i] - (upper[j, i] if entry > 0 else lower[j, i])))
+        _mix_rows(W, others[own], theta[own], starts[j + 1] - starts[j], row)
+        row[j] -= 1.0
+        for i in range(len(W)):
+            outside = max(lower[j, i] - W[j, i], W[j, i] - upper[j, i], 0.0)
+            row[i], total = abs(row[i]) + outside, total + abs(W[j, i])
+        error, norm = max(error, _largest(row)), max(norm, total)
+    return error, norm, miss
+
+
 @kernel
 def update_columns(
     W: Array,
@@ -94,8 +133,13 @@ def update_columns(
     begin: int,
     end: int,
     L: Array,
-) -> float:
-    """Maximise log det W over each column in turn, within its bounds; return the largest change.
+    has_fixed: bool,
+    overshoot: float,
+) -> tuple[float, bool]:
+    """Maximise log det W over each column in turn, within its bounds.
+
+    Return the largest change, and whether any column had no solution. Each column goes
+    past its maximum by the share `overshoot` of its step (successive over-relaxation).
 
     Column j is ``W B[j]``, where B[j] solves a lasso. Block principal pivoting finds it: swap all
     the entries that break optimality, or only the last one when that stops helping.
@@ -103,33 +147,35 @@ def update_columns(
     Entry (i, j) has the ridge ``ridge[i] * ridge[j]``. Its effect on the lasso depends on the
     precision's `diagonal`, which is updated in place.
     """
-    p, change = len(W), 0.0
-    active, side = np.zeros(p, np.intp), np.zeros(p)
+    p, change, failed, pending = len(W), 0.0, False, begin
+    active, before, side = np.zeros(p, np.intp), np.zeros(p, np.intp), np.zeros(p)
     rhs, beta, column, excess = np.zeros(p), np.zeros(p), np.zeros(p), np.zeros(p)
     for j in range(begin, end):
-        low, high, count = lower[j], upper[j], 0
+        low, high, own, count = lower[j], upper[j], B[j], 0
+        side[:], earlier = 0.0, 0
         for i in range(p):
-            value = B[j, i]
-            held = (value > 0 and low[i] > -np.inf) or (value < 0 and high[i] < np.inf)
-            side[i] = np.sign(value) if held else 1.0 * (low[i] == high[i] and i != j)
-            if side[i] != 0:
-                active[count] = i
-                count += 1
+            if own[i] != 0 or (has_fixed and low[i] == high[i] and i != j):
+                held = (own[i] > 0 and low[i] > -np.inf) or (own[i] < 0 and high[i] < np.inf)
+                side[i] = np.sign(own[i]) if held else 1.0 * (low[i] == high[i])
+                active[count], before[earlier] = i, i
+                count, earlier = count + (side[i] != 0), earlier + 1
         first, fewest, chances, solved, left = 0, p + 1, 3, False, 0.0
         for _ in range(MAX_PIVOTS):
             for a in range(count):
                 rhs[a] = low[active[a]] if side[active[a]] > 0 else high[active[a]]
+            for a in range(first, count):
+                _catch_up(W, active[a], pending, j)
             if not _factor_active(W, active, first, count, L, ridge, diagonal[j] * ridge[j]):
                 break
             _solve_factored(L, rhs, count, beta)
             _mix_rows(W, active, beta, count, column)
+            column[j], faults = W[j, j], 0
             for i in range(p):
                 excess[i] = max(low[i] - column[i], column[i] - high[i]) - SLACK
             excess[j] = 0.0
             for a in range(count):
                 i = active[a]
                 excess[i] = 1.0 * (beta[a] * side[i] < 0 and low[i] < high[i])
-            faults = 0
             for i in range(p):
                 faults += excess[i] > 0
             if faults == 0:
@@ -170,13 +216,36 @@ def update_columns(
                     side[i] = 1.0 if column[i] < low[i] else -1.0
                     active[count] = i
                     count += 1
+        _catch_up(W, j, pending, j)
         if solved and left > 0:
-            column[j] = W[j, j]
+            row = W[j]
             for i in range(p):
-                change = max(change, abs(column[i] - W[j, i]))
-                W[i, j] = W[j, i] = column[i]
-                B[j, i] = 0.0
+                step = column[i] - row[i]
+                excess[i], row[i] = abs(step), column[i] + overshoot * step
+            for a in range(earlier):
+                own[before[a]] = 0.0
+            change = max(change, _largest(excess))
             for a in range(count):
-                B[j, active[a]] = beta[a]
-            B[j, j] = 0.0
-    return change
+                own[active[a]] = beta[a]
+            for i in range(pending, j):
+                W[i, j] = row[i]
+        else:
+            failed = True
+        if j + 1 - pending == PENDING or j + 1 == end:
+            for i in range(p):
+                _catch_up(W, i, pending, j + 1)
+            pending = j + 1
+    return change, failed
+
+
+@kernel
+def least_share(C: Array, lower: Array, upper: Array) -> float:
+    """The smallest t for which ``t C`` is within the bounds off the diagonal, and so is ``2 C - t C``."""
+    share, row = 0.0, np.empty(len(C))
+    for j in range(len(C)):
+        for i in range(len(C)):
+            room = min(upper[j, i] - C[j, i], C[j, i] - lower[j, i])
+            row[i] = max(1 - room / (abs(C[j, i]) + 1e-300), 0.0)
+        row[j] = 0.0
+        share = max(share, _largest(row))
+    return share

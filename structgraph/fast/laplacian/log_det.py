@@ -40,12 +40,16 @@ def unsigned(edges: Edges) -> tuple[Array, Array]:
     return edges.head.view(np.uintp), edges.tail.view(np.uintp)
 
 
+def distances(sigma: Array, edges: Edges) -> Array:
+    """As `Edges.distances` of a semidefinite matrix, but compiled, and never quite zero."""
+    return _resistances(sigma, *unsigned(edges))
+
+
 class DenseLogDet:
     """Works from the p x p inverse."""
 
-    def __init__(self, factor: Array, edges: Edges) -> None:
-        self.sigma = inverse(factor)
-        self.resistances = _resistances(self.sigma, *unsigned(edges))
+    def __init__(self, sigma: Array, edges: Edges) -> None:
+        self.sigma, self.resistances = sigma, distances(sigma, edges)
 
     def hessian(self, edges: Edges, resistances: Array) -> Callable[[Array], Array]:
         """The Hessian on some edges, as a function of the direction."""
@@ -121,5 +125,5 @@ def log_det_derivatives(factor: Any, edges: Edges) -> Any:
     if isinstance(factor, SparseLaplacianFactor):
         return SelectedLogDet(factor)
     if factor.shares is None:
-        return DenseLogDet(factor.factor, edges)
+        return DenseLogDet(inverse(factor.factor), edges)
     return SchurLogDet(factor.factor, factor.shares, factor.degrees, edges)

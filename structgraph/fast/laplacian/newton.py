@@ -124,7 +124,8 @@ class Newton:
             return rise()
 
         # A short step on a self-concordant function descends, whatever rounding says.
-        safe = self.form.log_det and objective.augmented is None and descent.curvature < 1e-3
+        is_plain = self.form.log_det and not (self.form.log_det.softened or objective.augmented)
+        safe = is_plain and descent.curvature < 1e-3
         rounding = 1e-14 * before.size
         t = line_search(move, slope, np.inf if safe else rounding)
         objective.update_slopes(index, self.x[index])

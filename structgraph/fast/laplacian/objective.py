@@ -16,6 +16,7 @@ from structgraph.fast.laplacian.log_det import (
     unsigned,
 )
 from structgraph.fast.laplacian.metric import Metric
+from structgraph.fast.laplacian.spectral import SpectralDerivatives, Spectrum
 from structgraph.fast.laplacian.start import bound_violation, solver_bounds
 from structgraph.linalg.determinant import factor_laplacian
 from structgraph.linalg.edges import Edges
@@ -89,7 +90,10 @@ class SmoothObjective:
         terms = [remainder.value(w) for remainder in self.concave.on(index)]
         size = float(np.abs(cost) @ w)
         if log_det is not None:
-            factor = factor_laplacian(self.edges, edges, w, log_det.shift)
+            if log_det.softened is None:
+                factor = factor_laplacian(self.edges, edges, w, log_det.shift)
+            else:
+                factor = Spectrum(log_det.softened, edges, w)
             terms, size = [*terms, -factor.log_gdet], size + edges.n_nodes
         degrees = edges.degrees(w) if factor is None else factor.degrees
         terms += [atom.value(degrees) for atom in self.on_degrees]
@@ -126,8 +130,12 @@ class Derivatives:
     def __init__(self, objective: SmoothObjective, point: Point, proximal: float) -> None:
         self.objective, self.degrees, self.proximal = objective, point.degrees, proximal
         self.log_det: Any = None
+        self.slopes = objective.slopes
         if point.factor is None:
             self.resistances = np.zeros(len(objective.edges))
+        elif isinstance(point.factor, Spectrum):
+            self.log_det = SpectralDerivatives(point.factor, objective.edges, objective.concave.trust)
+            self.resistances, self.slopes = self.log_det.resistances, self.slopes + self.log_det.pull
         else:
             self.log_det = log_det_derivatives(point.factor, objective.edges)
             self.resistances = self.log_det.resistances
@@ -139,7 +147,7 @@ class Derivatives:
         if self.log_det is None:
             size = size + np.abs(duals) + objective.cost_floor
         violations, residual = _scan(
-            *unsigned(objective.edges), x, objective.slopes, self.resistances,
+            *unsigned(objective.edges), x, self.slopes, self.resistances,
             objective.ridge, self.slope + duals, size, float(self.log_det is None),
         )  # fmt: skip
         if objective.form.bounds_degrees:
@@ -147,7 +155,7 @@ class Derivatives:
         return violations, residual
 
     def gradient(self, index: Array, edges: Edges, w: Array, duals: Array) -> Array:
-        on_edges = self.objective.slopes[index] - self.resistances[index]
+        on_edges = self.slopes[index] - self.resistances[index]
         return np.asarray(on_edges + self.objective.ridge * w + edges.end_sums(self.slope + duals))
 
     def metric(self, index: Array, edges: Edges) -> Metric:

@@ -31,6 +31,7 @@ from structgraph.outer.support.search import ROUGH, Choice, Search, preference, 
 
 MAX_ROUNDS = 40
 FIRST_PENALTY = 0.05  # of a typical edge's cost, on an edge between two clusters
+MANY_NODES = 250
 COLLAPSE = 0.2  # eigenvalue k + 1 falls this far when the loop is stuck between two splits
 
 
@@ -86,7 +87,9 @@ def _ky_fan(
         if round_ == MAX_ROUNDS or search.exhausted or next_eigenvalue < floor:
             return round_embedding(F), None  # a graph cut by force is a worse start than none
         if not gamma:
-            gamma = FIRST_PENALTY * _cost_scale(step, current.x) * len(shift) / k
+            # Local moves follow under a log-det, so a large graph need not split so gently.
+            hurries = step.form.log_det and not search.bcd and edges.width > MANY_NODES
+            gamma = FIRST_PENALTY * (4 if hurries else 1) * _cost_scale(step, current.x) * len(shift) / k
             floor = COLLAPSE * next_eigenvalue if step.form.log_det else 0.0
         penalised = step.with_ky_fan(gamma / 2 * edges.sample_costs(F.T), shift)
         found = search.solve(penalised, current, ROUGH)
@@ -112,13 +115,13 @@ def is_valid_partition(form: Form, labels: Array, k: int) -> bool:
 
 def _first_labels(
     step: Subproblem, k: int, start: Solution | None, search: Search
-) -> list[tuple[Array, Solution | None]]:
-    """One or two partitions, each with a graph to solve it from."""
+) -> tuple[list[tuple[Array, Solution | None]], Solution | None]:
+    """One or two partitions, each with a graph to solve it from; and the connected fit, if made."""
     edges = step.space.edges
     if start is not None:
         labels = edges.select(start.x > 0).components
         if labels.max() + 1 == k and is_valid_partition(step.form, labels, k):
-            return [(labels, start)]
+            return [(labels, start)], None
     compares = step.form.log_det and not search.bcd
     # With one node of the smaller side in each component, only an assignment is left.
     assignment = compares and edges.heads is not None and edges.width == k
@@ -131,7 +134,7 @@ def _first_labels(
             if not np.array_equal(edges.joins(rounded), edges.joins(found[0][0])):
                 found.append((rounded, None))
         if found := [pair for pair in found if is_valid_partition(step.form, pair[0], k)]:
-            return found
+            return found, connected
     labels = greedy_partition(edges, preference(step, connected), k, step.form.needs_edges)
     if not is_valid_partition(
         step.form, labels, k
@@ -142,7 +145,7 @@ def _first_labels(
             f"Found no split into {k} components that meets the other constraints. "
             "Lower k, allow more edges, or loosen the degrees."
         )
-    return [(labels, connected)]
+    return [(labels, connected)], connected
 
 
 def choose_components(
@@ -166,7 +169,7 @@ def choose_components(
         # Eliminating a side would keep its nodes from being components of their own.
         edges = replace(edges, heads=None)
         step = step.on(replace(step.space, edges=edges))
-    firsts = _first_labels(step, k, start, search)
+    firsts, connected = _first_labels(step, k, start, search)
     stands = search.provisional and firsts[0][1] is start
     labels, start = firsts[0]
     if step.form.log_det and not (search.bcd or search.exhausted or stands):
@@ -176,6 +179,7 @@ def choose_components(
                 solved.append(Partition.solved(step, labels, start, search))
         if not solved:
             raise SearchError(f"Found no split into {k} components that meets the constraints.")
-        best = improve(min(solved, key=lambda partition: partition.value), search)
+        best = min(solved, key=lambda partition: partition.value)
+        best = improve(replace(best, connected=connected and connected.x), search)
         labels, start = best.labels, Solution(best.x, duals=best.duals)
     return Choice(edges.joins(labels), start)

@@ -15,6 +15,8 @@ TRIES = 4  # moves of one kind that may fail before that kind is given up on
 NEAR_MISS = 0.02  # a surrogate favours the partition that it was majorized at by about this much
 WEAK_JOIN = 1.0  # if a merge must cost more than this, the join is its own best cut
 SURROGATE_SLACK = 1.0  # a merge can cost this much less than its surrogate says
+MANY, LARGE_MERGES = 100, 3  # nodes in a merge, and how many of those above it are tried at a time
+LOPSIDED = 6  # a ratio of sizes
 EXHAUSTIVE_NODES = 10  # in graphs this small the estimates are poor, and solves are cheap
 
 
@@ -81,6 +83,18 @@ def _merges(labels: Array, estimate: Attachments) -> list[tuple[int, int]]:
     return sorted((min(pair), max(pair)) for pair in pairs if len(pair) == 2)
 
 
+def _likely(current: Partition, merges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Large merges are slow to solve, so keep those that the connected fit ties most closely."""
+    if current.connected is None:
+        return merges
+    labels, sizes, used = current.labels, np.bincount(current.labels), np.flatnonzero(current.connected)
+    edges, cuts = current.step.space.edges.select(used), np.zeros((len(sizes),) * 2)
+    np.add.at(cuts, (labels[edges.head], labels[edges.tail]), current.connected[used])
+    ties = (cuts + cuts.T) * (1 / sizes[:, None] + 1 / sizes)
+    ranked = sorted(merges, key=lambda pair: -ties[pair])
+    return [(a, b) for n, (a, b) in enumerate(ranked) if n < LARGE_MERGES or sizes[a] + sizes[b] <= MANY]
+
+
 class _Regrouping:
     """Values splits and merges apart, and remembers them while their components last."""
 
@@ -89,12 +103,14 @@ class _Regrouping:
 
     def proposals(self, current: Partition, estimate: Attachments) -> Iterator[Array]:
         """New cuts through two merged components; then merges and splits that gain together."""
-        labels, k = current.labels, current.labels.max() + 1
-        merges = _merges(labels, estimate)
+        labels, k, sizes = current.labels, current.labels.max() + 1, np.bincount(current.labels)
+        merges = _likely(current, _merges(labels, estimate))
         slack = SURROGATE_SLACK if self.search.objective else 0.0
         losses = {pair: estimate.merging[pair] - slack for pair in merges}  # the least they can be
         for a, b in merges:
-            if estimate.merging[a, b] <= WEAK_JOIN:
+            # A new cut through a large component and a small one would only cut the large one.
+            is_lopsided = max(sizes[a], sizes[b]) > max(MANY, LOPSIDED * min(sizes[a], sizes[b]))
+            if estimate.merging[a, b] <= WEAK_JOIN and not is_lopsided:
                 merged, losses[a, b], trial = self._merge(current, a, b)
                 for half in _fiedler_half(trial, a) if trial else []:
                     if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):

@@ -13,7 +13,10 @@ from structgraph.outer.support.search import CLOSE, Search, take
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """`value` is the search's own objective if it has one, and otherwise the step's."""
+    """`value` is the search's own objective if it has one, and otherwise the step's.
+
+    `connected` is the fit with no partition, if it is known. It shows how components would join.
+    """
 
     step: Subproblem
     labels: Array
@@ -21,6 +24,7 @@ class Partition:
     duals: Array
     value: float
     residual: float
+    connected: Array | None = None
 
     @classmethod
     def solved(
@@ -48,7 +52,10 @@ class Partition:
             after.form
         ):
             return None
-        start = Solution(self.x[index[inner]], duals=self.duals[members])
+        x = self.x[index[inner]]
+        if self.connected is not None:
+            x = x + self.connected[index[inner]] * ~after.space.edges.joins(self.labels[members])
+        start = Solution(x, duals=self.duals[members])
         found = search.try_solve(after, start, tol)
         if found is None:
             return None
@@ -61,7 +68,7 @@ class Partition:
         else:
             before, outer = local.restrict(local.space.edges.joins(self.labels[members]))
             value = self.value + after.form.value(found.x) - before.form.value(self.x[index[outer]])
-        return Partition(step, labels, x, duals, value, found.residual)
+        return Partition(step, labels, x, duals, value, found.residual, self.connected)
 
     def beats(self, other: "Partition") -> bool:
         """Whether this is better by more than a rough solve's error."""
