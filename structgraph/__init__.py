@@ -61,16 +61,25 @@ if TYPE_CHECKING:
         GFA,
         AttractiveGraph,
         BipartiteGraph,
+        GraphClustering,
         GraphicalLasso,
         JointGraph,
         KComponentGraph,
         LaplacianGraph,
         LatentGraphicalLasso,
     )
-    from structgraph.selection import Backtest, Path, backtest, edge_stability, path, rolling
+    from structgraph.selection import (
+        Backtest,
+        Path,
+        backtest,
+        cluster_stability,
+        edge_stability,
+        path,
+        rolling,
+    )
     from structgraph.verification.comparison import compare
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "GFA",
@@ -92,6 +101,7 @@ __all__ = [
     "FactorPrecision",
     "Fused",
     "Gaussian",
+    "GraphClustering",
     "GraphicalLasso",
     "GridEdgeWarning",
     "Group",
@@ -131,6 +141,7 @@ __all__ = [
     "VerificationError",
     "backtest",
     "certify",
+    "cluster_stability",
     "compare",
     "dykstra",
     "edge_stability",

@@ -58,7 +58,9 @@ def check_choice(value: Any, what: str, choices: tuple[Any, ...]) -> None:
         raise InputError(f"{what} must be one of {listing(choices)}, not {value!r}.")
 
 
-TRANSPOSE = "Rows are samples and columns are nodes: transpose the data if it is the other way round."
+TRANSPOSE = (
+    "Rows are samples and columns are nodes: transpose the data if it is the other way round."
+)
 
 
 def check_size(
@@ -72,6 +74,12 @@ def check_size(
             f"A problem with {shape} would need about {8e-9 * WORKING_MATRICES * entries:,.0f} GB;"
             f" the limit for dense matrices is {MAX_NODES:,} nodes. {advice}"
         )
+
+
+def check_enough_samples(n_nodes: int, n_samples: int | None) -> None:
+    """With so few samples that chance gives correlations near 1, no large lasso is sparse."""
+    if n_samples is not None and n_samples < 4 * math.log(n_nodes):
+        check_size(n_nodes, n_samples)
 
 
 def _floats(data: Any, what: str) -> Array:
@@ -98,11 +106,15 @@ def _frame_values(frame: Any, what: str) -> tuple[Array, Nodes]:
     if not isinstance(frame, pd.DataFrame):
         frame = pd.DataFrame({name: frame[name].to_numpy() for name in nodes})
     frame = frame.infer_objects()
+    for position, kind in enumerate(frame.dtypes):
+        if getattr(kind, "ordered", False):  # answers on a scale count by their place on it
+            codes = frame.iloc[:, position].cat.codes
+            frame.isetitem(position, codes.where(codes >= 0))
     foreign = [node for node, t in zip(nodes, frame.dtypes, strict=True) if t.kind not in "biuf"]
     if foreign:
         raise InputError(
             f"{what} has columns that are not numbers: {listing(foreign)}. "
-            "Drop them, or move them to the index."
+            "Drop them, move them to the index, or make them ordered categoricals."
         )
     return np.array(frame.to_numpy(np.float64, na_value=np.nan), order="C"), nodes
 

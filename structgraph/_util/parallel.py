@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 
 from structgraph._util.driver import progress_bar
 from structgraph._util.threads import single_threaded
@@ -33,7 +34,9 @@ def run_chains(
     chains = [tasks[first : first + length] for first in range(0, len(tasks), length)]
     bar, outputs = progress_bar(progress, total=len(tasks), desc="fits"), list[Output]()
     try:
-        workers = Parallel(n_jobs, return_as="generator")
+        # Only the bar needs the results as they come, which not every back end can give.
+        streams = get_active_backend()[0].supports_return_generator
+        workers = Parallel(n_jobs, return_as="generator" if streams else "list")
         for done in workers(delayed(_run_chain)(work, chain) for chain in chains):
             outputs += done
             bar.update(len(done))

@@ -1,7 +1,8 @@
-"""Keep BLAS on one thread where more would only wait for each other."""
+"""Share large work between cores, and keep to one where more would only wait for each other."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
@@ -62,3 +63,27 @@ single_threaded = _SingleThreaded()
 def threads_for(n_nodes: int) -> AbstractContextManager[None]:
     """One thread for a small problem. A pool that is woken even once spins beside the solver."""
     return single_threaded() if n_nodes < PARALLEL_NODES else nullcontext()
+
+
+def shared_between_cores(n_nodes: int) -> Callable[[Callable[[int, int], None], int], None]:
+    """A function that calls ``work(first, end)`` on runs of a range, in as many threads as BLAS has.
+
+    So a limit on BLAS limits these too, as within a worker of `n_jobs`. Each item must write only
+    its own output, which makes the result the same for any number of threads.
+    """
+    pools = (
+        [info["num_threads"] for own in _libraries()[:2] for info in own.info()]
+        if n_nodes >= PARALLEL_NODES
+        else []
+    )
+
+    def split(work: Callable[[int, int], None], count: int) -> None:
+        if (threads := min(count, *pools) if pools else 1) == 1:
+            return work(0, count)
+        ends = [count * n // threads for n in range(threads + 1)]
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = pool.map(work, ends[1:-1], ends[2:])
+            work(0, ends[1])
+            list(others)
+
+    return split

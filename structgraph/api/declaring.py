@@ -113,14 +113,18 @@ def check_dense_size(variable: Variable, loss: DataLoss, terms: Iterable[Term]) 
     left, p = getattr(variable, "left", None), len(loss.nodes)
     terms, count = [loss, *terms], None if loss.X is None else len(loss.X)
     dense = [type(term).__name__ for term in terms if not term.is_entrywise]
-    dense += [type(variable).__name__] * (left is None and type(variable) not in (Laplacian, Precision))
+    dense += [type(variable).__name__] * (
+        left is None and type(variable) not in (Laplacian, Precision)
+    )
     if dense:
         advice = f"{dense[0]} needs them. {inputs.TRANSPOSE}"
     elif not any(isinstance(term, Support) and sparse.issparse(term.mask) for term in terms):
         advice = f"{inputs.TRANSPOSE} Larger problems need a sparse Support (n_neighbors, in an estimator), or a lasso."
     else:
         return
-    inputs.check_size(p, count, None if left is None else int(min(left.sum(), (~left).sum())), advice)
+    inputs.check_size(
+        p, count, None if left is None else int(min(left.sum(), (~left).sum())), advice
+    )
 
 
 def bound_term(term: Term, variable: Variable, nodes: Nodes) -> Term:

@@ -137,7 +137,9 @@ class Problem:
         """The objective over the loss's weight, on every edge that is allowed."""
         if not self._is_screened:
             return self._working
-        check_size(len(self.nodes), advice="Only solve() and its result work on a lasso this large.")
+        check_size(
+            len(self.nodes), advice="Only solve() and its result work on a lasso this large."
+        )
         return replace(self._working, space=self.variable.space(self.nodes, None))
 
     @property
@@ -159,7 +161,10 @@ class Problem:
     @property
     def _chooses_support(self) -> bool:
         model = self._working
-        return any(not isinstance(t, Components) or t.k > model.space.edges.n_components for t in model.discrete)
+        return any(
+            not isinstance(t, Components) or t.k > model.space.edges.n_components
+            for t in model.discrete
+        )
 
     @property
     def step(self) -> Step:
@@ -356,7 +361,9 @@ class Problem:
                 ordered, index = model.reordered(order)
                 point = point and point.reordered(index, order)
             solver.check(ordered)
-            run = partial(_run, search=Search(solver, monitor, solver.bcd), keep_support=keep_support)
+            run = partial(
+                _run, search=Search(solver, monitor, solver.bcd), keep_support=keep_support
+            )
             fit = solve_screened(run, ordered, point) if self._is_screened else run(ordered, point)
             if order is not None:
                 back = np.argsort(order)
@@ -406,7 +413,11 @@ def _run(model: Model, start: Solution | None, search: Search, keep_support: boo
         return (solve_with_nu if _estimates_nu(model) else solve_model)(model, start, search)
     except UnboundedError as error:
         loss, is_precision = model.loss, isinstance(model.space, PrecisionSpace)
-        if isinstance(loss, Gaussian) and model.space.edges.heads is None and not loss.keeps_to_samples:
+        if (
+            isinstance(loss, Gaussian)
+            and model.space.edges.heads is None
+            and not loss.keeps_to_samples
+        ):
             note = f"The smallest eigenvalue of S is {np.linalg.eigvalsh(loss.S)[0]:.3g}."
             if is_precision and not error.copies:
                 note = precision_advice(Subproblem.majorizing(model, None).form, loss.S)

@@ -219,7 +219,11 @@ class Result:
 
     @cached_property
     def loadings(self) -> Array:
-        """For `FactorPrecision`, the p x r matrix B for which ``B B'`` is nearest `low_rank`."""
+        """For `FactorPrecision`, the p x r matrix B for which ``B B'`` is nearest `low_rank`.
+
+        These are not the loadings of factor analysis. They factor the *precision*, on the scale of
+        psi, so a large one marks a node that the others predict well, not one that a factor drives.
+        """
         self._require(isinstance(self._space, FactorSpace), "loadings")
         values, vectors = leading_eigenpairs(self.low_rank, len(self.eigenvalues))
         signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(values))])
@@ -292,7 +296,12 @@ class Result:
         return f"{table}<caption>{caption}</caption>{body}</table>"
 
 
-def warn_if_early(endings: Iterable[Ending], tol: float, resumable: bool = False) -> None:
+def warn_if_early(
+    endings: Iterable[Ending],
+    tol: float,
+    resumable: bool = False,
+    category: type[Warning] = ConvergenceWarning,
+) -> None:
     """Raise one warning, at the caller's caller, if any of these solves stopped early."""
     endings = list(endings)
     if early := [ending for ending in endings if not ending.status.solved]:
@@ -305,6 +314,6 @@ def warn_if_early(endings: Iterable[Ending], tol: float, resumable: bool = False
             f"with tol = {tol:g}. {worst.status.advice}"
             + " Or pass this result as start to go on."
             * resumable,
-            ConvergenceWarning,
+            category,
             stacklevel=3,
         )

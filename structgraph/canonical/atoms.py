@@ -212,8 +212,8 @@ class LogDet(Atom):
 
     On a Laplacian, the offset that makes it definite depends on the edges, and `Form.offset` gives
     it. It comes from `shift`, as in `Model`. On a precision, `covariance` has the data's values
-    where there is no edge, which make a good start for the dual. If `softened` is a `Spectral`, that
-    term stands in its place, which only Newton's method can take.
+    where there is no edge, which make a good start for the dual. If `softened` is a `Spectral`,
+    that term stands in its place, which only Newton's method can take.
     """
 
     shift: Array | None = None

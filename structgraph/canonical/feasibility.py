@@ -60,8 +60,18 @@ def _scaling_is_feasible(form: Form) -> bool:
     # Scaling is slow on a long, thin graph. One Newton step ends it, if it keeps the weights positive.
     degrees, D = edges.degrees(weights), edges.incidence()
     wanted, normal = np.clip(degrees, low, high) - degrees, (D * weights) @ D.T
-    y = cg(normal, wanted, rtol=1e-11, maxiter=20 * int(np.sqrt(len(low))) + 50, M=sparse.diags_array(1 / np.maximum(degrees, 1e-300)))[0]
-    return bool(edges.end_sums(y).min(initial=0) > -0.9 and (np.abs(normal @ y - wanted) < 1e-11 * degrees).all())
+    with np.errstate(all="ignore"):  # degrees that cannot be met make it diverge
+        y = cg(
+            normal,
+            wanted,
+            rtol=1e-11,
+            maxiter=20 * int(np.sqrt(len(low))) + 50,
+            M=sparse.diags_array(1 / np.maximum(degrees, 1e-300)),
+        )[0]
+    return bool(
+        edges.end_sums(y).min(initial=0) > -0.9
+        and (np.abs(normal @ y - wanted) < 1e-11 * degrees).all()
+    )
 
 
 def check_degrees(form: Form, stays_connected: bool) -> None:

@@ -9,11 +9,13 @@ from structgraph.estimators.precision import (
     GraphicalLasso,
     LatentGraphicalLasso,
 )
+from structgraph.estimators.rows import GraphClustering
 
 __all__ = [
     "GFA",
     "AttractiveGraph",
     "BipartiteGraph",
+    "GraphClustering",
     "GraphEstimator",
     "GraphicalLasso",
     "JointGraph",

@@ -13,20 +13,28 @@ from sklearn.utils.validation import check_is_fitted
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.driver import Ending, Monitor, Status
-from structgraph._util.errors import DataWarning, GridEdgeWarning, InputError
+from structgraph._util.errors import DataWarning, InputError
 from structgraph._util.threads import threads_for
 from structgraph.api.backends import Backend
 from structgraph.api.problem import Problem, declare
 from structgraph.api.result import Result, warn_if_early
 from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.data import Data, from_covariance, from_samples
-from structgraph.estimators.density import Density
+from structgraph.estimators.data import Data, from_covariance, from_ranks, from_samples
 from structgraph.estimators.em import Settings, completed, fit_by_em
 from structgraph.estimators.fits import Fit, Start
 from structgraph.estimators.paths import Path
+from structgraph.estimators.recoding import Recoding, margins_of
+from structgraph.estimators.scoring import Scoring
 from structgraph.estimators.screening import suspicions
-from structgraph.estimators.table import partial_table, read_rows, whole_table
+from structgraph.estimators.table import (
+    partial_table,
+    read_rows,
+    read_weights,
+    whole_table,
+    with_weights,
+)
 from structgraph.estimators.tuning import GRID_SIZE, resolve
+from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
 from structgraph.modeling.constraints import DegreeBounds, Support
 from structgraph.modeling.terms import Objective, Term
 from structgraph.modeling.variables import Variable
@@ -35,7 +43,7 @@ SEARCH_SHARE = 0.7  # of a time limit; the rest is kept for the fit itself
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GraphEstimator(BaseEstimator):
+class GraphEstimator(Scoring, BaseEstimator):
     """The base class. Rows of X are samples, and columns are nodes.
 
     Parameters
@@ -59,6 +67,10 @@ class GraphEstimator(BaseEstimator):
         For NaN: ``"raise"``; ``"em"``, which fits every value that there is by
         expectation-maximization; ``"drop"`` the rows; or use ``"pairwise"`` correlations. Wholly
         empty rows are always dropped.
+    correlation
+        ``"pearson"``, or ``"spearman"`` or ``"kendall"`` for skewed counts and ordered answers. A
+        rank correlation is turned into that of the Gaussian copula, and the model is then one of
+        each column's normal scores, whose variance is 1.
     mean_degree
         A target for the mean number of neighbours. If given, it sets `alpha` or `rho`.
     criterion
@@ -105,6 +117,7 @@ class GraphEstimator(BaseEstimator):
     standardize: bool = True
     assume_centered: bool = False
     missing: str = "raise"
+    correlation: str = "pearson"
     mean_degree: float | None = None
     criterion: str | None = None
     ebic_gamma: float = 0.5
@@ -240,45 +253,86 @@ class GraphEstimator(BaseEstimator):
 
     # The whole fit
 
-    def _prepare(self, values: Array, columns: Nodes, *, partial: bool = False) -> Data:
+    def _prepare(
+        self, values: Array, columns: Nodes, weights: Array | None = None, *, partial: bool = False
+    ) -> Data:
         """If `partial`, these are some of the caller's rows, and columns may be left out."""
         inputs.check_choice(self.missing, "missing", ("raise", "em", "drop", "pairwise"))
+        inputs.check_choice(self.correlation, "correlation", ("pearson", "spearman", "kendall"))
         choose = partial_table if partial else whole_table
-        table = choose(values, columns, self.missing, self.nu is not None)
-        data = from_samples(table, not self.assume_centered, self.standardize, self.missing == "em")
-        if data.completion is None:
-            return data
+        table = choose(values, columns, self.missing, self.nu is not None, weights)
         with threads_for(len(columns)):
-            return completed(data, self._settings, self._limits().deadline)
+            if self.correlation != "pearson":
+                if self.nu is not None or self.missing == "em" or weights is not None:
+                    raise InputError(
+                        'Rank correlations go with neither nu, which they do not need, missing="em" '
+                        'nor weights that are not whole numbers. For gaps, use missing="pairwise".'
+                    )
+                recoding = Recoding(margins_of(table.rows))
+                table = replace(table, rows=recoding(table.rows), recoding=recoding)
+                return self._oriented(from_ranks(table, self.correlation))
+            data = from_samples(
+                table, not self.assume_centered, self.standardize, self.missing == "em"
+            )
+            if data.completion is not None:
+                data = completed(data, self._settings, self._limits().deadline)
+            return self._oriented(data)
 
-    def _read(self, X: Any) -> Data:
+    def _oriented(self, data: Data) -> Data:
+        """The data with any columns reversed that the model needs reversed."""
+        return data
+
+    def _read(self, X: Any, sample_weight: Any = None) -> Data:
         """Prepare the caller's data, and warn at the caller's caller of what may mislead."""
         inputs.check_choice(self.covariance, "covariance", (None, "precomputed"))
         if self.covariance:
-            return from_covariance(X, self.standardize, self.n_samples)
+            if sample_weight is not None or self.correlation != "pearson":
+                raise InputError(
+                    "sample_weight and rank correlations need samples, not a covariance."
+                )
+            return self._oriented(from_covariance(X, self.standardize, self.n_samples))
         values, columns = read_rows(X)
-        data = self._prepare(values, columns)
+        if sample_weight is None:
+            data = self._prepare(values, columns)
+        else:
+            weights = read_weights(sample_weight, X, len(values))
+            rows, kept = with_weights(values, weights)
+            data, values = (
+                self._prepare(rows, columns, kept),
+                np.where(weights[:, None] > 0, values, np.nan),
+            )
         self._warn_of_data(X, values, data)
         return data
 
+    def _suspicions(self, values: Array, data: Data) -> Iterable[str]:
+        """What may mislead this kind of model alone."""
+        return ()
+
     def _warn_of_data(self, X: Any, values: Array, data: Data) -> None:
-        for message in suspicions(X, values, data, self.missing, self.nu is not None):
+        robust = self.nu is not None or self.correlation != "pearson"
+        for message in (
+            *suspicions(X, values, data, self.missing, robust),
+            *self._suspicions(values, data),
+        ):
             warnings.warn(message, DataWarning, stacklevel=4)
 
     def _limits(self) -> Monitor:
         return Monitor.checked(self.tol, self.max_iter, self.time_limit)
 
-    def fit(self, X: Any, y: Any = None, *, start: Result | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, start: Result | None = None
+    ) -> Self:
         """Learn the graph. `y` is ignored, and `start` is an earlier `result_` to start from.
 
-        If the fit fails, the estimator is left unfitted.
+        A row with a whole number as its `sample_weight` counts as that many copies of itself. Other
+        weights count in proportion. If the fit fails, the estimator is left unfitted.
         """
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         limits, begin = self._limits(), None if start is None else Start(start, required=True)
-        fitted = self._attributes(self._read(X), limits, begin, self.progress)
+        fitted = self._attributes(self._read(X, sample_weight), limits, begin, self.progress)
         warn_of_grid_edges(fitted["selection_"].values())
-        warn_if_early(fitted["_endings"], self.tol)
+        warn_if_early(fitted["_endings"], self.tol, category=ConvergenceWarning)
         self.__dict__.update(fitted)
         return self
 
@@ -300,14 +354,14 @@ class GraphEstimator(BaseEstimator):
         self, fit: Fit, values: dict[str, Any], paths: dict[str, Path], endings: list[Ending]
     ) -> dict[str, Any]:
         """The fitted attributes."""
-        result, nodes = fit.result, fit.data.nodes
+        result, nodes, signs = fit.result, fit.data.nodes, fit.data.table.recoding.signs
         fitted = {
             **values,
             **self._matrices(fit),
             "selection": paths,
             "problem": fit.problem,
             "result": result,
-            "location": fit.data.location,
+            "location": fit.data.location * (1.0 if signs is None else signs),
             "scale": fit.data.scale,
             "adjacency": result.adjacency,
             "node_labels": result.labels,
@@ -317,39 +371,9 @@ class GraphEstimator(BaseEstimator):
         }
         if all(isinstance(node, str) for node in nodes):
             fitted["feature_names_in"] = np.array(nodes, dtype=object)
-        private = {"_endings": endings, "_table": replace(fit.data.table, rows=None)}
+        table = replace(fit.data.table, rows=None, weights=None)
+        private = {"_endings": endings, "_table": table, "_location": fit.data.location}
         return {f"{name}_": value for name, value in fitted.items()} | private
-
-    def score(self, X: Any, y: Any = None) -> float:
-        """The mean log density of held-out samples, or of a covariance if precomputed.
-
-        It is in the units of X, and counts every row that has a value, whatever the parameters
-        are. A row with NaN counts with the marginal density of the columns that it has.
-
-        A Laplacian's density is that of the samples' projection on its range. It has one dimension
-        fewer for each component, so it cannot choose the number of components.
-        """
-        check_is_fitted(self)
-        nodes, density = self.result_.nodes, Density(self.result_, self.location_, self.scale_)
-        if self.covariance:
-            S = inputs.aligned_matrix(X, nodes, "X")
-            return density.of_covariance(S / np.outer(self.scale_, self.scale_))
-        values, names = read_rows(X, 1, 1)
-        columns, kept = self._table.columns, self._table.kept  # a window may lack some columns
-        if len(names) != len(columns):
-            columns, kept = nodes, np.ones(len(nodes), dtype=bool)
-        if len(names) != len(columns):
-            raise InputError(
-                f"X has {len(names)} features, but {type(self).__name__} "
-                f"is expecting {len(nodes)} features as input."
-            )
-        if hasattr(X, "columns") and self._table.columns != tuple(range(len(self._table.kept))):
-            values = values[:, inputs.positions(names, columns, "X")]
-        rows = values[:, kept]
-        inputs.check_finite(rows, nodes, "X", allow_nan=True)
-        if not len(rows := rows[~np.isnan(rows).all(axis=1)]):
-            raise InputError("X has no value to score.")
-        return float(density.of_rows(rows).mean())
 
     def plot(self, **options: Any) -> Any:
         """Draw the graph and return the axes. See `structgraph.plot.graph` for the options."""
@@ -368,14 +392,3 @@ def _chosen_fit(paths: dict[str, Path]) -> Start | None:
         if path.results:
             return Start(path.results[path.table.index.get_loc(path.chosen)], required=True)
     return None
-
-
-def warn_of_grid_edges(paths: Iterable[Path]) -> None:
-    """Warn, at the caller's caller, once for each parameter that was chosen at a grid's end."""
-    for name, path in {path.parameter: path for path in paths if path.on_edge}.items():
-        warnings.warn(
-            f"The chosen {name} = {path.chosen:.4g} lies on the edge of the range that was "
-            f"searched, so a better value may lie beyond it. See selection_[{name!r}].",
-            GridEdgeWarning,
-            stacklevel=3,
-        )

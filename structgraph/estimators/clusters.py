@@ -79,20 +79,22 @@ def _with_capped_rows(data: Data, standardize: bool) -> Data:
 
     A few days of a crash would otherwise decide the clusters of several years.
     """
-    if data.table.rows is None:
+    if data.table.rows is None or data.table.recoding.margins is not None:
         return data
     Z = (data.table.rows if data.completion is None else data.completion.rows) - data.location
     Z /= data.scale
     spreads = np.nanvar(Z, axis=1)
     cap = np.quantile(spreads[spreads > 0], UNCAPPED) if spreads.any() else 1.0
     weights = cap / np.maximum(spreads, cap)
+    if (counts := data.table.weights) is not None:
+        weights *= counts / counts.mean()
     Z -= weights @ np.nan_to_num(Z) / (weights @ ~np.isnan(Z))
     rows = Z * np.sqrt(weights)[:, None]
     if data.completion is not None:
         unseen = data.completion.covariance / np.outer(data.scale, data.scale)
         S = rows.T @ rows / len(rows) + weights.mean() * unseen
         return replace(data, S=correlation(S)[0] if standardize else S)
-    capped = from_samples(replace(data.table, rows=rows), True, standardize)
+    capped = from_samples(replace(data.table, rows=rows, weights=None), True, standardize)
     return replace(capped, unpaired=data.unpaired)
 
 

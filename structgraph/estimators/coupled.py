@@ -106,7 +106,7 @@ class Groups:
             for k, fit in enumerate(self.fits(plain, found)):
                 weaker, support = (
                     self.estimator._weaker(fit, values),
-                    fit.result.adjacency.toarray() != 0,
+                    fit.result.adjacency,
                 )
                 problems[k] = self.estimator._problem(weaker, support, fit.data)
         space = found._model.space

@@ -10,7 +10,7 @@ import numpy as np
 from structgraph._util import inputs
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending, Monitor, Status, progress_bar
-from structgraph._util.errors import InputError, UnboundedError
+from structgraph._util.errors import InputError, SizeError, UnboundedError
 from structgraph._util.parallel import run_chains
 from structgraph.api.result import Result
 from structgraph.estimators.data import Data
@@ -77,11 +77,11 @@ def _try(
     values: dict[str, Any],
     relaxations: tuple[float, ...],
     limits: Monitor,
-    task: tuple[Data, Array | None, Start | None],
+    task: tuple[Data, Array | None, Array | float, Start | None],
     _: Any = None,
 ) -> _Outcome:
-    """Fit once, and refit with each relaxation. A fit that has no solution scores None."""
-    (data, test, start), scores, endings = task, list[Any](), list[Ending]()
+    """Fit once, and refit with each relaxation. A fit that has no solution, or is too large, scores None."""
+    (data, test, weights, start), scores, endings = task, list[Any](), list[Ending]()
     try:
         plain = fit = estimator._fit_plain(data, values, limits, start)
         start, endings = plain.as_start(), [*plain.endings]
@@ -92,8 +92,8 @@ def _try(
             if test is None:
                 scores.append((describe(fit, name, estimator.ebic_gamma), fit.as_start().result))
             else:
-                scores.append(-fit.density.of_rows(test))
-    except UnboundedError:
+                scores.append(-weights * fit.density.of_rows(test))
+    except (UnboundedError, SizeError):
         if test is None and start is None:  # not even the first value has a solution
             raise
     return _Outcome(scores + [None] * (len(relaxations) - len(scores)), start, endings, data.memo)
@@ -149,7 +149,7 @@ class _Walk:
             best = min(held_out, key=lambda relax: round(held_out[relax].mean(), 9))
             relaxations = tuple(dict.fromkeys((relaxations[0], best)))
         work = partial(_try, tuner.estimator, self.name, values, relaxations, self.limits)
-        (outcome,) = run_chains(work, [(data, None, self.start)], 1, 1, False)
+        (outcome,) = run_chains(work, [(data, None, 1.0, self.start)], 1, 1, False)
         self.start = outcome.start
         tuner.endings.extend(outcome.endings)
         candidates, by_relax = [], {relax: float(part.mean()) for relax, part in held_out.items()}

@@ -1,14 +1,16 @@
 """From rows that can be used to a loss: centre and standardise."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph._util.errors import InputError
+from structgraph.estimators.recoding import copula_correlation
 from structgraph.estimators.table import Table, fewest_shared_rows
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.losses import Gaussian
@@ -63,45 +65,96 @@ class Data:
         variances = self.covariance.diagonal() if Z is None else (Z**2).mean(axis=0)
         return float(np.median(variances))
 
+    def reversed(self, signs: Array) -> "Data":
+        """The same data with each column multiplied by its sign."""
+        table, both, completion = self.table, np.outer(signs, signs), self.completion
+        rows = None if table.rows is None else table.rows * signs
+        return replace(
+            self,
+            table=replace(table, rows=rows, recoding=table.recoding._replace(signs=signs)),
+            location=self.location * signs,
+            Z=None if self.Z is None else read_only(self.Z * signs),
+            S=None if self.S is None else read_only(self.S * both),
+            completion=completion
+            and Completion(completion.rows * signs, completion.covariance * both),
+        )
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the samples stand for the covariance, which is formed only if it is needed."""
+        return self.Z is not None and len(self.nodes) > inputs.LARGE
+
+    @cached_property
+    def _loss_of_samples(self) -> DataLoss:
+        return build(Gaussian, X=self.Z, nodes=self.nodes)  # type: ignore[no-any-return]
+
     def loss(self, *, keep_samples: bool = False) -> DataLoss:
         """The likelihood. With `keep_samples` it avoids the p x p covariance if it can."""
-        if keep_samples and self.Z is not None:
-            return build(Gaussian, X=self.Z, nodes=self.nodes)  # type: ignore[no-any-return]
+        if self.is_large or (keep_samples and self.Z is not None):
+            return self._loss_of_samples
         return build(Gaussian, _covariance=self.covariance, nodes=self.nodes)  # type: ignore[no-any-return]
+
+    def largest_covariances(self) -> Array:
+        """The sizes of the covariances between nodes, largest first. Of very many, only the first."""
+        p = len(self.nodes)
+        inputs.check_enough_samples(p, self.n_samples)
+        values = (
+            self.loss().large_pairs().values
+            if self.is_large
+            else self.covariance[np.triu_indices(p, 1)]
+        )
+        return np.sort(np.abs(values))[::-1]
 
 
 def from_samples(table: Table, centre: bool, standardize: bool, fill: bool = False) -> Data:
     """Centre and scale a table's rows. Gaps take their column's mean if they are to be filled."""
-    import pandas as pd
-
-    values, p = table.rows, len(table.nodes)
+    values, p, weights = table.rows, len(table.nodes), table.weights
     assert values is not None
-    whole = not np.isnan(values).any()
-    mean = np.mean if whole else np.nanmean
-    location = mean(values, axis=0) if centre else np.zeros(p)
-    Z = values - location
-    spread = np.sqrt(np.einsum("ti,ti->i", Z, Z) / len(Z) if whole else mean(Z**2, axis=0))
+    gaps, n = np.isnan(values), len(values)
+    shares = np.full(n, 1 / n) if weights is None else weights / weights.sum()
+    if weights is not None:  # whole numbers count rows, and others give Kish's effective number
+        n = round(weights.sum() if (weights == weights.round()).all() else 1 / (shares @ shares))
+    whole = not gaps.any()
+    Z, seen = (values, 1.0) if whole else (np.nan_to_num(values), shares @ ~gaps)
+    location = (values.mean(axis=0) if whole and weights is None else shares @ Z / seen) * centre
+    Z = Z - location if whole else (Z - location) * ~gaps
+    if weights is not None:
+        Z *= np.sqrt(shares * len(Z))[:, None]
+    spread = np.sqrt(np.einsum("ti,ti->i", Z, Z) / len(Z) / seen)
     scale = spread if standardize else np.ones(p)
     if whole:
         Z /= scale
-        return Data(table, location, scale, len(Z), Z=read_only(Z))
+        return Data(table, location, scale, n, Z=read_only(Z))
     inputs.check_size(p, len(values))
     if fill:
-        gaps = np.isnan(values)
-        first = Completion(np.where(gaps, location, values), np.diag(gaps.mean(axis=0) * spread**2))
-        return Data(table, location, scale, len(Z), completion=first)
-    if not centre:
-        raise InputError('missing="pairwise" always centres: leave assume_centered as False.')
-    C = pd.DataFrame(values).corr(min_periods=fewest_shared_rows(len(values))).to_numpy()
-    unpaired = np.isnan(C)
-    S = np.nan_to_num(C) * np.outer(spread / scale, spread / scale)
+        first = Completion(np.where(gaps, location, values), np.diag((1 - seen) * spread**2))
+        return Data(table, location, scale, n, completion=first)
+    if not centre or weights is not None:
+        raise InputError(
+            'missing="pairwise" always centres, and takes only whole numbers as weights. '
+            'Use missing="em".'
+        )
+    C = pd.DataFrame(values).corr(min_periods=fewest_shared_rows(n)).to_numpy()
+    return _of_pairs(table, location, scale, C * np.outer(spread / scale, spread / scale))
+
+
+def _of_pairs(table: Table, location: Array, scale: Array, S: Array) -> Data:
+    assert table.rows is not None
+    unpaired = np.isnan(S) if np.isnan(S).any() else None
     return Data(
+        table, location, scale, len(table.rows), S=read_only(np.nan_to_num(S)), unpaired=unpaired
+    )
+
+
+def from_ranks(table: Table, method: str) -> Data:
+    """The Gaussian copula of a table whose rows are normal scores."""
+    assert table.rows is not None
+    inputs.check_size(p := len(table.nodes), n := len(table.rows))
+    return _of_pairs(
         table,
-        location,
-        scale,
-        len(Z),
-        S=read_only(S),
-        unpaired=unpaired if unpaired.any() else None,
+        np.zeros(p),
+        np.ones(p),
+        copula_correlation(table.rows, method, fewest_shared_rows(n)),
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.inputs import check_size
 from structgraph.api.result import Result
 from structgraph.linalg.conditioning import conditional
 from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
@@ -46,14 +47,18 @@ class Density:
         energy = np.array([self.space.trace(S, self.x)])
         return float(self._in_units(energy, self.log_gdet, np.ones((1, len(S)), dtype=bool))[0])
 
-    def of_rows(self, rows: Array) -> Array:
-        """The log density of each row. One with NaN gets the marginal density of what it has."""
+    def energies(self, rows: Array) -> tuple[Array, Array | float, Array]:
+        """Each row's ``x' A x`` and A's log-det, on the nodes that the row has, and those nodes."""
         Z = (rows - self.location) / self.scale
-        gaps = np.isnan(Z)
-        if not gaps.any():
-            return self._in_units(self.space.energies(Z, self.x), self.log_gdet, ~gaps[:1])
+        if not (gaps := np.isnan(Z)).any():
+            return self.space.energies(Z, self.x), self.log_gdet, ~gaps[:1]
         if self.components is not None:  # one node of an unseen component only fixes its level
             firsts = np.unique(self.components, return_index=True)[1]
             gaps[:, firsts] &= ~gaps @ self.members > 0
+        check_size(Z.shape[1], advice="Rows with gaps need a dense matrix: drop them.")
         Z, log_det, _ = conditional(self.result.matrix, np.nan_to_num(Z), gaps, np.zeros(len(Z)))
-        return self._in_units(self.space.energies(Z, self.x), self.log_gdet - log_det, ~gaps)
+        return self.space.energies(Z, self.x), self.log_gdet - log_det, ~gaps
+
+    def of_rows(self, rows: Array) -> Array:
+        """The log density of each row. One with NaN gets the marginal density of what it has."""
+        return self._in_units(*self.energies(rows))

@@ -1,9 +1,9 @@
 """Expectation-maximization in an estimator, for heavy tails and for gaps.
 
 The E-step weighs each row, and fills in the conditional moments of what it lacks. The M-step takes
-the mean and the scale of those, and fits a Gaussian model to their correlations. A penalty therefore
-means what it does on whole Gaussian samples. The Student-t likelihood would let it shrink the whole
-matrix instead.
+the mean and the scale of those, and fits a Gaussian model to their correlations. A penalty
+therefore means what it does on whole Gaussian samples. The Student-t likelihood would let it shrink
+the whole matrix instead.
 """
 
 from collections.abc import Callable, Iterator
@@ -49,8 +49,9 @@ LEAST_SHRINKAGE = 1e-4
 class Settings(NamedTuple):
     """An estimator's `nu`, and whether it centres and standardises.
 
-    It `refills` if the fitted model gives the conditional moments. A model that cannot express every
-    covariance would fill the gaps with its own error, so under it they stay as `completed` left them.
+    It `refills` if the fitted model gives the conditional moments. A model that cannot express
+    every covariance would fill the gaps with its own error, so under it they stay as `completed`
+    left them.
     """
 
     nu: Any
@@ -77,7 +78,8 @@ class _Expectations:
         if nu is not None and not self.estimates_nu:
             check_number(nu, 'nu, if it is not "auto",', strict=True)
         self.nu, self.gaps = FIRST_NU if self.estimates_nu else nu, np.isnan(self.rows)
-        self.seen = (~self.gaps).sum(axis=1)
+        self.seen, given = (~self.gaps).sum(axis=1), data.table.weights
+        self.counts = np.ones(len(self.rows)) if given is None else given / given.mean()
         self.first_weights, self.unit = np.ones(len(self.rows)), np.nanstd(self.rows, axis=0)
         if nu is not None:
             if "robust" not in data.memo:
@@ -85,7 +87,7 @@ class _Expectations:
                 spread = robust_spread(deviations) / NORMAL_QUARTILE
                 data.memo["robust"] = spread, np.nansum((deviations / spread) ** 2, axis=1)
             self.unit, energies = data.memo["robust"]
-            self.first_weights = row_weights(energies, self.seen, self.nu)
+            self.first_weights = row_weights(energies, self.seen, self.nu, self.counts)
 
     def _state(self, weights: Array, spread: Array, completion: Completion | None) -> Array:
         logs = np.log(np.r_[weights, spread])
@@ -130,12 +132,14 @@ class _Expectations:
     def expected(self, state: Array) -> tuple[Data, Array]:
         """The data under a state, and each column's new spread."""
         weights, spread = np.split(np.exp(state[: sum(self.rows.shape)]), [len(self.rows)])
-        weights, completion = weights / weights.mean(), self._completion(state)
+        weights, completion = weights / (weights * self.counts).mean(), self._completion(state)
         rows = self.rows if completion is None else completion.rows
-        location = weights @ rows / len(weights) * self.centre
+        location = (weights * self.counts) @ rows / len(weights) * self.centre
         Z = (rows - location) * np.sqrt(weights)[:, None]
         if self.nu is not None:
             np.clip(Z, -WILD * spread, WILD * spread, out=Z)
+        if self.data.table.weights is not None:
+            Z *= np.sqrt(self.counts)[:, None]
         unseen = 0.0 if completion is None else completion.covariance.diagonal()
         own = np.sqrt(np.einsum("ti,ti->i", Z, Z) / len(Z) + unseen)
         spread = (
@@ -157,17 +161,17 @@ class _Expectations:
         space, completion, weights = result._space, data.completion, self.first_weights
         Z = ((self.rows if completion is None else completion.rows) - data.location) / data.scale
         if completion is not None and self.refills:
-            Z, _, covariance = conditional(
-                result.precision, Z, self.gaps, np.full(len(Z), 1 / len(Z))
-            )
+            Z, _, covariance = conditional(result.precision, Z, self.gaps, self.counts / len(Z))
             units = np.outer(data.scale, data.scale)
             completion = Completion(Z * data.scale + data.location, covariance * units)
         if self.nu is not None:
             energies = space.energies(Z, result._solution.x)
             ranks = np.maximum(self.seen - space.nullity, 1)
             if self.estimates_nu and energies.any():
-                self.nu = estimate_nu(energies, ranks)
-            weights = np.maximum(row_weights(energies, ranks, self.nu), LEAST_WEIGHT * weights)
+                self.nu = estimate_nu(energies, ranks, self.counts)
+            weights = np.maximum(
+                row_weights(energies, ranks, self.nu, self.counts), LEAST_WEIGHT * weights
+            )
         return self._state(weights, spread, completion)
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from structgraph._util.driver import Ending
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
@@ -45,10 +47,12 @@ class Fit:
     def log_likelihood(self) -> float:
         """The mean log density of the samples that were fitted."""
         Z, rows = self.data.Z, self.data.table.rows
-        by_rows = Z is not None and (self.result.nu is not None or len(Z) < Z.shape[1])
+        by_rows = Z is not None and (
+            self.result.nu is not None or len(Z) < Z.shape[1] or self.data.is_large
+        )
         if rows is None or not (by_rows or self.data.completion):
             return self.density.of_covariance(self.data.covariance)
-        return float(self.density.of_rows(rows).mean())
+        return float(np.average(self.density.of_rows(rows), weights=self.data.table.weights))
 
     def as_start(self) -> Start:
         """The result as a start. A precision keeps only its edges, since a search holds many."""

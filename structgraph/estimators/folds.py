@@ -23,6 +23,7 @@ class Fold(NamedTuple):
 
     train: Data
     test: Array
+    weights: Array | float = 1.0  # of the rows to score, over the mean of all the rows'
 
 
 def splits_of(estimator: "GraphEstimator", rows: Array) -> list[tuple[Array, Array]]:
@@ -38,13 +39,19 @@ def make_folds(estimator: "GraphEstimator", data: Data) -> list[Fold]:
     """Split the rows. A fold leaves out the columns that are constant or absent in it."""
     if data.table.rows is None:
         raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
-    rows, folds = data.table.widened(), []
+    rows, weights, folds = data.table.widened(), data.table.weights, []
     for train, test in splits_of(estimator, rows):
         with suppress(TooFewColumnsError):
-            part = estimator._prepare(rows[train], data.table.columns, partial=True)
+            part = estimator._prepare(
+                rows[train],
+                data.table.columns,
+                None if weights is None else weights[train],
+                partial=True,
+            )
             held_out = rows[test][:, part.table.kept]
-            if len(held_out := held_out[~np.isnan(held_out).all(axis=1)]):
-                folds.append(Fold(part, held_out))
+            if (seen := ~np.isnan(held_out).all(axis=1)).any():
+                counts = 1.0 if weights is None else weights[test][seen] / weights.mean()
+                folds.append(Fold(part, part.table.recoding(held_out[seen]), counts))
     if not folds:
         raise InputError("Cannot cross-validate: in every fold, fewer than 2 columns vary.")
     return folds

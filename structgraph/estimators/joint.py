@@ -23,6 +23,7 @@ from structgraph.estimators.joint_tuning import RELAXATIONS, JointSearch
 from structgraph.estimators.precision import GraphicalLasso
 from structgraph.estimators.table import read_rows
 from structgraph.estimators.tuning import CONVEX_TOL, is_auto, resolve
+from structgraph.estimators.warning import ConvergenceWarning
 from structgraph.modeling.couplings import Coupling, Fused, Group
 
 COUPLINGS: dict[str, type[Coupling]] = {"group": Group, "fused": Fused}
@@ -184,7 +185,7 @@ class JointGraph(BaseEstimator):
             fitted = {name: clone(estimator) for name in data}
             for own, fit in zip(fitted.values(), parts.fits(joint, found), strict=True):
                 vars(own).update(own._described(fit, values, {}, endings))
-        warn_if_early(endings, estimator.tol)
+        warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
         self.estimators_, self.joint_, self.result_, self.selection_ = fitted, joint, found, table
         self.beta_, self.relax_, self.n_features_in_ = beta, relax, len(pooled.nodes)
         if hasattr(own, "feature_names_in_"):

@@ -50,7 +50,8 @@ def _folds(
                 for own in trains
             ]
             tests = [own[test][:, kept] for own, (_, test) in zip(rows, splits, strict=True)]
-            tests = [own[~np.isnan(own).all(axis=1)] for own in tests]
+            pairs = zip(parts, tests, strict=True)
+            tests = [part.table.recoding(own[~np.isnan(own).all(axis=1)]) for part, own in pairs]
             folds.append(_Fold(Groups.of(estimator, parts, values, limits), tests))
     if not folds:
         raise InputError("Cannot cross-validate: in every fold, fewer than 2 columns vary.")

@@ -1,5 +1,6 @@
 """Estimators of a Laplacian."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
@@ -10,14 +11,17 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
 from structgraph._util.errors import InfeasibleError
-from structgraph._util.inputs import check_number
+from structgraph._util.inputs import MAX_NODES, check_choice, check_number
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.clusters import clusters_of
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Fit, Start
+from structgraph.estimators.neighbours import neighbour_graph
 from structgraph.estimators.paths import Path
+from structgraph.estimators.recoding import orientation
+from structgraph.estimators.screening import reversed_columns
 from structgraph.estimators.tuning import is_auto
 from structgraph.modeling.concave import LogPenalty
 from structgraph.modeling.constraints import Degree, DegreeBounds
@@ -28,8 +32,42 @@ from structgraph.modeling.variables import Bipartite, Laplacian, Variable
 STRONGEST_PENALTY = 0.2  # leaves little more than a spanning tree
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LaplacianEstimator(GraphEstimator):
-    """These add `laplacian_`."""
+    """These add `laplacian_`, and the orientation of the columns.
+
+    Parameters
+    ----------
+    signs
+        ``"learn"`` first reverses the columns that correlate negatively with those that they
+        resemble most, such as reverse-keyed items. By default they only raise a warning, and
+        ``"keep"`` silences that.
+
+    Attributes
+    ----------
+    signs_
+        1 for each column, or -1 if it was reversed.
+    """
+
+    signs: str | None = None
+
+    def _oriented(self, data: Data) -> Data:
+        check_choice(self.signs, "signs", (None, "learn", "keep"))
+        return (
+            data.reversed(orientation(data.covariance, data.n_samples))
+            if self.signs == "learn"
+            else data
+        )
+
+    def _suspicions(self, values: Array, data: Data) -> Iterable[str]:
+        # Without standardising, the columns are signals on a network and not items of a scale.
+        return reversed_columns(values, data) if self.signs is None and self.standardize else ()
+
+    def _matrices(self, fit: Fit) -> dict[str, Any]:
+        signs = fit.data.table.recoding.signs
+        return {
+            "signs": np.ones(len(fit.data.nodes), dtype=int) if signs is None else signs.astype(int)
+        }
 
     def _variable(self) -> Variable:
         return Laplacian()
@@ -80,9 +118,10 @@ class LaplacianEstimator(GraphEstimator):
         return np.geomspace(0.02 / (data.n_samples or 1000), STRONGEST_PENALTY, count)
 
     @property
-    def laplacian_(self) -> Array:
-        """The Laplacian of the standardised data."""
-        return np.asarray(self.result_.laplacian)
+    def laplacian_(self) -> Any:
+        """The Laplacian of the standardised data, which is sparse past 10,000 nodes."""
+        result = self.result_
+        return result.laplacian if len(result.nodes) <= MAX_NODES else result.to_sparse()
 
 
 @dataclass(eq=False, repr=False)
@@ -99,14 +138,22 @@ class LaplacianGraph(LaplacianEstimator):
     degree
         Each node's total weight, as for `Degree`; None leaves it free. ``"auto"`` is one
         over the median variance, which is 1 for standardised data.
+    n_neighbors
+        Allow edges only to each node's this many nearest, and the few more that keep the graph
+        connected. Where that leaves little fill-in, the fit forms no p x p array.
 
-    See `GraphEstimator` for the other parameters and the attributes.
+    See `GraphEstimator` and `LaplacianEstimator` for the other parameters and the attributes.
     """
 
     alpha: float | str = 0.0
     _: KW_ONLY
     eps: float = 1e-3
     degree: Any = None
+    n_neighbors: int | None = None
+
+    def _problem(self, values: dict[str, Any], support: Any, data: Data) -> Problem:
+        nearest = None if self.n_neighbors is None else neighbour_graph(data, self.n_neighbors)
+        return super()._problem(values, nearest if support is None else support, data)
 
 
 @dataclass(eq=False, repr=False)
@@ -123,7 +170,7 @@ class KComponentGraph(LaplacianEstimator):
     alpha, eps, degree
         As for `LaplacianGraph`. Equal degrees keep nodes from being isolated.
 
-    See `GraphEstimator` for the other parameters and the attributes.
+    See `GraphEstimator` and `LaplacianEstimator` for the other parameters and the attributes.
 
     Examples
     --------
@@ -157,7 +204,7 @@ class BipartiteGraph(LaplacianEstimator):
     degree
         Each left node's total weight, as for `LaplacianGraph`. It has no effect without `left`.
 
-    See `GraphEstimator` for the other parameters and the attributes.
+    See `GraphEstimator` and `LaplacianEstimator` for the other parameters and the attributes.
     """
 
     tunable = ("n_components", "alpha")

@@ -1,20 +1,23 @@
 """Estimators of a precision matrix."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import ndtri
+from sklearn.utils.validation import check_is_fitted
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
-from structgraph._util.inputs import check_size
+from structgraph._util.inputs import MAX_NODES, check_size
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Fit, Start
 from structgraph.estimators.paths import count_edges, hidden_rank
+from structgraph.estimators.tails import covariance_ratio
 from structgraph.estimators.tuning import is_auto
 from structgraph.linalg.dense import cholesky, correlation, inverse
 from structgraph.linalg.projections import project_psd
@@ -39,23 +42,24 @@ class PrecisionEstimator(GraphEstimator):
 
     usual_criterion = "cv"
 
-    def _matrices(self, fit: Fit) -> dict[str, Any]:
-        units, precision, nu = (
-            np.outer(fit.data.scale, fit.data.scale),
-            fit.result.precision,
-            fit.result.nu,
-        )
-        factor = cholesky(precision.copy())
+    @cached_property
+    def precision_(self) -> Any:
+        """The inverse of `covariance_`, which is sparse past 10,000 nodes."""
+        return self.get_precision()
+
+    @cached_property
+    def scatter_(self) -> Array:
+        """The shape matrix of the fitted law. It is dense, and is computed when it is first read."""
+        check_is_fitted(self)
+        check_size(len(self.scale_), advice="The covariance is dense: read precision_ instead.")
+        factor = cholesky(self.result_.precision.copy())
         assert factor is not None
-        scatter = inverse(factor) * units
-        if nu is None or nu <= 2:
-            return {"scatter": scatter, "covariance": scatter, "precision": precision / units}
-        ratio = nu / (nu - 2)
-        return {
-            "scatter": scatter,
-            "covariance": ratio * scatter,
-            "precision": precision / units / ratio,
-        }
+        return np.asarray(inverse(factor) * np.outer(self.scale_, self.scale_))
+
+    @cached_property
+    def covariance_(self) -> Array:
+        """The covariance of the fitted law."""
+        return self.scatter_ * covariance_ratio(self.nu_)
 
 
 class LassoEstimator(PrecisionEstimator):
@@ -91,7 +95,7 @@ class LassoEstimator(PrecisionEstimator):
         if not (count_edges(plain.result) or "beta" in values):
             return plain
         weaker = self._weaker(plain, values)
-        problem_on = partial(self._problem, weaker, plain.result.adjacency.toarray() != 0)
+        problem_on = partial(self._problem, weaker, plain.result.adjacency)
         fit = self._fit_declared(problem_on, plain.data, limits, start)
         return replace(fit, result=replace(fit.result, nu=plain.result.nu), earlier=plain.endings)
 
@@ -102,18 +106,22 @@ class LassoEstimator(PrecisionEstimator):
         if tuner.criterion(name) == "cv" or "beta" in values:
             return grid
         # On strongly correlated data one step can go from no edge to more than the BIC allows.
-        S = tuner.data.covariance
-        sizes = np.sort(np.abs(S[np.triu_indices(len(S), 1)]))[::-1]
-        counts = np.geomspace(len(S) / 2, 16 * len(S), 11).astype(int)
+        sizes, p = tuner.data.largest_covariances(), len(tuner.data.nodes)
+        counts = np.geomspace(p / 2, 16 * p, 11).astype(int)
         between = sizes[counts[counts < len(sizes) - 1]]
         return np.unique(np.r_[grid, between[between > grid[-1]] * (1 - 1e-9)])[::-1]
 
     def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
-        S, p = data.covariance, len(data.nodes)
-        empty = np.abs(S - np.diag(S.diagonal())).max() or S.max()  # no edge is left from here
+        p = len(data.nodes)
+        empty = data.largest_covariances()[0] or data.typical_variance  # no edge is left from here
         enough_samples = data.n_samples is None or data.n_samples > p
         lowest = empty * (0.01 if enough_samples else 0.1)
+        if p > MAX_NODES and data.n_samples:
+            # Below this, chance alone gives a fold an edge for each node, and the factor fills in.
+            chance = -ndtri(0.5 / p) / np.sqrt(0.8 * data.n_samples) * data.typical_variance
+            return np.geomspace(empty, min(chance, 0.9 * empty), count)
         if data.Z is None:  # S may be indefinite, and then alpha must reach a definite matrix
+            S = data.covariance
             nearest = correlation(project_psd(S))[0] * np.sqrt(np.outer(S.diagonal(), S.diagonal()))
             lowest = max(lowest, min(INDEFINITE_MARGIN * np.abs(nearest - S).max(), 0.9 * empty))
         return np.geomspace(empty, lowest, count)
@@ -175,7 +183,9 @@ def _sampling_error(data: Data) -> float:
         edge, kept = (1 + np.sqrt(ratio)) ** 2, len(values)
         while kept > len(values) / 2 and values[kept - 1] > 2 * edge * values[:kept].mean() > 0:
             kept -= 1
-        data.memo["sampling error"] = (edge - 1) * max(values[:kept].mean(), 1e-3 * values.mean())
+        data.memo["sampling error"] = (edge - 1) * max(
+            values[:kept].mean(), (0.2 if ratio > 0.5 else 1e-3) * values.mean()
+        )
     return float(data.memo["sampling error"])
 
 
@@ -241,11 +251,13 @@ class LatentGraphicalLasso(LassoEstimator):
         )
 
     def _matrices(self, fit: Fit) -> dict[str, Any]:
-        found, result = super()._matrices(fit), fit.result
-        units = np.sqrt(found["precision"].diagonal() / result.precision.diagonal())
-        units = np.outer(units, units)
-        parts = {"sparse_part": result.sparse_part * units, "low_rank": result.low_rank * units}
-        return found | parts | {"rank": hidden_rank(result)}
+        result = fit.result
+        units = np.outer(fit.data.scale, fit.data.scale) * covariance_ratio(result.nu)
+        return {
+            "sparse_part": result.sparse_part / units,
+            "low_rank": result.low_rank / units,
+            "rank": hidden_rank(result),
+        }
 
 
 @dataclass(eq=False, repr=False)

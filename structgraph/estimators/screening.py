@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy.special import betainc
+import pandas as pd
+from scipy.special import betainc, ndtri
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph.estimators.data import Data
+from structgraph.estimators.recoding import orientation
 
+FEWEST_ITEMS = 5  # fewer columns hold no two scales to confuse
+PLAINLY_NEGATIVE = 0.2  # the size of a correlation
 FALSE_ALARMS = 1e-4  # the chance that a table of Gaussian noise is said to hold a wild cell
 
 
@@ -31,6 +35,33 @@ def _wild_cells(values: Array, columns: Nodes, index: Any) -> Iterator[str]:
     for column in np.flatnonzero((shares > 0.5) & (chance < FALSE_ALARMS) & (n > 10)):
         row = int(squares[:, column].argmax())
         yield f"row {row if index is None else index[row]} of column {columns[column]!r}"
+
+
+def reversed_columns(values: Array, data: Data) -> Iterator[str]:
+    """A Laplacian has no negative edge, so it parts a reverse-keyed item from its own scale."""
+    p = values.shape[1]
+    if not FEWEST_ITEMS <= p <= inputs.LARGE or _looks_like_a_covariance(values):
+        return
+    if np.abs((S := data.covariance) @ data.scale).max() < 1e-6 * data.scale.max():
+        return  # rows that sum to zero force negative correlations
+    n = len(
+        np.unique(np.nan_to_num(values) @ np.sqrt(np.arange(2, p + 2)))
+    )  # copies add no evidence
+    weakest = max(PLAINLY_NEGATIVE, np.tanh(-ndtri(FALSE_ALARMS / p**2) / np.sqrt(n)))
+    if (orientation(S, n, weakest) > 0).all():
+        return
+    # Ranks keep a few wild rows from raising the alarm.
+    if (
+        flags := orientation(
+            np.nan_to_num(pd.DataFrame(values).corr("spearman").to_numpy()), n, weakest
+        )
+        < 0
+    ).any():
+        yield (
+            f"Columns {inputs.flagged(data.nodes, flags)} correlate negatively with the columns "
+            "that they resemble most, as reverse-keyed items do. A Laplacian has no negative edge, "
+            'so it will put them apart. Reverse them, or pass signs="learn" or signs="keep".'
+        )
 
 
 def suspicions(X: Any, values: Array, data: Data, missing: str, robust: bool) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Which rows and columns of the caller's samples a fit can use."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -11,18 +11,26 @@ from sklearn.utils import check_array
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
+from structgraph.estimators.recoding import Recoding
 
 KEEPS_GAPS = ("em", "pairwise")
+MOST_REPEATED = 5e7  # cells
 ENOUGH_ROWS = 10  # for a correlation; those of two rows are always 1 or -1
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The caller's `columns`, those of them that are `kept`, and the rows to fit on those."""
+    """The caller's `columns`, those of them that are `kept`, and the rows to fit on those.
+
+    The rows have been through `recoding`, and count by their `weights` if they have any.
+    """
 
     columns: Nodes
     kept: Array
     rows: Array | None
+    weights: Array | None = None
+    recoding: Recoding = field(default_factory=Recoding)
+    memo: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -48,17 +56,44 @@ def read_rows(X: Any, min_samples: int = 2, min_features: int = 2) -> tuple[Arra
     return inputs.as_table(X, "X")
 
 
+def read_weights(given: Any, X: Any, count: int) -> Array:
+    """Convert one weight for each row. A Series is matched to a DataFrame by its index."""
+    if hasattr(given, "reindex") and hasattr(X, "iloc") and not given.index.equals(X.index):
+        is_shuffled = given.index.is_unique and X.index.isin(given.index).all()
+        given = given.loc[X.index] if is_shuffled else given
+    weights = np.asarray(given).astype(float)
+    weights = weights if weights.ndim else np.full(count, weights)
+    if weights.shape != (count,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {count} rows.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise InputError(
+            "sample_weight must be finite and not negative, and its weights not all zero."
+        )
+    return weights
+
+
+def with_weights(values: Array, weights: Array) -> tuple[Array, Array | None]:
+    """Whole numbers repeat their rows, so that every search and every median treats them so."""
+    if (weights == weights.round()).all() and weights.sum() * values.shape[1] <= MOST_REPEATED:
+        return np.repeat(values, weights.astype(np.intp), axis=0), None
+    return values[weights > 0], weights[weights > 0]
+
+
 def fewest_shared_rows(n_rows: int) -> int:
     """How many rows a column with gaps needs, alone or shared with another."""
     return min(ENOUGH_ROWS, max(n_rows // 4, 3))
 
 
-def _usable_rows(values: Array, missing: str, drop_zero_rows: bool) -> Array:
+def _usable_rows(
+    values: Array, weights: Array | None, missing: str, drop_zero_rows: bool
+) -> tuple[Array, Array | None]:
     gaps = np.isnan(values)
     unusable = gaps.any(axis=1) if missing == "drop" else gaps.all(axis=1)
     if drop_zero_rows:
         unusable |= (gaps | (values == 0)).all(axis=1) & ((~gaps).sum(axis=1) > gaps.sum(axis=1))
-    return values[~unusable] if unusable.any() else values
+    return values[~unusable] if unusable.any() else values, None if weights is None else weights[
+        ~unusable
+    ]
 
 
 def _constant(rows: Array) -> Array:
@@ -71,11 +106,13 @@ def _too_short(rows: Array) -> Array:
     return np.asarray(counts < min(fewest_shared_rows(len(rows)), len(rows)))
 
 
-def whole_table(values: Array, columns: Nodes, missing: str, drop_zero_rows: bool) -> Table:
+def whole_table(
+    values: Array, columns: Nodes, missing: str, drop_zero_rows: bool, weights: Array | None = None
+) -> Table:
     """Keep every column, or refuse by name. Gaps are treated as `missing` directs."""
     if len(values) and (empty := np.isnan(values).all(axis=0)).any():
         raise InputError(f"Columns {inputs.flagged(columns, empty)} are all NaN.")
-    rows = _usable_rows(values, missing, drop_zero_rows)
+    rows, weights = _usable_rows(values, weights, missing, drop_zero_rows)
     inputs.check_finite(rows, columns, "X", allow_nan=missing in KEEPS_GAPS)
     if min(rows.shape) < 2:
         cause = ' missing="em" keeps rows that have gaps.' * (missing == "drop")
@@ -95,17 +132,19 @@ def whole_table(values: Array, columns: Nodes, missing: str, drop_zero_rows: boo
             f'{len(rows)} of {len(values)} rows are left. Drop them, or use missing="em".'
         )
     inputs.check_varies(constant, columns)
-    return Table(columns, np.ones(len(columns), dtype=bool), rows)
+    return Table(columns, np.ones(len(columns), dtype=bool), rows, weights)
 
 
-def partial_table(values: Array, columns: Nodes, missing: str, drop_zero_rows: bool) -> Table:
+def partial_table(
+    values: Array, columns: Nodes, missing: str, drop_zero_rows: bool, weights: Array | None = None
+) -> Table:
     """Leave out the columns that are absent or constant in a fold, a resample or a window.
 
     A column with gaps counts as absent, unless `missing` can do with it. ``"drop"`` leaves out
     those with the most gaps until half of the rows are whole.
     """
     inputs.check_finite(values, columns, "X", allow_nan=True)
-    values = _usable_rows(values, "raise", False)
+    values, weights = _usable_rows(values, weights, "raise", False)
     gaps = np.isnan(values)
     counts = gaps.sum(axis=0)
     kept = ~_too_short(values) if missing in KEEPS_GAPS else counts == 0
@@ -115,9 +154,11 @@ def partial_table(values: Array, columns: Nodes, missing: str, drop_zero_rows: b
             values
         )
     while kept.sum() >= 2:
-        rows = _usable_rows(values if kept.all() else values[:, kept], missing, drop_zero_rows)
+        rows, own = _usable_rows(
+            values if kept.all() else values[:, kept], weights, missing, drop_zero_rows
+        )
         if not (constant := _constant(rows)).any():
-            return Table(columns, kept, np.ascontiguousarray(rows))
+            return Table(columns, kept, np.ascontiguousarray(rows), own)
         kept[kept] = ~constant
     raise TooFewColumnsError(
         f"In one set of {len(values)} rows, fewer than 2 columns vary and have no gaps. "

@@ -1,8 +1,7 @@
 """Hand each canonical form to the first engine that accepts its atoms."""
 
-from typing import Any
-
 from dataclasses import replace
+from typing import Any
 
 from structgraph._util.driver import Monitor, Status
 from structgraph._util.errors import FALLS, UnboundedError, UnsupportedError
@@ -22,7 +21,18 @@ from structgraph.modeling.solution import Solution
 
 ENGINES = tuple(
     module.ENGINE
-    for module in (vectors, factored, interior, newton, multipliers, selected, dual, latent, budget, admm)
+    for module in (
+        vectors,
+        factored,
+        interior,
+        newton,
+        multipliers,
+        selected,
+        dual,
+        latent,
+        budget,
+        admm,
+    )
 )
 
 

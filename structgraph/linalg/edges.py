@@ -175,13 +175,18 @@ class Edges:
         p, is_huge = self.width, self.width * self.n_nodes > MAX_NODES**2
         if p < FEWEST_SPARSE or len(self) > SPARSE_DENSITY * p**2:
             return False
-        return self.elimination.fits and (is_huge or self.elimination.seconds < DENSE_SECONDS * p**3)
+        return self.elimination.fits and (
+            is_huge or self.elimination.seconds < DENSE_SECONDS * p**3
+        )
 
     def places(self, some: "Edges") -> Array:
         """Where some of these edges, and then the diagonal, stand in a sparse factor."""
         known = vars(some).get("_places")
         if known is None or known[0] is not self.elimination:
-            known = vars(some)["_places"] = self.elimination, self.elimination.places(some.head, some.tail)
+            known = vars(some)["_places"] = (
+                self.elimination,
+                self.elimination.places(some.head, some.tail),
+            )
         return np.asarray(known[1])
 
     def sparse_factor(self, some: "Edges", entries: Array, rounding: float = 0.0) -> "SparseFactor":
@@ -222,7 +227,9 @@ class Edges:
         if np.ndim(values) == 0:
             return np.full(len(self), values, dtype=float)
         if sparse.issparse(values):
-            return np.asarray(values[self.head, self.tail]) if len(self) else np.zeros(0, values.dtype)
+            return (
+                np.asarray(values[self.head, self.tail]) if len(self) else np.zeros(0, values.dtype)
+            )
         return np.asarray(values)[self.head, self.tail]
 
     def degrees(self, weights: Array) -> Array:
@@ -274,7 +281,9 @@ class Edges:
         if self.heads is not None and self.n_nodes * self.width <= 100 * len(self) + 1e6:
             _, small, _, column = self.blocks
             products = (X[:, small].T @ X)[column, self.head]
-        elif len(self) < GATHER_DENSITY * self.n_nodes**2 or self.n_nodes > MAX_NODES:
+        elif (
+            self.n_nodes >= FEWEST_SPARSE and len(self) < GATHER_DENSITY * self.n_nodes**2
+        ) or self.n_nodes > MAX_NODES:
             from structgraph.linalg.gathering import column_products
 
             products = column_products(np.ascontiguousarray(X), self.head, self.tail)
@@ -288,12 +297,17 @@ class Edges:
 
     def quadratic_forms(self, off_diagonal: Array, diagonal: Array, X: Array) -> Array:
         """Return ``x' A x`` for each row x of X, where A is as `symmetric` builds it."""
-        if np.count_nonzero(off_diagonal) > 4 * GATHER_DENSITY * self.n_nodes**2:
+        if (
+            self.n_nodes < FEWEST_SPARSE
+            or np.count_nonzero(off_diagonal) > 4 * GATHER_DENSITY * self.n_nodes**2
+        ):
             return np.asarray(np.einsum("ti,ti->t", X @ self.symmetric(off_diagonal, diagonal), X))
         from structgraph.linalg.gathering import row_forms
 
         used = np.flatnonzero(off_diagonal)
-        across = row_forms(np.ascontiguousarray(X), self.head[used], self.tail[used], off_diagonal[used])
+        across = row_forms(
+            np.ascontiguousarray(X), self.head[used], self.tail[used], off_diagonal[used]
+        )
         return np.asarray(np.einsum("ti,ti,i->t", X, X, diagonal) + 2 * across)
 
     def energies(self, weights: Array, X: Array) -> Array:

@@ -76,7 +76,9 @@ def _supernodes(parent: Array, counts: Array) -> Array:
 
 
 @kernel
-def _fronts(starts: Array, others: Array, firsts: Array, ups: Array, ends: Array) -> tuple[Array, Array]:
+def _fronts(
+    starts: Array, others: Array, firsts: Array, ups: Array, ends: Array
+) -> tuple[Array, Array]:
     """Each front's nodes in order, and where those that are not its own stand in its parent's."""
     count = len(ups)
     nodes, relative = np.empty(ends[-1], np.intp), np.zeros(ends[-1], np.intp)
@@ -136,7 +138,9 @@ class Elimination:
         self.head, self.tail, self.p, self.seconds, self.bytes = head, tail, p, np.inf, np.inf
         number = _minimum_degree(_pattern(head, tail, p))
         pattern = _pattern(number[head], number[tail], p)
-        parent, counts = _tree(pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp), MAX_BYTES / 32)
+        parent, counts = _tree(
+            pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp), MAX_BYTES / 32
+        )
         if counts.sum() > MAX_BYTES / 32:
             return
         again = _postorder(parent, counts)
@@ -160,13 +164,18 @@ class Elimination:
     def fronts(self) -> tuple[Array, ...]:
         """What the numerical kernels take."""
         pattern = _pattern(self.number[self.head], self.number[self.tail], self.p)
-        ends, panels = np.r_[0, np.cumsum(self.sizes)], np.r_[0, np.cumsum(self.widths * self.sizes)]
+        ends, panels = (
+            np.r_[0, np.cumsum(self.sizes)],
+            np.r_[0, np.cumsum(self.widths * self.sizes)],
+        )
         rows = pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
         return self.firsts, self.ups, ends, panels, *_fronts(*rows, self.firsts, self.ups, ends)
 
     @cached_property
     def _keys(self) -> Array:
-        return np.asarray(np.repeat(np.arange(len(self.sizes)), self.sizes) * self.p + self.fronts[4])
+        return np.asarray(
+            np.repeat(np.arange(len(self.sizes)), self.sizes) * self.p + self.fronts[4]
+        )
 
     def places(self, head: Array, tail: Array) -> Array:
         """Where some of the edges stand in the panels, and then where the diagonal does."""

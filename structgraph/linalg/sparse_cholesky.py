@@ -1,8 +1,8 @@
 """A sparse factorisation by fronts, and the entries of the inverse on the factor's pattern.
 
-Each supernode splits its front into ``[[F, G], [G', H]]``, keeps ``P = inv(F)`` and ``M = P G`` as its
-panel, and passes ``H - G' M`` to its parent. Takahashi's equations then run back down: with Z the
-inverse on the later nodes, the supernode's rows of the inverse are ``[P + M Z M', -M Z]``.
+Each supernode splits its front into ``[[F, G], [G', H]]``, keeps ``P = inv(F)`` and ``M = P G`` as
+its panel, and passes ``H - G' M`` to its parent. Takahashi's equations then run back down: with Z
+the inverse on the later nodes, the supernode's rows of the inverse are ``[P + M Z M', -M Z]``.
 """
 
 from collections.abc import Iterator
@@ -74,7 +74,11 @@ def _factor(
     none, log_det = np.empty((0, 0)), 0.0
     waiting = [none for _ in range(len(ups))]  # what its children have passed to each front
     for s in range(len(ups)):
-        width, size, panel = firsts[s + 1] - firsts[s], ends[s + 1] - ends[s], values[panels[s] : panels[s + 1]]
+        width, size, panel = (
+            firsts[s + 1] - firsts[s],
+            ends[s + 1] - ends[s],
+            values[panels[s] : panels[s + 1]],
+        )
         front, waiting[s] = waiting[s], none
         for a in range(min(width, len(front))):
             for b in range(a, size):
@@ -107,7 +111,8 @@ def _factor(
 
 @kernel
 def _select(
-    firsts: Array, ups: Array, ends: Array, panels: Array, nodes: Array, relative: Array, values: Array
+    firsts: Array, ups: Array, ends: Array, panels: Array, nodes: Array, relative: Array, values:
+    Array
 ) -> Array:  # fmt: skip
     """The inverse, in the layout of the panels."""
     none, out, children = np.empty((0, 0)), np.empty(len(values)), np.zeros(len(ups) + 1, np.intp)
@@ -160,7 +165,10 @@ def _columns(
     for step in range(2 * (len(ups) - begin)):  # up the tree, and then down again
         is_up = step < len(ups) - begin
         s = begin + step if is_up else 2 * len(ups) - begin - 1 - step
-        own, later = x[firsts[s] : firsts[s + 1]], nodes[ends[s] + firsts[s + 1] - firsts[s] : ends[s + 1]]
+        own, later = (
+            x[firsts[s] : firsts[s + 1]],
+            nodes[ends[s] + firsts[s + 1] - firsts[s] : ends[s + 1]],
+        )
         reached = False
         for i in nodes[ends[s] : ends[s] + len(own)] if is_up else later:
             reached |= live[i]
@@ -199,7 +207,12 @@ class SparseFactor:
     """
 
     def __init__(
-        self, plan: Elimination, places: Array, entries: Array, rounding: float = 0.0, change: tuple[Array, Array] | None = None
+        self,
+        plan: Elimination,
+        places: Array,
+        entries: Array,
+        rounding: float = 0.0,
+        change: tuple[Array, Array] | None = None,
     ) -> None:
         """A `change` is further places, and what to add there."""
         self.plan, self.places, self.entries = plan, places, entries
@@ -239,5 +252,7 @@ def inverse_derivative(
     `size` is that of the direction, relative to the matrix.
     """
     step = NUDGE / (size or 1.0)
-    moved = SparseFactor(factor.plan, factor.places, factor.entries, 0.0, (places, step * direction))
+    moved = SparseFactor(
+        factor.plan, factor.places, factor.entries, 0.0, (places, step * direction)
+    )
     return np.asarray((moved.selected_inverse()[places] - inverse[places]) / step)

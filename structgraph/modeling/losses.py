@@ -44,11 +44,11 @@ class _Trace(DataLoss):
     @property
     def keeps_to_samples(self) -> bool:
         """Whether S is so large that it is formed only if something needs all of it."""
-        return self.X is not None and len(self.nodes) > inputs.LARGE and "S" not in vars(self)
+        return self.X is not None and len(self.nodes) > inputs.LARGE
 
     def covariances(self, edges: Edges) -> tuple[Array, Array]:
         """S on the diagonal and on some edges."""
-        if self.X is None or "S" in vars(self):
+        if self.X is None:
             return self.S.diagonal(), edges.entries(self.S)
         variances, products = edges.sample_products(self.X)
         return variances / len(self.X), products / len(self.X)

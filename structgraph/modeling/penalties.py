@@ -92,7 +92,7 @@ class EdgeCost(L1):
     """``sum_{i != j} alpha_ij w_ij``, for slopes of either sign. Only the loops declare it."""
 
     def bind(self, nodes: Nodes) -> Self:
-        return self
+        return replace(self, alpha=np.asarray(self.alpha))
 
     def cvx(self, w: Any) -> Any:
         return 2 * upper_triangle(self.alpha) @ w

@@ -41,16 +41,15 @@ def _blocks(X: Array | None, S: Array | None) -> Iterator[tuple[int, Array]]:
         return
     # Single precision halves the time, and only has to tell which pairs to compute exactly.
     unit = float(max(X.max(), -X.min()))
-    single = np.multiply(X.T, 1 / unit, out=np.empty(X.shape[::-1], np.float32), casting="same_kind")
+    single = np.multiply(
+        X.T, 1 / unit, out=np.empty(X.shape[::-1], np.float32), casting="same_kind"
+    )
     for first in range(0, len(single), BLOCK):
         yield first, single[first : first + BLOCK] @ single[first:].T
 
 
-def large_pairs(X: Array | None, S: Array | None, lowest: float = 0.0, *, keeps_all: bool = False) -> LargePairs:
-    """Screen S, or ``X'X / n``, in one pass. No pair at or below `lowest` is needed.
-
-    The level rises so as to keep only the largest pairs, unless the pass `keeps_all`.
-    """
+def large_pairs(X: Array | None, S: Array | None, lowest: float = 0.0) -> LargePairs:
+    """Screen S, or ``X'X / n``, in one pass. No pair at or below `lowest` is needed."""
     p, unit, error = len(S) if X is None else X.shape[1], 1.0, 0.0  # type: ignore[arg-type]
     if X is not None:
         unit = float(max(X.max(), -X.min())) ** 2 / len(X)
@@ -64,7 +63,9 @@ def large_pairs(X: Array | None, S: Array | None, lowest: float = 0.0, *, keeps_
         i, j = np.divmod(np.flatnonzero((block > level) | (block < -level)), block.shape[1])
         i, j = i[i < j], j[i < j]
         keys, values = np.append(keys, (first + i) * p + first + j), np.append(values, block[i, j])
-        if len(keys) > 2 * count and not keeps_all:
+        if len(keys) > 2 * count:
             level = float(np.partition(np.abs(values), -count)[-count])
             keys, values = keys[np.abs(values) > level], values[np.abs(values) > level]
-    return LargePairs(Edges(p, *np.divmod(keys, p)), unit * values, unit * level * (1 + 2e-7) + error, error)
+    return LargePairs(
+        Edges(p, *np.divmod(keys, p)), unit * values, unit * level * (1 + 2e-7) + error, error
+    )

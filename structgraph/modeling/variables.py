@@ -143,7 +143,9 @@ class Bipartite(Variable):
             return Laplacian().space(nodes, mask)
         if sparse.issparse(mask) and min(self.left.sum(), (~self.left).sum()) > inputs.LARGE:
             allowed = Edges.of_matrix(mask)
-            return LaplacianSpace(nodes, Edges.across(self.left, allowed.select(~allowed.joins(self.left))))
+            return LaplacianSpace(
+                nodes, Edges.across(self.left, allowed.select(~allowed.joins(self.left)))
+            )
         edges = Edges.across(self.left)
         return LaplacianSpace(nodes, edges if mask is None else edges.select(edges.entries(mask)))
 

@@ -10,13 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from structgraph._util.arrays import Array, Nodes
-from structgraph._util.inputs import LARGE, MAX_NODES, check_size
+from structgraph._util.inputs import LARGE, MAX_NODES, check_enough_samples, check_size
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.concave import MCP, SCAD, SpikeSlab
 from structgraph.modeling.constraints import Attractive, OffDiagonalBudget
 from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import L1, SquaredFrobenius
-from structgraph.modeling.screening import large_pairs
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import PrecisionSpace
 from structgraph.modeling.terms import DataLoss, Term
@@ -25,6 +24,7 @@ from structgraph.outer.structure import Fit
 # The dense method needs no factorisation either. It takes this times p squared, in the seconds of
 # one sparse step, with a margin for the memory that the sparse one saves.
 SWEEPS = 3e-9
+MOST_PER_NODE = 12  # edges; with more, even the ordering is slow
 _TERMS = (L1, MCP, SCAD, SpikeSlab, SquaredFrobenius, Attractive, OffDiagonalBudget)
 
 
@@ -36,32 +36,47 @@ def _penalty_at_zero(terms: tuple[Term, ...]) -> float:
     return float(sum(concave) + sum(t.alpha for t in terms if isinstance(t, L1)))
 
 
+def _suits(edges: Edges) -> bool:
+    """Whether a sparse solve is the faster, or the only one that fits."""
+    p = edges.n_nodes
+    if len(edges) > MOST_PER_NODE * p or not edges.is_sparse:
+        return False
+    return p > MAX_NODES or edges.elimination.seconds < SWEEPS * p**2
+
+
+def _refuse_if_huge(p: int, alpha: float) -> None:
+    advice = f"So many covariances are above the penalty, {alpha:g}, that the factor would fill in: raise it."
+    check_size(p, advice=advice)
+
+
 def screened_space(nodes: Nodes, loss: DataLoss, terms: tuple[Term, ...]) -> PrecisionSpace | None:
     """The precisions on the pairs that pass the penalty, if those leave little fill-in."""
     alpha = _penalty_at_zero(terms)
     if len(nodes) <= LARGE or not (alpha and loss.is_likelihood):
         return None
-    if (pairs := loss.large_pairs(alpha)).level <= alpha and (edges := pairs.above(alpha)).is_sparse:
-        if len(nodes) > MAX_NODES or edges.elimination.seconds < SWEEPS * len(nodes) ** 2:
-            return PrecisionSpace(nodes, edges)
-    if len(nodes) > MAX_NODES:
-        check_size(len(nodes), advice=f"Too many pairs have a covariance above the penalty, {alpha:g}, for the factor to stay sparse: raise it.")
+    check_enough_samples(len(nodes), None if loss.X is None else len(loss.X))
+    pairs = loss.large_pairs(alpha)
+    if pairs.level <= alpha and _suits(edges := pairs.above(alpha)):
+        return PrecisionSpace(nodes, edges)
+    _refuse_if_huge(len(nodes), alpha)
     return None
 
 
-def _missing_edges(model: Model, x: Array) -> Array:
-    """The keys of the pairs outside the space at which the optimality condition fails."""
+def _missing_edges(model: Model, x: Array) -> Array | None:
+    """The keys of the pairs outside the space that break optimality, or None for too many."""
     edges, alpha, p = model.space.edges, _penalty_at_zero(model.terms), len(model.space.nodes)
     (loss,) = model.loss.majorize(model, x)
     if (pairs := loss.large_pairs(alpha)).level > alpha:
-        pairs = large_pairs(loss.X, None if loss.X is not None else loss.S, alpha, keeps_all=True)
+        return None
     known, doubtful, fitted = pairs.matrix(), [pairs.above(alpha).keys()], []
     fitted.append(np.full(len(doubtful[0]), np.nan))
     for rows, columns, covariances in edges.sparse_factor(edges, x).inverse_blocks():
         # A covariance that was too small to be kept may be anything up to the level.
         excess = np.abs(covariances) + pairs.level
         near = known[columns][:, rows].tocoo()
-        excess[near.col, near.row] = np.abs(covariances[near.col, near.row] - near.data) + pairs.error
+        excess[near.col, near.row] = (
+            np.abs(covariances[near.col, near.row] - near.data) + pairs.error
+        )
         i, j = np.nonzero(excess > alpha)
         doubtful.append(Edges(p, rows[i], columns[j]).keys())
         fitted.append(covariances[i, j])
@@ -76,11 +91,18 @@ def _missing_edges(model: Model, x: Array) -> Array:
 
 def widened(model: Model, solution: Solution) -> Fit:
     """The same point, in a space with the pairs that should not be zero there."""
-    space, missing = model.space, _missing_edges(model, solution.x)
-    if not len(missing):
+    if model.space.edges.is_complete:
         return Fit(model, solution)
-    p, keys = len(space.nodes), np.union1d(space.edges.keys(), missing)
-    wider = replace(space, edges=Edges(p, *np.divmod(keys, p)))
+    space, missing = model.space, _missing_edges(model, solution.x)
+    if missing is not None and not len(missing):
+        return Fit(model, solution)
+    p, edges = len(space.nodes), None
+    if missing is not None:
+        edges = Edges(p, *np.divmod(np.union1d(space.edges.keys(), missing), p))
+    if edges is None or len(edges) > MOST_PER_NODE * p or not edges.is_sparse:
+        _refuse_if_huge(p, _penalty_at_zero(model.terms))
+        edges = Edges.complete(p)
+    wider = replace(space, edges=edges)
     x = wider.transfer(space, solution.x)
     return Fit(replace(model, space=wider), replace(solution, x=x, memory=None))
 

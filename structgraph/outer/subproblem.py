@@ -19,6 +19,8 @@ from structgraph.modeling.penalties import L1
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import OnEdges, Space
 
+WHOLE_NODES = 30  # below this, a round of majorizing Spectral costs less than Newton's overhead
+
 
 @dataclass(frozen=True, eq=False)
 class Subproblem:
@@ -48,7 +50,8 @@ class Subproblem:
                 for t in tangents
             )
             form, term = replace(form, remainders=tuple(found)), model.spectral
-            if term and model.loss.is_likelihood and (term.low, term.high) == (0, np.inf):
+            is_smooth = term and model.loss.is_likelihood and (term.low, term.high) == (0, np.inf)
+            if term and is_smooth and len(space.nodes) >= max(WHOLE_NODES, 2 * term.k):
                 whole = canonicalize(model, (*model.loss.majorize(model, at), *convex.terms))
                 whole = whole.without(LogDet).plus([Part(LogDet(softened=term), MATRIX)])
                 form = replace(form, whole=replace(whole, remainders=form.remainders))

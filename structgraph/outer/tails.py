@@ -20,7 +20,8 @@ MAX_ROUNDS = 12
 def log_density(energies: Array, dimension: Array | int, nu: float | None) -> Array:
     """The log density at samples with these values of ``x' A x``, less ``log gdet A / 2``.
 
-    `dimension` is the rank of A, or of the part that each sample has. A `nu` of None gives the Gaussian.
+    `dimension` is the rank of A, or of the part that each sample has. A `nu` of None gives the
+    Gaussian.
     """
     if nu is None:
         return np.asarray(-(energies + dimension * np.log(2 * np.pi)) / 2)
@@ -28,10 +29,11 @@ def log_density(energies: Array, dimension: Array | int, nu: float | None) -> Ar
     return np.asarray(constant - (nu + dimension) / 2 * np.log1p(energies / nu))
 
 
-def estimate_nu(energies: Array, dimension: Array | int) -> float:
+def estimate_nu(energies: Array, dimension: Array | int, counts: Array | None = None) -> float:
     """Maximise the true density over nu and a free scale, which constraints may have fixed."""
     from scipy.optimize import minimize
 
+    counts = None if counts is None else counts[energies > 0]
     ranks, energies = (
         np.broadcast_to(dimension, len(energies))[energies > 0],
         energies[energies > 0],
@@ -40,7 +42,11 @@ def estimate_nu(energies: Array, dimension: Array | int) -> float:
 
     def misfit(logs: Array) -> float:
         nu, scale = np.exp(logs)
-        return -float((log_density(scale * relative, ranks, nu) + ranks * logs[1] / 2).mean())
+        return -float(
+            np.average(
+                log_density(scale * relative, ranks, nu) + ranks * logs[1] / 2, weights=counts
+            )
+        )
 
     found = minimize(misfit, [np.log(FIRST_NU), 0.0], bounds=[np.log(NU_RANGE), (-10, 10)])
     return float(np.exp(found.x[0]))

@@ -2,7 +2,7 @@
 
 from structgraph.estimators.paths import Path
 from structgraph.selection.penalty_path import path
-from structgraph.selection.resampling import edge_stability
+from structgraph.selection.resampling import cluster_stability, edge_stability
 from structgraph.selection.windows import Backtest, backtest, rolling
 
-__all__ = ["Backtest", "Path", "backtest", "edge_stability", "path", "rolling"]
+__all__ = ["Backtest", "Path", "backtest", "cluster_stability", "edge_stability", "path", "rolling"]

@@ -11,12 +11,13 @@ from structgraph._util.inputs import check_count
 from structgraph._util.parallel import CHAIN, run_chains
 from structgraph._util.threads import threads_for
 from structgraph.api.result import warn_if_early
-from structgraph.estimators.base import GraphEstimator, warn_of_grid_edges
+from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
 from structgraph.estimators.fits import Start
 from structgraph.estimators.paths import Path, describe, tabulate
 from structgraph.estimators.tuning import GRID_SIZE, is_auto, resolve
+from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
 
 
 class _Point(NamedTuple):
@@ -51,7 +52,7 @@ def path(
     Parameters
     ----------
     estimator
-        Any of the six. It is not changed.
+        Any estimator of one graph. It is not changed.
     X
         As for its `fit`.
     values
@@ -85,7 +86,11 @@ def path(
         tasks = [{**fixed, name: value} for value in grid.tolist()]
         points = run_chains(partial(_point, estimator, data), tasks, CHAIN, n_jobs, progress)
     warn_of_grid_edges(chosen.values())
-    warn_if_early([*tuner.endings, *(e for point in points for e in point.endings)], estimator.tol)
+    warn_if_early(
+        [*tuner.endings, *(e for point in points for e in point.endings)],
+        estimator.tol,
+        category=ConvergenceWarning,
+    )
     table = tabulate(
         name, {task[name]: point.row for task, point in zip(tasks, points, strict=True)}
     )

@@ -12,9 +12,10 @@ from structgraph._util.errors import InputError, UnsupportedError
 from structgraph._util.inputs import check_count, check_finite
 from structgraph._util.parallel import CHAIN, run_chains
 from structgraph.api.result import warn_if_early
-from structgraph.estimators.base import GraphEstimator, warn_of_grid_edges
+from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.laplacian import LaplacianEstimator
 from structgraph.estimators.table import TooFewColumnsError
+from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
 from structgraph.selection.refit import as_frame, refit
 
 
@@ -108,7 +109,11 @@ def rolling(
     fits, _ = _fit_windows(estimator, windows, n_jobs, progress)
     if isinstance(estimator, GraphEstimator):
         warn_of_grid_edges(path for fit in fits for path in fit.selection_.values())
-        warn_if_early((ending for fit in fits for ending in fit._endings), estimator.tol)
+        warn_if_early(
+            (ending for fit in fits for ending in fit._endings),
+            estimator.tol,
+            category=ConvergenceWarning,
+        )
     held = np.empty(len(fits), dtype=object)  # pandas would unpack a Pipeline as a sequence
     for position, fit in enumerate(fits):
         held[position] = fit
@@ -178,7 +183,11 @@ def backtest(
         raise UnsupportedError(f"{type(estimator).__name__} has no precision_ once it is fitted.")
     if isinstance(estimator, GraphEstimator):
         warn_of_grid_edges(path for fit in fits for path in fit.selection_.values())
-        warn_if_early((ending for fit in fits for ending in fit._endings), estimator.tol)
+        warn_if_early(
+            (ending for fit in fits for ending in fit._endings),
+            estimator.tol,
+            category=ConvergenceWarning,
+        )
     sums = np.zeros(kept.shape)
     sums[kept] = np.concatenate([fit.precision_.sum(axis=1) for fit in fits])
     weights = sums / sums.sum(axis=1, keepdims=True)

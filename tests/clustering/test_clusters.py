@@ -50,7 +50,7 @@ def test_one_factor_or_noise_is_one_cluster(n, p, strength, nu):
 
 def test_opposite_loadings_are_two_clusters():
     X, _ = grouped([20], 300, 0)
-    assert sg.KComponentGraph().fit(X * np.repeat([1, -1], 10)).node_labels_.sum() == 10
+    assert sg.KComponentGraph(signs="keep").fit(X * np.repeat([1, -1], 10)).node_labels_.sum() == 10
 
 
 def test_a_crash_does_not_decide_the_clusters():

@@ -28,7 +28,7 @@ at_grid_edge = pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
 
 
 @at_grid_edge
-@parametrize_with_checks([kind() for kind in KINDS])
+@parametrize_with_checks([kind() for kind in (*KINDS, sg.GraphClustering)])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -38,6 +38,8 @@ ZERO_COLUMN = 1e-10  # the squared length of a column of B that only slows a war
 RANK_CHECK = 200  # the fewest iterations between two looks at whether B is too narrow
 SETTLED = 1e-4  # the primal residual from which the spare columns tell
 RANK_SLACK = 300.0  # the multipliers, which the test for a higher rank rests on, lag the residual
+# The residuals are sums over all the entries, so among few they understate the error in one.
+FEW_NODES, MARGIN = 50, 0.3
 RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrinks
 
 
@@ -72,6 +74,7 @@ class _Solver:
         likelihood = form.find(FactorLikelihood, MATRIX)
         assert isinstance(form.space, FactorSpace) and likelihood is not None
         self.form, self.space, self.tol = form, form.space, tol
+        self.margin = MARGIN if len(self.space.nodes) < FEW_NODES else 1.0
         C, self.scale = correlation(likelihood.S)
         memory = _first_memory(form, self.space, start)
         self.f = f = Lagrangian(form, C, *memory)
@@ -79,7 +82,7 @@ class _Solver:
         if f.sigma > FAR_SIGMA and max(f.residuals(f.gradient)) > FAR:
             f.set_sigma(FAR_SIGMA)
             self.descent.refresh()
-        self.ascent = DualAscent(f, tol)
+        self.ascent = DualAscent(f, tol * self.margin)
 
     def _restart(self, log_alpha: Array, B: Array) -> None:
         self.descent = QuasiNewton(self.f, np.c_[log_alpha, B].ravel(), max(2 * len(B) ** 2, 2e5))
@@ -105,12 +108,15 @@ class _Solver:
             primal, dual = f.residuals(self.descent.gradient)
             # The proximal term is no part of the problem, so its gradient does not count.
             residual = max(primal, f.residuals(f.gradient)[1] if f.proximal else dual)
-            wider = None
+            residual, wider = residual / self.margin, None
             if residual <= self.tol:
                 wider = f.with_descending_columns(RANK_SLACK * self.tol * (1 + f.mu[-1]))
                 residual = residual if wider is None else 2 * self.tol
             elif count >= next_rank_check and (primal < SETTLED or count >= 4 * next_rank_check):
-                wider, next_rank_check = f.with_more_spare_columns(), count + max(RANK_CHECK, count // 2)
+                wider, next_rank_check = (
+                    f.with_more_spare_columns(),
+                    count + max(RANK_CHECK, count // 2),
+                )
             yield Progress(residual, self.descent.value + constant, counted=count > 0)
             count += 1
             if wider is not None:

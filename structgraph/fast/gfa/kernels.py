@@ -1,7 +1,7 @@
 """The passes over p x p entries that the factored GFA solver needs.
 
-Only M's upper triangle is read. Entry (i, j) of M and of its sparse copy V differ at the penalty parameter ``1 / (slack[i] +
-slack[j])``.
+Only M's upper triangle is read. Entry (i, j) of M and of its sparse copy V differ at the penalty
+parameter ``1 / (slack[i] + slack[j])``.
 """
 
 import numpy as np
@@ -84,7 +84,13 @@ def lagrangian_slope(
         G[i, i], energy[i] = alpha[i] ** 2 / 2, alpha[i] ** 2 * (M[i, i] + 1)
     for i in range(p - 1):
         later = slice(i + 1, p)
-        m, y, limit, c, g = M[i, later], Y[i, later], l1[i % len(l1), later], C[i, later], G[i, later]
+        m, y, limit, c, g = (
+            M[i, later],
+            Y[i, later],
+            l1[i % len(l1), later],
+            C[i, later],
+            G[i, later],
+        )
         row, scale, own_slack = 0.0, alpha[i], slack[i]
         slacks, scales, energies = slack[later], alpha[later], energy[later]
         for j in range(len(m)):

@@ -146,7 +146,9 @@ class Lagrangian:
         is_held = np.abs(self.sparse_copy()) <= NEAR_ZERO * self.distance**0.5
         penalties = is_held / (slack[:, None] + slack)
         blocks = np.empty((p, r + 1, r + 1))
-        blocks[:, 1:, 1:] = (penalties @ (B[:, :, None] * B[:, None, :]).reshape(p, -1)).reshape(p, r, r)
+        blocks[:, 1:, 1:] = (penalties @ (B[:, :, None] * B[:, None, :]).reshape(p, -1)).reshape(
+            p, r, r
+        )
         blocks[:, 0, 1:] = blocks[:, 1:, 0] = squares[:, None] * B
         blocks[:, 0, 0] = 1 + squares * (1 + self.M.diagonal())
         rounding = 1e-5 * blocks[:, 1:, 1:].max(axis=(1, 2))
@@ -156,9 +158,14 @@ class Lagrangian:
         self.age = (self.age + 1) % SHARED_AGE * (self.shared_for == (r, k))
         if r < k and not self.age:
             K = self.C * np.outer(self.alpha, self.alpha)
-            K.flat[:: p + 1] += penalties @ (spare**2).mean(axis=1) + LEAST_CURVATURE + self.proximal / 2
+            K.flat[:: p + 1] += (
+                penalties @ (spare**2).mean(axis=1) + LEAST_CURVATURE + self.proximal / 2
+            )
             factor = cholesky(K)  # only an indefinite covariance has none
-            self.shared_for, self.shared = (r, k), (np.eye(p) / 2 if factor is None else inverse(factor)).astype(np.float32)
+            self.shared_for, self.shared = (
+                (r, k),
+                (np.eye(p) / 2 if factor is None else inverse(factor)).astype(np.float32),
+            )
 
         def product(v: Array) -> Array:
             times_blocks(blocks, rows := v.reshape(p, -1) @ turn)
@@ -195,7 +202,9 @@ class Lagrangian:
         live = self.mu > 1e-12
         columns, mu = (self.B @ self.rotation)[:, live], self.mu[live]
         # The gradient in M, lifted on M's range, where it is zero at a stationary point.
-        slope = self.G + self.G.T + (columns * ((self.tau * self.excess[live] + 1) / mu)) @ columns.T
+        slope = (
+            self.G + self.G.T + (columns * ((self.tau * self.excess[live] + 1) / mu)) @ columns.T
+        )
         np.fill_diagonal(slope, slope.diagonal() + slack)
         if cholesky(slope.copy()) is not None or len(mu) == len(slope):
             return None

@@ -182,7 +182,9 @@ class Block:
             self.W, self.guess = self._first_dual(), None
         W, may_extrapolate = self.W, len(self.W) < LARGE or self.is_slow
         before = squareform(W, checks=False) if may_extrapolate else W
-        change = self.update(monitor, OVERSHOOT * (not may_extrapolate and self.change < OVERSHOOT_FROM))
+        change = self.update(
+            monitor, OVERSHOOT * (not may_extrapolate and self.change < OVERSHOOT_FROM)
+        )
         if change == np.inf:
             return change
         if change <= NEAR * self.tol:
@@ -191,5 +193,3 @@ class Block:
             self._extrapolate(W, before)
         self.is_slow, self.change = self.is_slow or change > QUICK * self.change, change
         return change if self.is_stale else self.residual
-
-

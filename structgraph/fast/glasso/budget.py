@@ -105,7 +105,9 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
             lasso = free.plus([Part(Norm1(secant.multiplier), EDGES)])
             try:
                 check_bounded(lasso)
-                found = (selected if selected.suits(lasso) else dual).solve(lasso, begin, monitor.inner(tol))
+                found = (selected if selected.suits(lasso) else dual).solve(
+                    lasso, begin, monitor.inner(tol)
+                )
             except UnboundedError:
                 begin = secant.advance(_Trial(secant.multiplier, -2.0, np.inf, None), total)
                 continue

@@ -26,7 +26,7 @@ from structgraph.linalg.edges import Edges
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import PrecisionSpace
 
-ROUNDING = 1e-5  # a residual that ill-conditioning alone can explain
+ROUNDING = 1e-6  # a residual that ill-conditioning alone can explain
 MAX_ITER = 5000
 PATIENCE = 60  # sweeps without progress before giving up
 DENSE_DEGREE = 100  # with more neighbours, a sweep costs more than ADMM's eigendecompositions
@@ -140,7 +140,11 @@ def _solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
         if block.theta is not None:
             i, j = (block.theta != 0).nonzero()
             entries[0][nodes] = 0.0
-            rows, columns, entries = [*rows, nodes[i]], [*columns, nodes[j]], [*entries, block.theta[i, j]]
+            rows, columns, entries = (
+                [*rows, nodes[i]],
+                [*columns, nodes[j]],
+                [*entries, block.theta[i, j]],
+            )
     i, j = np.concatenate(rows), np.concatenate(columns)
     values, p = np.concatenate(entries) / (scale[i] * scale[j]), len(scale)
     found = PrecisionSpace(form.space.nodes, Edges(p, i[i < j], j[i < j]))

@@ -102,11 +102,13 @@ def _largest(sizes: Array) -> float:
 
 
 @kernel
-def sparse_slope(W: Array, lower: Array, upper: Array, starts: Array, others: Array, theta: Array) -> tuple[float, float, float]:
+def sparse_slope(
+    W: Array, lower: Array, upper: Array, starts: Array, others: Array, theta: Array
+) -> tuple[float, float, float]:
     """For a sparse precision, given by rows, bound its slope without inverting it.
 
-    Return the largest entry of ``theta W - I``, the largest row sum of abs(W), and how far W is from
-    the bounds that the precision's signs call for.
+    Return the largest entry of ``theta W - I``, the largest row sum of abs(W), and how far W is
+    from the bounds that the precision's signs call for.
     """
     error, norm, miss, row = 0.0, 0.0, 0.0, np.empty(len(W))
     for j in range(len(W)):

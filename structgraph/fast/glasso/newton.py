@@ -23,7 +23,7 @@ MAX_ITER = 200
 PATIENCE = 8
 LOOSEST = 0.1  # the reduction asked of the model's residual, far from the solution
 FACE_REDUCTION = 0.25  # a face may be wrong, so it is not worth solving further than this
-MAX_FACES, MAX_CG_STEPS = 20, 25
+MAX_FACES, FIRST_CG_STEPS = 20, 25
 GROWTH = 2  # new entries per non-zero one, or per node
 RUNAWAY = 1e12
 FIRST_DAMPING = 0.2
@@ -44,12 +44,12 @@ class LogDet(Protocol):
 
 
 def _conjugate_gradients(
-    hessian: Product, inverse: Product, free: Array, gradient: Array, goal: float
+    hessian: Product, inverse: Product, free: Array, gradient: Array, goal: float, steps: int
 ) -> tuple[Array, Array]:
     """A step on the free entries, and the change in the gradient."""
     step, change = np.zeros((2, len(gradient)))
     direction, previous = np.zeros(len(gradient)), np.inf
-    for _ in range(MAX_CG_STEPS):
+    for _ in range(steps):
         if (residual := free * (gradient + change)) @ residual <= goal:
             break
         size = float((scaled := free * inverse(residual)) @ residual)
@@ -67,7 +67,7 @@ def minimise_in_orthant(
     hessian: Product, inverse: Product, x: Array, gradient: Array, signs: Array, reduction: float
 ) -> Array:
     """Minimise ``gradient'd + d'Hd/2`` inexactly, where ``signs * (x + d)`` is not negative."""
-    goal = -1.0
+    goal, steps = -1.0, FIRST_CG_STEPS
     for _ in range(MAX_FACES):
         free = (x != 0) | (signs * gradient <= 0)
         size = float(free @ gradient**2)
@@ -75,7 +75,12 @@ def minimise_in_orthant(
         if size <= goal:
             break
         step, change = _conjugate_gradients(
-            hessian, inverse, free, gradient, max(goal, FACE_REDUCTION**2 * size)
+            hessian,
+            inverse,
+            free,
+            gradient,
+            max(goal, FACE_REDUCTION**2 * size if steps == FIRST_CG_STEPS else 0.0),
+            steps,
         )
         for share in 0.3 ** np.arange(12):  # search along the step's projection
             crossing = signs * (x + share * step) < 0
@@ -83,6 +88,8 @@ def minimise_in_orthant(
             moved = hessian(move) if crossing.any() else share * change
             if move @ (gradient + moved / 2) < 0:
                 x, gradient = x + move, gradient + moved
+                # A face that holds is worth solving to the end, without restarts.
+                steps = FIRST_CG_STEPS * (1 if crossing.any() else 8)
                 break
         else:
             break
@@ -93,7 +100,12 @@ class Newton:
     """The entries x and the log-det there. Costs are those of one entry, not of its two copies."""
 
     def __init__(
-        self, form: Form, log_det: Callable[[Edges, Array], Any], starts: list[Array], tol: float, flatness: float = 1.0
+        self,
+        form: Form,
+        log_det: Callable[[Edges, Array], Any],
+        starts: list[Array],
+        tol: float,
+        flatness: float = 1.0,
     ) -> None:
         """`flatness` multiplies the residual, where a small slope can leave a large error."""
         self.flatness = flatness

@@ -1,7 +1,8 @@
 """Follow concave penalties within the sweeps, rather than solve one weighted lasso after another.
 
-Each round moves the lasso's weights to the penalties' slopes, and sweeps once or twice. Edges near the bend
-of a penalty drift for many rounds, so the sizes at which the slopes are taken have momentum.
+Each round moves the lasso's weights to the penalties' slopes, and sweeps once or twice. Edges near
+the bend of a penalty drift for many rounds, so the sizes at which the slopes are taken have
+momentum.
 """
 
 import numpy as np
@@ -55,11 +56,15 @@ class Reweighted:
         sizes = np.abs(block.B[i, j] / unexplained[i] + block.B[j, i] / unexplained[j]) / 2
         change = sizes - self.previous
         self.age = 0 if is_early or (sizes - self.at) @ change < 0 else self.age + 1
-        self.at = np.maximum(sizes + min(self.age / (self.age + 3), MOMENTUM) * change, 0) * (sizes > 0)
+        self.at = np.maximum(sizes + min(self.age / (self.age + 3), MOMENTUM) * change, 0) * (
+            sizes > 0
+        )
         radius, C, self.previous = self._radius(self.at), block.C[i, j], sizes
         moved = np.abs(C - block.lower[i, j] - radius)
         block.lower[i, j] = block.lower[j, i] = C - radius
-        block.upper[i, j] = block.upper[j, i] = np.where(np.isinf(block.upper[i, j]), np.inf, C + radius)
+        block.upper[i, j] = block.upper[j, i] = np.where(
+            np.isinf(block.upper[i, j]), np.inf, C + radius
+        )
         return np.asarray(moved)
 
     def sweep(self, monitor: Monitor) -> float:
@@ -79,6 +84,8 @@ class Reweighted:
         if block.residual < np.inf:
             self._track()
             sizes = np.abs(block.theta[self.i, self.j])
-            lag = np.abs(block.C[self.i, self.j] - block.lower[self.i, self.j] - self._radius(sizes))
+            lag = np.abs(
+                block.C[self.i, self.j] - block.lower[self.i, self.j] - self._radius(sizes)
+            )
             self.residual = max(block.residual, float(lag.max(initial=0)))
         return self.residual

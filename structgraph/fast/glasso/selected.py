@@ -55,12 +55,16 @@ class SelectedLogDet:
         places, p = self.allowed.places(edges), edges.n_nodes
         variances = self.inverse[places[-p:]]
         sizes = np.append(np.sqrt(variances[edges.head] * variances[edges.tail]), variances)
-        rows = edges.adjacency(np.arange(len(edges)) + 1.0) + sparse.diags_array(np.arange(p) + len(edges) + 1.0)
+        rows = edges.adjacency(np.arange(len(edges)) + 1.0) + sparse.diags_array(
+            np.arange(p) + len(edges) + 1.0
+        )
         pattern = (part.astype(np.intp) for part in (rows.indptr, rows.indices, rows.data - 1))
         x = self.factor.entries_at(places)
 
         def product(v: Array) -> Array:
-            return -inverse_derivative(self.factor, self.inverse, places, v, np.abs(v * sizes).max())
+            return -inverse_derivative(
+                self.factor, self.inverse, places, v, np.abs(v * sizes).max()
+            )
 
         return product, partial(_sandwich, *pattern, x)
 
@@ -78,7 +82,10 @@ def _as_if_a_tree(form: Form) -> Array:
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. The precision is positive definite at any stop."""
     space = form.space
-    starts = [_as_if_a_tree(form), np.append(np.zeros(len(space.edges)), 1 / space.diagonal(form.cost))]
+    starts = [
+        _as_if_a_tree(form),
+        np.append(np.zeros(len(space.edges)), 1 / space.diagonal(form.cost)),
+    ]
     starts = starts if start is None else [start.x, *starts]
     newton = Newton(form, partial(SelectedLogDet, space.edges), starts, monitor.tol)
     newton.damping = 0.0  # no direction is flat

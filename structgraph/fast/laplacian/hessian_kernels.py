@@ -7,13 +7,10 @@ from structgraph._util.jit import kernel
 
 
 @kernel
-def dense_product(work: Array, head: Array, tail: Array, v: Array) -> Array:
-    """Two passes over rows of Sigma, O(edges * p), taking four neighbours at a time.
-
-    `work` holds Sigma, ``L(v) Sigma`` and its transpose, each cut into panels of columns that
-    fit in the cache.
-    """
-    _, panels, p, width = work.shape
+def neighbour_lists(
+    head: Array, tail: Array, v: Array, p: int
+) -> tuple[Array, Array, Array, Array]:
+    """L(v) by rows: where each begins, the neighbours, their weights, and the degrees."""
     m = len(v)
     ends, degrees = np.zeros(p + 1, np.intp), np.zeros(p, v.dtype)
     for e in range(m):
@@ -28,9 +25,20 @@ def dense_product(work: Array, head: Array, tail: Array, v: Array) -> Array:
                 ends[i] -= 1
                 others[ends[i]], weights[ends[i]] = j, v[e]
                 degrees[i] += v[e]
-    zero = weights[ends[p]]
+    return ends, others, weights, degrees
 
-    for panel in range(panels):
+
+@kernel
+def multiply_panels(
+    work: Array, ends: Array, others: Array, weights: Array, degrees: Array, first: int, end: int
+) -> None:
+    """The first pass of a product, O(edges * p), which takes four neighbours at a time.
+
+    `work` holds Sigma, ``L(v) Sigma`` and its transpose, each cut into panels of columns that
+    fit in the cache. This fills the last two from some of Sigma's panels.
+    """
+    (_, panels, p, width), zero = work.shape, weights[ends[-1]]
+    for panel in range(first, end):
         sigma, flow = work[0, panel], work[1, panel]
         for i in range(p):
             for k in range(width):
@@ -55,14 +63,21 @@ def dense_product(work: Array, head: Array, tail: Array, v: Array) -> Array:
                 for k in range(columns):
                     turned[k, i] = source[i, k]
 
-    own, result = np.zeros(p), np.zeros(m + 3)
-    for panel in range(panels):
-        sigma, turned, e = work[0, panel], work[2, panel], 0
+
+@kernel
+def sample_panels(
+    work: Array, head: Array, tail: Array, results: Array, first: int, end: int
+) -> None:
+    """The second pass: each panel's part of the product, in its own row of `results`."""
+    (_, _, p, width), m, zero = work.shape, len(head), np.zeros(1, work.dtype)[0]
+    own = np.zeros(p)
+    for panel in range(first, end):
+        sigma, turned, result, e = work[0, panel], work[2, panel], results[panel], 0
         for i in range(p):
             total = zero
             for k in range(width):
                 total += sigma[i, k] * turned[i, k]
-            own[i] += total
+            own[i] = total
         while e < m:
             i, run = head[e], 1
             while run < 4 and e + run < m and head[e + run] == i:
@@ -75,14 +90,10 @@ def dense_product(work: Array, head: Array, tail: Array, v: Array) -> Array:
                 wb += sigma[i, k] * turned[b, k]
                 wc += sigma[i, k] * turned[c, k]
                 wd += sigma[i, k] * turned[d, k]
-            result[e] += wa
-            result[e + 1] += wb if run > 1 else zero
-            result[e + 2] += wc if run > 2 else zero
-            result[e + 3] += wd if run > 3 else zero
+            result[e], result[e + 1], result[e + 2], result[e + 3] = wa, wb, wc, wd
             e += run
-    for e in range(m):
-        result[e] = own[head[e]] + own[tail[e]] - 2 * result[e]
-    return result[:m]
+        for e in range(m):
+            result[e] = own[head[e]] + own[tail[e]] - 2 * result[e]
 
 
 @kernel

@@ -37,7 +37,12 @@ ROW_SCALE = 1e5  # makes LU pivot on A, which keeps it from squaring the spread 
 def _suits(form: Form) -> bool:
     """A likelihood with lower bounds on the degrees, and costs that dwarf its log-det."""
     dense = newton.suits(form) and form.log_det and form.space.edges.heads is None
-    return bool(dense and not form.space.edges.is_sparse and form.low.any() and form.cost.std() * form.low.max() > LARGE_COSTS)
+    return bool(
+        dense
+        and not form.space.edges.is_sparse
+        and form.low.any()
+        and form.cost.std() * form.low.max() > LARGE_COSTS
+    )
 
 
 class _Bounds:

@@ -5,13 +5,21 @@ With Sigma the inverse of the definite L, the gradient at edge e is minus its ef
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
-from structgraph.fast.laplacian.hessian_kernels import dense_product, schur_change, schur_product
+from structgraph._util.threads import shared_between_cores
+from structgraph.fast.laplacian.hessian_kernels import (
+    multiply_panels,
+    neighbour_lists,
+    sample_panels,
+    schur_change,
+    schur_product,
+)
 from structgraph.linalg.dense import inverse
 from structgraph.linalg.determinant import SparseLaplacianFactor
 from structgraph.linalg.edges import Edges
@@ -69,7 +77,15 @@ class DenseLogDet:
         for panel, first in zip(work[0], range(0, p, width), strict=True):
             columns = self.sigma[:, first : first + width]
             np.multiply(columns, 1 / top, out=panel[:, : columns.shape[1]], casting="same_kind")
-        return lambda v: top * dense_product(work, head, tail, (top * v).astype(dtype))
+        results, split = np.zeros((len(work[0]), len(head) + 3)), shared_between_cores(p)
+
+        def product(v: Array) -> Array:
+            rows = neighbour_lists(head, tail, (top * v).astype(dtype), p)
+            split(partial(multiply_panels, work, *rows), len(results))
+            split(partial(sample_panels, work, head, tail, results), len(results))
+            return np.asarray(top * (results[0] if len(results) == 1 else results.sum(axis=0))[:-3])
+
+        return product
 
 
 class SchurLogDet:

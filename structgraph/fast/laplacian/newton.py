@@ -15,6 +15,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress, Status
+from structgraph._util.threads import single_threaded
 from structgraph.canonical.atoms import Box, LogDet, NegativeLog, Quadratic
 from structgraph.canonical.feasibility import is_feasible
 from structgraph.canonical.form import Form
@@ -95,7 +96,10 @@ class Newton:
             accuracy=min(max(1e-5 * residual, 1e-13), 1e-6),
             step=1.0 if metric is exact else SHORT_STEP,
         )
-        found = minimise_quadratic(hessian, metric, w, gradient, self.duals * ~self.fixed, effort)
+        with single_threaded():  # idle BLAS threads spin, and would take the products' cores
+            found = minimise_quadratic(
+                hessian, metric, w, gradient, self.duals * ~self.fixed, effort
+            )
         return found._replace(curvature=found.curvature + concavity @ (found.point - w) ** 2)
 
     def _search(self, index: Array, edges: Edges, gradient: Array, descent: Descent) -> float:

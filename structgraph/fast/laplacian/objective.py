@@ -134,8 +134,13 @@ class Derivatives:
         if point.factor is None:
             self.resistances = np.zeros(len(objective.edges))
         elif isinstance(point.factor, Spectrum):
-            self.log_det = SpectralDerivatives(point.factor, objective.edges, objective.concave.trust)
-            self.resistances, self.slopes = self.log_det.resistances, self.slopes + self.log_det.pull
+            self.log_det = SpectralDerivatives(
+                point.factor, objective.edges, objective.concave.trust
+            )
+            self.resistances, self.slopes = (
+                self.log_det.resistances,
+                self.slopes + self.log_det.pull,
+            )
         else:
             self.log_det = log_det_derivatives(point.factor, objective.edges)
             self.resistances = self.log_det.resistances

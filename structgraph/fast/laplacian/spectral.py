@@ -1,8 +1,8 @@
 """`Spectral` under a likelihood, as a smooth function of the weights for Newton's method.
 
-With U and Lambda at their best, it is ``beta/2 lambda^2`` on the k smallest eigenvalues of L. On the
-others it is ``-log mu + beta/2 (lambda - mu)^2``, where mu is the best entry of Lambda. The Hessian
-on those is near a log-det's, and the rest of it involves only the k lowest eigenvectors.
+With U and Lambda at their best, it is ``beta/2 lambda^2`` on the k smallest eigenvalues of L. On
+the others it is ``-log mu + beta/2 (lambda - mu)^2``, where mu is the best entry of Lambda. The
+Hessian on those is near a log-det's, and the rest of it involves only the k lowest eigenvectors.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,9 @@ class SpectralDerivatives:
         self.low, self.rest = spectrum.U[:, :k], spectrum.U[:, k:]
         half = self.rest * spectrum.mu**-0.5
         self.resistances = distances(half @ half.T, edges)
-        self.pull = distances((self.low * (spectrum.beta * spectrum.values[:k])) @ self.low.T, edges)
+        self.pull = distances(
+            (self.low * (spectrum.beta * spectrum.values[:k])) @ self.low.T, edges
+        )
 
     def hessian(self, edges: Edges, resistances: Array) -> Callable[[Array], Array]:
         """The Hessian on some edges, as a function of the direction."""

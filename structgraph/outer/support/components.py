@@ -89,7 +89,13 @@ def _ky_fan(
         if not gamma:
             # Local moves follow under a log-det, so a large graph need not split so gently.
             hurries = step.form.log_det and not search.bcd and edges.width > MANY_NODES
-            gamma = FIRST_PENALTY * (4 if hurries else 1) * _cost_scale(step, current.x) * len(shift) / k
+            gamma = (
+                FIRST_PENALTY
+                * (4 if hurries else 1)
+                * _cost_scale(step, current.x)
+                * len(shift)
+                / k
+            )
             floor = COLLAPSE * next_eigenvalue if step.form.log_det else 0.0
         penalised = step.with_ky_fan(gamma / 2 * edges.sample_costs(F.T), shift)
         found = search.solve(penalised, current, ROUGH)

@@ -87,12 +87,18 @@ def _likely(current: Partition, merges: list[tuple[int, int]]) -> list[tuple[int
     """Large merges are slow to solve, so keep those that the connected fit ties most closely."""
     if current.connected is None:
         return merges
-    labels, sizes, used = current.labels, np.bincount(current.labels), np.flatnonzero(current.connected)
+    labels, sizes, used = (
+        current.labels,
+        np.bincount(current.labels),
+        np.flatnonzero(current.connected),
+    )
     edges, cuts = current.step.space.edges.select(used), np.zeros((len(sizes),) * 2)
     np.add.at(cuts, (labels[edges.head], labels[edges.tail]), current.connected[used])
     ties = (cuts + cuts.T) * (1 / sizes[:, None] + 1 / sizes)
     ranked = sorted(merges, key=lambda pair: -ties[pair])
-    return [(a, b) for n, (a, b) in enumerate(ranked) if n < LARGE_MERGES or sizes[a] + sizes[b] <= MANY]
+    return [
+        (a, b) for n, (a, b) in enumerate(ranked) if n < LARGE_MERGES or sizes[a] + sizes[b] <= MANY
+    ]
 
 
 class _Regrouping:

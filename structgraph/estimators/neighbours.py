@@ -1,0 +1,52 @@
+"""The candidate edges of a large Laplacian: each node's nearest, and what joins them all."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics import pairwise_distances_chunked
+from sklearn.neighbors import kneighbors_graph
+
+from structgraph._util.arrays import Array
+from structgraph._util.inputs import check_count
+from structgraph.estimators.data import Data
+from structgraph.linalg.edges import Edges
+
+CHUNK_MB = 100
+
+
+def _points(data: Data) -> Array:
+    """A row for each node, so that the squared distance between two is the cost of their edge."""
+    if data.Z is not None:
+        return np.ascontiguousarray(data.Z.T)
+    values, vectors = np.linalg.eigh(data.covariance)
+    return np.asarray(vectors * np.sqrt(np.maximum(values, 0.0)))
+
+
+def _bridges(points: Array, components: Array) -> Edges:
+    """The shortest edge out of each component but the largest (a round of Boruvka's algorithm)."""
+    outside = np.flatnonzero(components != np.bincount(components).argmax())
+
+    def nearest(distances: Array, first: int) -> tuple[Array, Array]:
+        distances[components[outside[first : first + len(distances)], None] == components] = np.inf
+        return distances.argmin(axis=1), distances.min(axis=1)
+
+    chunks = pairwise_distances_chunked(
+        points[outside], points, reduce_func=nearest, working_memory=CHUNK_MB
+    )
+    ends, lengths = map(np.concatenate, zip(*chunks, strict=True))
+    order = np.argsort(lengths, kind="stable")
+    best = order[np.unique(components[outside[order]], return_index=True)[1]]
+    return Edges(len(points), outside[best], ends[best])
+
+
+def neighbour_graph(data: Data, count: int) -> sparse.csr_array:
+    """The mask, which is found once for a table, so that it stays as its rows are weighed."""
+    check_count(count, "n_neighbors")
+    if (key := ("neighbours", count)) not in data.table.memo:
+        points = _points(data)
+        mask = sparse.csr_array(kneighbors_graph(points, min(count, len(points) - 1)))
+        mask = mask + mask.T
+        while (edges := Edges.of_matrix(mask)).n_components > 1:
+            bridges = _bridges(points, edges.components)
+            mask = mask + bridges.adjacency(np.ones(len(bridges)))
+        data.table.memo[key] = mask
+    return data.table.memo[key]
