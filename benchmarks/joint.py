@@ -1,4 +1,4 @@
-"""Several graphs and hidden factors, beside GGLasso at equal accuracy, and by the number of graphs."""
+"""Several graphs and hidden factors: beside GGLasso, and by the number of graphs."""
 
 import contextlib
 import io

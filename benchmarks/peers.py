@@ -20,10 +20,19 @@ import structgraph as sg
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from combinations import REFUSALS, catalogue, declare, term_sets
 
-R_SCRIPT = """a <- commandArgs(TRUE); S <- as.matrix(read.table(a[1]))
-t <- system.time(for (i in 1:as.integer(a[4])) f <- glasso::glasso(S, as.numeric(a[2]),
-    thr = as.numeric(a[3]), penalize.diagonal = FALSE))[3]
-write.table(f$wi, a[1], row.names = FALSE, col.names = FALSE); cat(t / as.integer(a[4]))"""
+R_SCRIPT = """a <- commandArgs(TRUE); S <- as.matrix(read.table(a[1])); library(glassoFast)
+rho <- as.numeric(a[2]) * (1 - diag(nrow(S))); n <- as.integer(a[4])
+t <- system.time(for (i in 1:n) f <- glassoFast(S, rho, thr = as.numeric(a[3])))[3]
+write.table(f$wi, a[1], row.names = FALSE, col.names = FALSE); cat(t / n)"""
+
+
+def skglm(S, alpha, tol):
+    from skglm.covariance import GraphicalLasso
+
+    model = GraphicalLasso(alpha, tol=tol, inner_tol=tol / 10)
+    with contextlib.redirect_stdout(io.StringIO()):
+        GraphicalLasso(0.1).fit(np.eye(3) + 0.5, mode="precomputed")  # compiles
+        return timed(lambda: model.fit(S, mode="precomputed").precision_)
 
 
 def scikit_learn(S, alpha, tol):
@@ -38,13 +47,13 @@ def gglasso(S, alpha, tol):
         return timed(lambda: block_SGL(S, alpha, np.eye(len(S)), tol=tol, rtol=tol)["Theta"])
 
 
-def r_glasso(S, alpha, tol):
+def glasso_fast(S, alpha, tol):
     if not shutil.which("Rscript"):
         raise ImportError
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(path := f"{folder}/S", S)
         Path(script := f"{folder}/fit.R").write_text(R_SCRIPT)
-        command = ["Rscript", script, path, str(alpha), str(tol), "5" if len(S) < 200 else "1"]
+        command = ["Rscript", script, path, str(alpha), str(tol), "20" if len(S) < 200 else "3"]
         return float(subprocess.check_output(command)), np.loadtxt(path)
 
 
@@ -61,9 +70,8 @@ def at_equal_accuracy(peer, S, alpha, best):
         theta = (theta + theta.T) / 2
         values = np.linalg.eigvalsh(theta)
         penalty = alpha * (np.abs(theta).sum() - theta.trace())
-        if values[0] > 0 and (S * theta).sum() - np.log(values).sum() + penalty < best + 1e-6 * len(
-            S
-        ):
+        bar = best + 1e-6 * len(S)
+        if values[0] > 0 and (S * theta).sum() - np.log(values).sum() + penalty < bar:
             return seconds
     return "fails"
 
@@ -71,18 +79,17 @@ def at_equal_accuracy(peer, S, alpha, best):
 def lasso(args):
     rng = np.random.default_rng(args.seed)
     sets = [("generated", clustered(p, 2 * p, rng)) for p in args.sizes if p <= 500]
-    header("data", "p", "alpha", "structgraph, s", "scikit-learn, s", "GGLasso, s", "R glasso, s")
+    peers = {"glassoFast": glasso_fast, "skglm": skglm, "GGLasso": gglasso}
+    peers["scikit-learn"] = scikit_learn
+    header("data", "p", "alpha", "structgraph, s", *(f"{name}, s" for name in peers))
     for name, X in sets + ([("prices", real(args.prices))] if args.prices else []):
         S, alpha = X.T @ X / len(X), 0.1
         problem = lambda: sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(alpha))  # noqa: E731
         problem().solve()
         with threadpool_limits(1):
             seconds, fit = timed(lambda: problem().solve())
-            peers = [
-                at_equal_accuracy(f, S, alpha, fit.objective)
-                for f in (scikit_learn, gglasso, r_glasso)
-            ]
-        row(name, len(S), alpha, seconds, *peers)
+            theirs = [at_equal_accuracy(f, S, alpha, fit.objective) for f in peers.values()]
+        row(name, len(S), alpha, seconds, *theirs)
 
 
 def buildable(p, loss, seed, most_terms):

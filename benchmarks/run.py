@@ -11,12 +11,15 @@ import joint
 import peers
 import proofs
 import refits
+import scale
 import workflows
 
 SUITES = {
     "clusters": clusters.run,
     "features": features.run,
     "large": workflows.large,
+    "sparse": scale.sparse_problems,
+    "coverage": scale.coverage,
     "lasso": peers.lasso,
     "joint": joint.run,
     "reference": peers.reference,

@@ -57,7 +57,7 @@ def large(args):
         ),
         ("Laplacian", 5000, returns, lambda S: sg.Problem(sg.Laplacian(), sg.Gaussian(S))),
     ]
-    header("problem", "p", "seconds", "residual", "peak MB")
+    header("problem", "p", "threads", "seconds", "residual", "peak MB")
     for name, p, make, declare in cases:
         if p > max(args.sizes) * 2.5 or (args.only and f"{name} {p}" not in args.only):
             continue
@@ -69,8 +69,9 @@ def large(args):
             seconds, fit = timed(lambda: declare(data).solve(), 1)
             return seconds, fit.residual
 
-        figures, peak = isolated(work, 2)
-        row(name, p, *figures, round(peak))
+        for threads in args.threads:
+            figures, peak = isolated(work, threads)
+            row(name, p, threads, *figures, round(peak))
 
 
 def details(args):

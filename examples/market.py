@@ -36,7 +36,8 @@ for name, beta in ("separate", 0.0), ("fused", "auto"):
     )
     score = model.score(returns[~even], groups=years[~even])
     print(
-        f"  {name:9} {score:.2f}; {len(model.changes())} changes of an edge; {moves} pairs split or joined"
+        f"  {name:9} {score:.2f}; {len(model.changes())} changes of an edge; "
+        f"{moves} pairs split or joined"
     )
 save(model.plot(groups=sectors, labels=False)[0].figure, args.output)
 
@@ -48,14 +49,13 @@ for ax, estimator in zip(
     fitted = estimator.fit(returns[even])
     name, factors = type(fitted).__name__, getattr(fitted, "rank_", 0)
     print(
-        f"  {name:21} {fitted.score(returns[~even]):.2f}; {fitted.adjacency_.nnz // 2} edges, {factors} factors"
+        f"  {name:21} {fitted.score(returns[~even]):.2f}; "
+        f"{fitted.adjacency_.nnz // 2} edges, {factors} factors"
     )
     fitted.plot(groups=sectors, labels=False, ax=ax).set_title(name)
 save(figure, args.output.with_stem(f"{args.output.stem}_latent"))
 
-print(
-    "Relative error of the covariance, when every other stock is lost on 70% of the others' bad days:"
-)
+print("Error of the covariance, when half the stocks are lost on 70% of the others' bad days:")
 bad = (returns.iloc[:, ::2].mean(axis=1) < 0).to_numpy()[:, None]
 lost = (
     bad

@@ -104,7 +104,9 @@ def _frame_values(frame: Any, what: str) -> tuple[Array, Nodes]:
 
     nodes = _unique(frame.columns, what)
     if not isinstance(frame, pd.DataFrame):
-        frame = pd.DataFrame({name: frame[name].to_numpy() for name in nodes})
+        # An Enum is polars' ordered categorical.
+        columns = (c.to_physical() if type(c.dtype).__name__ == "Enum" else c for c in frame)
+        frame = pd.DataFrame(dict(zip(nodes, (c.to_numpy() for c in columns), strict=True)))
     frame = frame.infer_objects()
     for position, kind in enumerate(frame.dtypes):
         if getattr(kind, "ordered", False):  # answers on a scale count by their place on it

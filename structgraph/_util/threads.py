@@ -66,7 +66,7 @@ def threads_for(n_nodes: int) -> AbstractContextManager[None]:
 
 
 def shared_between_cores(n_nodes: int) -> Callable[[Callable[[int, int], None], int], None]:
-    """A function that calls ``work(first, end)`` on runs of a range, in as many threads as BLAS has.
+    """A function that runs ``work(first, end)`` over a range, in as many threads as BLAS has.
 
     So a limit on BLAS limits these too, as within a worker of `n_jobs`. Each item must write only
     its own output, which makes the result the same for any number of threads.

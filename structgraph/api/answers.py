@@ -39,6 +39,7 @@ def _matrix(given: Any, model: Model) -> Array:
 def read_answer(answer: Any, model: Model) -> tuple[Array, Array]:
     """Return the matrix that the terms see, and x. Raises `InputError` if it is malformed."""
     space = model.space
+    inputs.check_size(len(space.nodes), advice="A result's own gap is computed at any size.")
     if isinstance(answer, Result) and answer.nodes != space.nodes:
         raise InputError("The answer is a result over other nodes.")
     if isinstance(space, LatentSpace):

@@ -119,7 +119,10 @@ def check_dense_size(variable: Variable, loss: DataLoss, terms: Iterable[Term]) 
     if dense:
         advice = f"{dense[0]} needs them. {inputs.TRANSPOSE}"
     elif not any(isinstance(term, Support) and sparse.issparse(term.mask) for term in terms):
-        advice = f"{inputs.TRANSPOSE} Larger problems need a sparse Support (n_neighbors, in an estimator), or a lasso."
+        advice = (
+            f"{inputs.TRANSPOSE} Larger problems need a sparse Support "
+            "(n_neighbors, in an estimator), or a lasso."
+        )
     else:
         return
     inputs.check_size(

@@ -78,7 +78,7 @@ def _ties(problems: Sequence[Problem], expressions: Sequence[Any], constraints: 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Joint:
-    """Several problems over the same nodes. It minimises the sum of their objectives and a coupling.
+    """Several problems over the same nodes, whose objectives are summed with a coupling.
 
     Each problem keeps its own loss, penalties and constraints. Nodes are matched by name, and each
     result keeps its problem's order. To weigh a problem, multiply its objective by a number.
@@ -124,7 +124,8 @@ class Joint:
         vars(self).update(problems=given, _model=model)
 
     def __repr__(self) -> str:
-        return f"Joint({len(self.problems)} problems, {self._model.coupling!r}) on {len(self.nodes)} nodes"
+        count, coupling = len(self.problems), self._model.coupling
+        return f"Joint({count} problems, {coupling!r}) on {len(self.nodes)} nodes"
 
     @property
     def nodes(self) -> Nodes:

@@ -37,9 +37,9 @@ def _check_precision(form: Form, cost: Array) -> None:
     copies = strength - form.l1 / (scale[edges.head] * scale[edges.tail]) >= 1 - SINGULAR
     if copies.any():
         _refuse_pair(form, int(copies.argmax()), "add an L1 penalty")
-    if edges.is_complete and not attractive and not form.l1.any():
-        if cholesky(edges.symmetric(entries, 1 - SINGULAR * len(scale))) is None:
-            raise UnboundedError(NO_PRECISION)
+    is_free = edges.is_complete and not attractive and not form.l1.any()
+    if is_free and cholesky(edges.symmetric(entries, 1 - SINGULAR * len(scale))) is None:
+        raise UnboundedError(NO_PRECISION)
 
 
 def _check_laplacian(form: Form) -> None:

@@ -57,7 +57,7 @@ def _scaling_is_feasible(form: Form) -> bool:
         if np.abs(scale - 1).max() < 1e-11:
             return True
         weights = weights * scale[edges.head] * scale[edges.tail]
-    # Scaling is slow on a long, thin graph. One Newton step ends it, if it keeps the weights positive.
+    # Scaling is slow on a long, thin graph. One Newton step ends it, if weights stay positive.
     degrees, D = edges.degrees(weights), edges.incidence()
     wanted, normal = np.clip(degrees, low, high) - degrees, (D * weights) @ D.T
     with np.errstate(all="ignore"):  # degrees that cannot be met make it diverge

@@ -265,9 +265,10 @@ class GraphEstimator(Scoring, BaseEstimator):
             if self.correlation != "pearson":
                 if self.nu is not None or self.missing == "em" or weights is not None:
                     raise InputError(
-                        'Rank correlations go with neither nu, which they do not need, missing="em" '
-                        'nor weights that are not whole numbers. For gaps, use missing="pairwise".'
+                        "Rank correlations take neither nu, nor weights that are not whole "
+                        'numbers, nor missing="em". For gaps, use missing="pairwise".'
                     )
+                assert table.rows is not None
                 recoding = Recoding(margins_of(table.rows))
                 table = replace(table, rows=recoding(table.rows), recoding=recoding)
                 return self._oriented(from_ranks(table, self.correlation))

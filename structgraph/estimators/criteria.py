@@ -80,7 +80,7 @@ def _try(
     task: tuple[Data, Array | None, Array | float, Start | None],
     _: Any = None,
 ) -> _Outcome:
-    """Fit once, and refit with each relaxation. A fit that has no solution, or is too large, scores None."""
+    """Fit once, and refit with each relaxation. A fit that is refused scores None."""
     (data, test, weights, start), scores, endings = task, list[Any](), list[Ending]()
     try:
         plain = fit = estimator._fit_plain(data, values, limits, start)

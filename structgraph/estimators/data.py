@@ -95,7 +95,7 @@ class Data:
         return build(Gaussian, _covariance=self.covariance, nodes=self.nodes)  # type: ignore[no-any-return]
 
     def largest_covariances(self) -> Array:
-        """The sizes of the covariances between nodes, largest first. Of very many, only the first."""
+        """The sizes of the covariances, largest first. Of very many, only the first."""
         p = len(self.nodes)
         inputs.check_enough_samples(p, self.n_samples)
         values = (

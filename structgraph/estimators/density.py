@@ -34,7 +34,7 @@ class Density:
             self.log_gdet = self.space.log_gdet(self.x)
 
     def _in_units(self, energies: Array, log_gdet: Array | float, seen: Array) -> Array:
-        """The log density on each row of flagged nodes, given the log-det of their scaled values."""
+        """The log density on each row of flagged nodes, given their log-det when scaled."""
         log_gdet = log_gdet - 2 * seen @ np.log(self.scale)
         if self.components is not None:  # by the matrix-tree theorem
             squares = (seen * self.scale**2) @ self.members

@@ -97,7 +97,7 @@ class _Expectations:
         return np.concatenate([logs, (completion.rows / self.unit)[self.gaps], covariance.ravel()])
 
     def first_state(self, start: Data | None) -> Array:
-        """Go on from an earlier fit to the same rows, or weigh each by its distance from the medians."""
+        """Go on from an earlier fit, or weigh each row by its distance from the medians."""
         if start is None or start.weights is None:
             return self._state(self.first_weights, self.unit, self.data.completion)
         spread = self.expected(self._state(start.weights, self.unit, start.completion))[1]
@@ -183,7 +183,7 @@ def fit_by_em(
     start: Result | None = None,
     start_data: Data | None = None,
 ) -> Fit:
-    """Alternate expectations and fits until they stay. `start_data` is what the start was fitted to.
+    """Alternate expectations and fits until they settle. The start was fitted to `start_data`.
 
     ``solve(data, start, tol, keep_support)`` is the Gaussian fit.
     """

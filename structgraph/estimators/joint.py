@@ -113,7 +113,7 @@ class JointGraph(BaseEstimator):
     def _choose(
         self, estimator: GraphEstimator, data: list[Data], pooled: Data, limits: Monitor
     ) -> tuple[dict[str, Any], float, pd.DataFrame | None, list[Ending]]:
-        """The estimator's values with the coupling's, the relaxation, the evidence and the endings."""
+        """The chosen values, the relaxation, the evidence and how the searches ended."""
         kind, asked = COUPLINGS[self.coupling], estimator._values(pooled, searching=True)
         with_alpha = "relax" in asked and is_auto(asked["alpha"]) and estimator.mean_degree is None
         tuner = Tuner(estimator, pooled, limits, estimator.progress)
@@ -139,7 +139,7 @@ class JointGraph(BaseEstimator):
             start["coupling"] = noise * (1.0 if kind.is_fused else np.sqrt(1 + count / np.log(p)))
         values, table = values | {"coupling": self.beta}, None
         if start or is_auto(relax):
-            # Likelihoods on different clusters are not comparable, so the connected graphs are judged.
+            # Likelihoods on different clusters are not comparable, so judge connected graphs.
             connected = values | ({"n_components": 1} if "n_components" in values else {})
             relaxations = RELAXATIONS if is_auto(relax) else (float(relax),)
             rough = limits.inner(max(CONVEX_TOL, limits.tol))

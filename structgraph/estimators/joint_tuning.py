@@ -87,7 +87,7 @@ def _score(
 
 @dataclass
 class JointSearch:
-    """Descends the held-out loss on a geometric grid, from the penalties that noise alone calls for.
+    """Descends the held-out loss on a geometric grid, from the penalties that noise calls for.
 
     `start` holds that value of each parameter to choose, and `values` all the others.
     """

@@ -49,7 +49,7 @@ class PrecisionEstimator(GraphEstimator):
 
     @cached_property
     def scatter_(self) -> Array:
-        """The shape matrix of the fitted law. It is dense, and is computed when it is first read."""
+        """The shape matrix of the fitted law. It is dense, and is computed on first use."""
         check_is_fitted(self)
         check_size(len(self.scale_), advice="The covariance is dense: read precision_ instead.")
         factor = cholesky(self.result_.precision.copy())

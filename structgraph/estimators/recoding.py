@@ -1,4 +1,4 @@
-"""What is done to each column before it is centred: normal scores for ranks, and its orientation."""
+"""What is done to a column before it is centred: normal scores for ranks, and its sign."""
 
 from typing import NamedTuple
 
@@ -50,7 +50,7 @@ def _kendall(rows: Array) -> Array:
 
 
 def copula_correlation(scores: Array, method: str, fewest_rows: int) -> Array:
-    """The Gaussian copula's correlations, from those of the ranks. NaN marks a pair with too few rows."""
+    """The Gaussian copula's correlations, from the ranks. A pair with too few rows is NaN."""
     if method == "kendall" and len(scores) <= FEW_ROWS and not np.isnan(scores).any():
         ranked = _kendall(scores)
     else:

@@ -49,7 +49,7 @@ def _condition(
 
 
 def conditional(A: Array, rows: Array, gaps: Array, weights: Array) -> Conditional:
-    """Condition centred rows under the precision A. Rows with the same gaps share a factorisation."""
+    """Condition centred rows under the precision A. Rows with the same gaps share a factor."""
     Z, holed = np.ascontiguousarray(np.where(gaps, 0.0, rows)), np.flatnonzero(gaps.any(axis=1))
     order = holed[np.lexsort(np.packbits(gaps[holed], axis=1).T)]
     return Conditional(

@@ -40,7 +40,7 @@ def _grounding(diagonal: Array, components: Array, sizes: Array) -> tuple[Array,
 
 
 class SparseLaplacianFactor:
-    """As `LaplacianFactor`, for weights on some of the `allowed` edges, which leave little fill-in."""
+    """As `LaplacianFactor`, for weights among `allowed` edges that leave little fill-in."""
 
     def __init__(self, allowed: Edges, edges: Edges, weights: Array) -> None:
         self.allowed, self.degrees, components = allowed, edges.degrees(weights), allowed.components

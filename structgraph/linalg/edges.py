@@ -71,7 +71,7 @@ class Edges:
 
     @classmethod
     def of_matrix(cls, matrix: Any) -> "Edges":
-        """The entries off the diagonal of a symmetric matrix, dense or sparse, that are not zero."""
+        """The non-zero entries off the diagonal of a symmetric matrix, dense or sparse."""
         if not sparse.issparse(matrix):
             return cls.of_mask(np.triu(matrix, 1) != 0)
         head, tail = sparse.triu(matrix, 1, format="csr").sorted_indices().nonzero()
@@ -171,7 +171,7 @@ class Edges:
 
     @cached_property
     def is_sparse(self) -> bool:
-        """Whether the fill-in is so small that a sparse factor is the faster, or the only one that fits."""
+        """Whether a sparse factor is the faster, given its fill-in, or the only one that fits."""
         p, is_huge = self.width, self.width * self.n_nodes > MAX_NODES**2
         if p < FEWEST_SPARSE or len(self) > SPARSE_DENSITY * p**2:
             return False

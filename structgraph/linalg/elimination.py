@@ -118,7 +118,7 @@ def _pattern(head: Array, tail: Array, p: int) -> sparse.csr_array:
 
 
 def _minimum_degree(pattern: sparse.csr_array) -> Array:
-    """SuperLU's ordering. An incomplete factorisation that drops everything is only the way to it."""
+    """SuperLU's ordering. SciPy gives it only with a factor, so ask for an empty one."""
     A = sparse.csc_array(1e-9 * pattern + sparse.eye_array(pattern.shape[0]))
     options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}, "panel_size": 1}
     return np.asarray(spilu(A, 1.0, 1, permc_spec="MMD_AT_PLUS_A", **options).perm_c, dtype=np.intp)
@@ -161,7 +161,7 @@ class Elimination:
         return self.bytes <= MAX_BYTES
 
     @cached_property
-    def fronts(self) -> tuple[Array, ...]:
+    def fronts(self) -> tuple[Array, Array, Array, Array, Array, Array]:
         """What the numerical kernels take."""
         pattern = _pattern(self.number[self.head], self.number[self.tail], self.p)
         ends, panels = (

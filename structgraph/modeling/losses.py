@@ -72,7 +72,7 @@ class Gaussian(_Trace):
 
     @classmethod
     def from_samples(cls, X: Any) -> "Gaussian":
-        """Take ``S = X'X / n`` without centring X. A large sparse or bipartite fit then never forms S."""
+        """Take ``S = X'X / n`` without centring X. A large sparse fit never forms S."""
         samples, nodes = inputs.as_samples(X)
         loss: Gaussian = build(cls, X=samples, nodes=nodes)
         return loss

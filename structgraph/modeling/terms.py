@@ -280,7 +280,7 @@ class DataLoss(Loss):
             return large_pairs(None, self.S, 0.8 * penalty)
         if (known := vars(self).get("_pairs")) is None or known[0] is not self.X:
             known = vars(self)["_pairs"] = self.X, large_pairs(self.X, None)
-        return known[1]  # type: ignore[no-any-return]
+        return known[1]
 
     def reordered(self, order: Array) -> "DataLoss":
         """The loss on the nodes taken in this order."""

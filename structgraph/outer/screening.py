@@ -45,7 +45,9 @@ def _suits(edges: Edges) -> bool:
 
 
 def _refuse_if_huge(p: int, alpha: float) -> None:
-    advice = f"So many covariances are above the penalty, {alpha:g}, that the factor would fill in: raise it."
+    advice = (
+        f"So many covariances exceed the penalty, {alpha:g}, that the factor fills in: raise it."
+    )
     check_size(p, advice=advice)
 
 

@@ -56,7 +56,7 @@ def group_codes(result: "Result", groups: Any) -> tuple[Array, list[Any]]:
 
 
 def group_styles(names: list[Any], count: int) -> tuple[Array, list[str]]:
-    """A colour and a marker for each group. Past a few groups, colours alone are hard to tell apart."""
+    """A colour and a marker for each group. Many colours alone are hard to tell apart."""
     palette = to_rgba_array(PALETTE)[:count, :3]
     if count > len(PALETTE):
         palette = plt.get_cmap("turbo")(np.arange(count) * 0.618 % 1)[:, :3]

@@ -32,7 +32,7 @@ def check_joint(model: JointModel) -> None:
 
 
 def joint_program(model: JointModel, literal: bool = False) -> tuple[Program, list[Program]]:
-    """The whole program, whose link has the coupling's subgradient as its dual, and each member's."""
+    """The whole program, and each member's. The link's dual is the coupling's subgradient."""
     space, programs = model.space, [program(member, literal) for member in model.members]
     sizes = model.weights * [own.units.objective for own in programs]
     of_x = np.concatenate([own.units.of_x for own in programs])

@@ -83,7 +83,7 @@ def certify(problem: Problem | Joint, answer: Any, *, feasibility_tol: float = 1
     Parameters
     ----------
     problem
-        A `Problem` or a `Joint` of any size.
+        A `Problem` or a `Joint` of up to 10,000 nodes.
     answer
         A `Result` or a matrix. For a `FactorPrecision`, a `Result` or the pair ``(M, psi)``; for
         a `LatentPrecision`, the pair ``(A, Z)``; and for a `Joint`, one answer for each problem.

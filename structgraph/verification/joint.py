@@ -25,7 +25,7 @@ NOT_CONVEX = (
 
 
 class JointAnswer:
-    """An answer, and the convex problem that it must solve. Raises `InputError` if it is malformed."""
+    """An answer, and the convex problem that it must solve. A malformed one is refused."""
 
     def __init__(self, joint: Joint, answers: Any) -> None:
         self.joint, self.pairs = joint, joint._paired(answers)

@@ -6,7 +6,7 @@ from structgraph.fast.gfa.lagrangian import Lagrangian
 
 USUAL_SIGMA = 20.0  # a stronger penalty costs L-BFGS more than it saves in updates
 MAX_SIGMA = 320.0
-LAG, MIN_LAG = 7.0, 0.5  # how far the gradient may trail the distance between M and V
+LAG, MIN_LAG = 5.0, 0.5  # how far the gradient may trail the distance between M and V
 MIN_STEPS, MAX_STEPS = 3, 100  # of L-BFGS between two updates
 MAX_MOMENTUM, MIN_MOMENTUM, DAMPING = 0.9, 0.6, 0.9  # momentum amplifies inexactness late on
 PATIENCE = 16  # updates without progress before something is changed

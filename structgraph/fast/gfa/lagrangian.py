@@ -22,6 +22,7 @@ COLLAPSED = 1e-3  # the trace of an M that may be on its way to zero
 NEAR_ZERO = 0.3  # of the distance to V: an entry of V this small may vanish at any step
 OTHER_CURVATURE = 1.0  # of a row, from the terms that the preconditioner leaves out
 STRIP = 128  # rows of a triangle in one product
+EARLY = 3  # preconditioners with no dense matrix, which an easy problem would not repay
 SHARED_AGE = 3  # preconditioners that share one dense matrix
 LONG = 0.05  # of the last factor's squared length: a spare column that acts as a factor
 LEAST_CURVATURE = 0.03  # of a spare column
@@ -57,6 +58,7 @@ class Lagrangian:
         self.M, self.G = np.zeros((2, p, p))  # only their upper triangles are kept
         self.energy, self.B = np.empty(p), B
         self.is_singular = cholesky(C - 1e-6 * np.eye(p)) is None
+        self.built = 0
         self.age, self.shared_for, self.shared = 0, (0, 0), np.zeros(0)
         self.strips = [(slice(i, i + STRIP), slice(i, p)) for i in range(0, p, STRIP)]
         self.set_sigma(sigma)
@@ -94,7 +96,7 @@ class Lagrangian:
         for rows, later in self.strips:
             in_B[rows] += self.G[rows, later] @ B[later]
             in_B[later] += self.G[rows, later].T @ B[rows]
-        self.gradient = 2 * np.column_stack([self.energy - 1, in_B]).ravel()
+        self.gradient = 2 * np.concatenate([self.energy[:, None] - 1, in_B], axis=1).ravel()
         self.x, self.value = x, value
         if not self.proximal:
             return float(value), self.gradient
@@ -117,7 +119,7 @@ class Lagrangian:
 
     def multipliers(self) -> Array:
         """The multipliers that make the last point stationary in V."""
-        Y = 2 * symmetrise(self.G) - self.C * np.outer(self.alpha, self.alpha)
+        Y: Array = 2 * symmetrise(self.G) - self.C * np.outer(self.alpha, self.alpha)
         np.fill_diagonal(Y, 0.0)
         return Y
 
@@ -141,6 +143,8 @@ class Lagrangian:
         turn = np.eye(k + 1, dtype=np.float32)
         turn[1:, 1:] = self.rotation[:, ::-1]
         r = max(self.rank, int((self.mu > LONG * self.mu[-self.rank]).sum()))
+        self.built += 1
+        r = k if self.built <= EARLY and not self.is_singular else r
         slack, single = self.slack.astype(np.float32), self.B.astype(np.float32) @ turn[1:, 1:]
         B, spare = single[:, :r], single[:, r:]
         is_held = np.abs(self.sparse_copy()) <= NEAR_ZERO * self.distance**0.5

@@ -14,7 +14,7 @@ from structgraph.linalg.line_search import line_search
 
 FEWEST, MOST = 24, 100  # pairs, held in float32
 RESCALE = 4  # steps between two estimates of the preconditioner's scale
-REFRESH = 60  # steps between two preconditioners
+FIRST_REFRESH, REFRESH = 15, 60  # steps between two preconditioners, which double up to the latter
 
 
 @kernel
@@ -60,7 +60,7 @@ class QuasiNewton:
         self.depth, self.scale = int(np.clip(budget / len(x), FEWEST, MOST)), 0.5
         self.function, self.x = function, x
         self.steps, self.changes = np.zeros((2, self.depth, len(x)), np.float32)
-        self.count = self.shelf_life = 0
+        self.count, self.shelf_life, self.interval = 0, 0, FIRST_REFRESH
         self.refresh()
 
     def refresh(self) -> None:
@@ -73,13 +73,14 @@ class QuasiNewton:
         if self.count and (self.count < RESCALE or not self.shelf_life % RESCALE):
             last = self.changes[(self.count - 1) % self.depth]
             self.scale = 1 / float(last @ self.inverse(last))
-        _oldest_first(*pairs, out := -self.scale * self.inverse(out), mix)
-        return out.astype(float)
+        _oldest_first(*pairs, direction := -self.scale * self.inverse(out), mix)
+        return direction.astype(float)
 
     def advance(self) -> None:
         """Take one descent step. The function's last call is at the new point."""
         if not self.shelf_life:
-            self.inverse, self.shelf_life = self.function.inverse_curvature(), REFRESH
+            self.inverse, self.shelf_life = self.function.inverse_curvature(), self.interval
+            self.interval = min(2 * self.interval, REFRESH)
         self.shelf_life -= 1
         step = self._direction()
         if (longest := np.abs(step).max()) > 1:

@@ -106,7 +106,7 @@ class Block:
         np.fill_diagonal(W, 1 + self.inflation)
 
     def _is_plainly_solved(self, unexplained: Array) -> bool:
-        """Try a bound on the residual that takes no factorisation, which weak correlations allow."""
+        """Try to bound the residual with no factorisation, as weak correlations allow."""
         assert self.W is not None
         p = len(unexplained)
         if p < LARGE or self.ridge.any() or np.count_nonzero(used := self.B != 0) > FEW * p:
@@ -156,7 +156,7 @@ class Block:
             self.W = trial
 
     def update(self, monitor: Monitor, overshoot: float) -> float:
-        """Update every column once. Return the largest change, or infinity while W is no dual point."""
+        """Update each column. Return the largest change, or infinity while W is infeasible."""
         if self.W is None:
             self.W, self.guess = self._first_dual(), None
         W, change, failed = self.W, 0.0, False
@@ -164,7 +164,7 @@ class Block:
             if monitor.seconds_left > 0:
                 moved, has_failed = update_columns(
                     W, self.B, self.lower, self.upper, self.ridge, self.diagonal,
-                    begin, min(begin + COLUMNS, len(W)), self.work, self.has_fixed, overshoot,
+                    begin, min(begin + COLUMNS, len(W)), self.work, bool(self.has_fixed), overshoot,
                 )  # fmt: skip
                 change, failed = max(change, moved), failed or has_failed
         if failed and self.is_unchecked:

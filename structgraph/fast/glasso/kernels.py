@@ -242,7 +242,7 @@ def update_columns(
 
 @kernel
 def least_share(C: Array, lower: Array, upper: Array) -> float:
-    """The smallest t for which ``t C`` is within the bounds off the diagonal, and so is ``2 C - t C``."""
+    """The least t for which ``t C`` and ``2 C - t C`` are within bounds off the diagonal."""
     share, row = 0.0, np.empty(len(C))
     for j in range(len(C)):
         for i in range(len(C)):

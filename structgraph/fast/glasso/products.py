@@ -1,4 +1,4 @@
-"""Products with a symmetric matrix D that is held as its entries on some edges, then its diagonal."""
+"""Products with a symmetric matrix D held as its entries on some edges, then its diagonal."""
 
 import numpy as np
 

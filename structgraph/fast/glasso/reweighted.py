@@ -13,7 +13,7 @@ from structgraph.canonical.form import Form
 from structgraph.fast.glasso.block import Block
 
 ROUGH = 0.25  # with a variance that is explained this far, one sweep leaves the precision too rough
-# While the weights move this much in all, they choose the local optimum, and each lasso is solved closely.
+# While the weights move this much, they choose the local optimum: solve each lasso closely.
 EARLY, EARLY_SWEEPS = 0.04, 6
 MOMENTUM = 0.9
 RECHECK = 0.3  # the change falls by this factor between two measurements of the residual

@@ -1,4 +1,4 @@
-"""A precision on a sparse support, by Newton's method on the entries of the inverse that it needs."""
+"""A precision on a sparse support, by Newton's method on selected entries of the inverse."""
 
 from collections.abc import Callable
 from functools import partial
@@ -58,7 +58,7 @@ class SelectedLogDet:
         rows = edges.adjacency(np.arange(len(edges)) + 1.0) + sparse.diags_array(
             np.arange(p) + len(edges) + 1.0
         )
-        pattern = (part.astype(np.intp) for part in (rows.indptr, rows.indices, rows.data - 1))
+        starts, others, source = (a.astype(np.intp) for a in (rows.indptr, rows.indices, rows.data))
         x = self.factor.entries_at(places)
 
         def product(v: Array) -> Array:
@@ -66,7 +66,7 @@ class SelectedLogDet:
                 self.factor, self.inverse, places, v, np.abs(v * sizes).max()
             )
 
-        return product, partial(_sandwich, *pattern, x)
+        return product, partial(_sandwich, starts, others, source - 1, x)
 
 
 def _as_if_a_tree(form: Form) -> Array:

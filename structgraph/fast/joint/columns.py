@@ -185,7 +185,7 @@ class _Solver:
         return W
 
     def evaluate_columns(self) -> None:
-        """Evaluate the mean of the two copies of each entry, with zeros and ties that either has."""
+        """Evaluate the mean of the two copies of each entry, with either's zeros and ties."""
         head, tail = self.edges.head, self.edges.tail
         self._evaluate((self.theta[head, tail] + self.theta[tail, head]) / 2, self.t)
 

@@ -86,7 +86,8 @@ class SmoothObjective:
 
     def at(self, index: Array, edges: Edges, w: Array) -> Point:
         """Evaluate weights on the edges at `index`. All others are zero."""
-        log_det, factor, cost = self.form.log_det, None, self.form.cost[index]
+        log_det, cost = self.form.log_det, self.form.cost[index]
+        factor: Any = None
         terms = [remainder.value(w) for remainder in self.concave.on(index)]
         size = float(np.abs(cost) @ w)
         if log_det is not None:

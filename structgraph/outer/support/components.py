@@ -186,6 +186,6 @@ def choose_components(
         if not solved:
             raise SearchError(f"Found no split into {k} components that meets the constraints.")
         best = min(solved, key=lambda partition: partition.value)
-        best = improve(replace(best, connected=connected and connected.x), search)
+        best = improve(replace(best, connected=None if connected is None else connected.x), search)
         labels, start = best.labels, Solution(best.x, duals=best.duals)
     return Choice(edges.joins(labels), start)

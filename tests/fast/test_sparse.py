@@ -1,0 +1,107 @@
+"""Large sparse problems give the dense methods' answers, without a p x p array."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.signal import lfilter
+from threadpoolctl import threadpool_limits
+
+import structgraph as sg
+from structgraph.linalg.edges import Edges
+from structgraph.outer import screening
+
+
+def chain(p, n, seed=0):
+    return lfilter([0.866], [1, -0.5], np.random.default_rng(seed).standard_normal((n, p)), axis=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sparse_factor_is_the_dense_one(seed):
+    rng, p = np.random.default_rng(seed), 150
+    mask = np.triu(rng.random((p, p)) < 0.02, 1)
+    edges = Edges.of_matrix(mask | mask.T)
+    entries = rng.standard_normal(len(edges))
+    diagonal = edges.degrees(np.abs(entries)) + 0.1
+    A, factor = (
+        edges.symmetric(entries, diagonal),
+        edges.sparse_factor(edges, np.r_[entries, diagonal]),
+    )
+    inverse = np.linalg.inv(A)
+    assert factor.log_det == pytest.approx(np.linalg.slogdet(A)[1])
+    expected = np.r_[edges.entries(inverse), inverse.diagonal()]
+    np.testing.assert_allclose(factor.selected_inverse()[factor.places], expected, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("variable", "objective", "constraints"),
+    [
+        (sg.Laplacian, sg.Gaussian.from_samples, []),
+        (sg.Laplacian, sg.Gaussian.from_samples, [sg.Degree(1.0)]),
+        (sg.Laplacian, lambda X: sg.StudentT(X, 5), []),
+        (sg.Precision, sg.Gaussian.from_samples, []),
+        (sg.Precision, lambda X: sg.Gaussian.from_samples(X) + sg.L1(0.05), [sg.Attractive()]),
+    ],
+)
+def test_a_sparse_support_gives_the_dense_answer(variable, objective, constraints, monkeypatch):
+    def declare():
+        support = sg.Support(sg.lattice(26, 26))
+        return sg.Problem(variable(), objective(chain(676, 300)), [support, *constraints])
+
+    fit = (problem := declare()).solve()
+    assert problem._model.space.edges.is_sparse
+    assert fit.gap < 1e-6
+    np.testing.assert_array_equal(fit.to_sparse().toarray(), fit.matrix)
+    monkeypatch.setattr(Edges, "is_sparse", False)
+    np.testing.assert_allclose(fit.matrix, declare().solve().matrix, atol=2e-4)
+
+
+@pytest.mark.parametrize("constraints", [[], [sg.Attractive()]])
+def test_the_screened_lasso_is_the_dense_one(constraints, monkeypatch):
+    def declare():
+        loss = sg.Gaussian.from_samples(chain(1500, 300))
+        return sg.Problem(sg.Precision(), loss + sg.L1(0.3), constraints)
+
+    monkeypatch.setattr(screening, "SWEEPS", 1.0)
+    fit = (problem := declare()).solve()
+    assert problem._is_screened
+    assert sg.certify(problem, fit.matrix).gap < 1e-5
+    monkeypatch.setattr(screening, "LARGE", 10_000)
+    np.testing.assert_allclose(fit.matrix, declare().solve().matrix, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "estimator", [sg.GraphicalLasso(0.35), sg.LaplacianGraph(n_neighbors=2)], ids=repr
+)
+def test_an_estimator_finds_a_long_chain_without_a_dense_matrix(estimator):
+    p, X = 10_500, chain(10_500, 400)
+    tracemalloc.start()
+    estimator.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * p * p
+    assert sparse.issparse(estimator.get_precision())
+    assert np.count_nonzero(estimator.adjacency_.diagonal(1)) > 0.99 * p
+    assert estimator.adjacency_.nnz < 2.1 * p
+
+
+def test_a_large_lasso_that_would_fill_in_is_refused():
+    loss = sg.Gaussian.from_samples(chain(10_500, 60))
+    with pytest.raises(sg.InputError, match="fills in"):
+        sg.Problem(sg.Precision(), loss + sg.L1(0.05)).solve()
+
+
+def test_a_large_answer_is_not_made_dense_to_be_checked():
+    p, loss = 10_500, sg.Gaussian.from_samples(chain(10_500, 20))
+    problem = sg.Problem(sg.Laplacian(), loss, [sg.Support(sg.lattice(p))])
+    with pytest.raises(sg.InputError, match="gap"):
+        sg.certify(problem, sparse.eye_array(p))
+
+
+def test_threads_do_not_change_a_laplacian():
+    loss, fits = sg.Gaussian.from_samples(chain(1500, 100)), []
+    for threads in 1, 2:
+        with threadpool_limits(threads):
+            fits.append(sg.Problem(sg.Laplacian(), loss).solve())
+    np.testing.assert_allclose(fits[0].matrix, fits[1].matrix, atol=1e-6)
