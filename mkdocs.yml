@@ -10,6 +10,7 @@ nav:
   - Tuning and resampling: tuning.md
   - Input and limits: input.md
   - Tutorials:
+      - Three worked studies: studies.md
       - Adding a constraint: new-terms.md
       - Validating a solver: validating.md
   - Maths:
@@ -23,6 +24,7 @@ nav:
       - GFA: maths/gfa.md
       - Heavy tails: maths/student.md
       - Missing values: maths/missing.md
+      - Large sparse graphs: maths/sparse.md
       - Certificates: maths/certificates.md
   - Gallery: gallery.md
   - Performance: performance.md

@@ -1,6 +1,7 @@
 """Three models of the same stocks: a graph for each year, hidden factors, and a panel with gaps."""
 
 import warnings
+from itertools import pairwise
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -13,9 +14,8 @@ args = options(__doc__, "market.png", ("prices", PRICES), ("sectors", "a CSV: ti
 warnings.simplefilter("ignore", sg.DataWarning)  # single days of earnings, in a year's rows
 returns = log_returns(args).dropna(axis=1)
 sectors = pd.read_csv(args.sectors, index_col=0)["sector"].reindex(returns.columns).dropna()
-sectors = sectors[sectors.isin(["Industrials", "Consumer Staples", "Energy"])][
-    :: 8 if args.small else 2
-]
+sectors = sectors[sectors.isin(["Industrials", "Consumer Staples", "Energy"])]
+sectors = sectors[:: 8 if args.small else 2]
 returns, years = returns[sectors.index], returns.index.year
 even = np.arange(len(returns)) % 2 == 0
 
@@ -24,16 +24,8 @@ for name, beta in ("separate", 0.0), ("fused", "auto"):
     model = sg.JointGraph(sg.KComponentGraph(3), "fused", beta).fit(
         returns[even], groups=years[even]
     )
-    moves = sum(
-        (
-            (a.node_labels_[:, None] == a.node_labels_)
-            != (b.node_labels_[:, None] == b.node_labels_)
-        ).sum()
-        // 2
-        for a, b in zip(
-            list(model.estimators_.values()), list(model.estimators_.values())[1:], strict=False
-        )
-    )
+    together = [f.node_labels_[:, None] == f.node_labels_ for f in model.estimators_.values()]
+    moves = sum((before != after).sum() // 2 for before, after in pairwise(together))
     score = model.score(returns[~even], groups=years[~even])
     print(
         f"  {name:9} {score:.2f}; {len(model.changes())} changes of an edge; "

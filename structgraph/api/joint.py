@@ -96,9 +96,10 @@ class Joint:
     --------
     >>> import structgraph as sg
     >>> losses = [sg.Gaussian([[1.0, r], [r, 1.0]]) for r in (0.3, 0.32, 0.7)]
-    >>> fits = sg.Joint([sg.Problem(sg.Precision(), loss) for loss in losses],
-    sg.Fused(0.1)).solve() >>> [round(float(fit.precision[0, 1]), 3) for fit in fits] [-0.414,
-    -0.414, -0.937]
+    >>> problems = [sg.Problem(sg.Precision(), loss) for loss in losses]
+    >>> fits = sg.Joint(problems, sg.Fused(0.1)).solve()
+    >>> [round(float(fit.precision[0, 1]), 3) for fit in fits]
+    [-0.414, -0.414, -0.937]
     """
 
     problems: tuple[Problem, ...]

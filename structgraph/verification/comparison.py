@@ -49,7 +49,7 @@ def compare(solvers: Mapping[Any, Any], problem: Problem, *, repeats: int = 1) -
     solvers
         By name, each a function as `verify` takes, or ``"fast"``, ``"bcd"`` or ``"reference"``.
     problem
-        A problem of any size. If it is not convex, each gap is that of the solver's own
+        A problem of up to 10,000 nodes. If it is not convex, each gap is that of the solver's own
         ``convex_step``, so compare the objectives too.
     repeats
         The number of runs of each solver. The median of their seconds is reported.
