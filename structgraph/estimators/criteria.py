@@ -255,6 +255,11 @@ def by_criterion(
     options: tuple[float, ...] = (values.get("relax", 1.0),)
     if relaxing:  # without held-out rows, the least shrinkage always scores best
         options = RELAXATIONS if criterion == "cv" or len(grid) == 1 else RELAXATIONS[-1:]
+    # A lasso's new edge costs the BIC in full at once, and gains only as the penalty falls. So a
+    # rise means nothing until the penalty is down to the covariances that chance can give.
+    noise = np.inf
+    if criterion == "ebic" and name == "alpha" and grid[0] > grid[-1]:
+        noise = 2 * np.sqrt(np.log(p) / (tuner.data.n_samples or 1)) * tuner.data.typical_variance
     with closing(progress_bar(tuner.progress, total=len(grid), desc=name)) as bar:
         for value in grid.tolist():
             verdict = walk.judge({**values, name: value}, options)
@@ -265,7 +270,8 @@ def by_criterion(
             # Near copies can make the score fall again, where the plain lasso catches up.
             is_slow = p > QUICK or "beta" in values
             plain_is_done = is_slow or _has_turned(name, [v.first for v in verdicts], p)
-            if late or (plain_is_done and _has_turned(name, _contenders(verdicts), p)):
+            may_stop = plain_is_done and value <= noise
+            if late or (may_stop and _has_turned(name, _contenders(verdicts), p)):
                 break
             if relaxing and criterion == "cv":
                 options = _still_worth_trying(verdicts, p)

@@ -107,3 +107,11 @@ def test_graph_clustering_finds_moons_and_nothing_in_noise():
     assert adjusted_rand_score(labels, sg.GraphClustering(2).fit_predict(X)) == 1
     noise = np.random.default_rng(0).standard_normal((200, 4))
     assert sg.GraphClustering().fit(noise).n_clusters_ == 1
+
+
+@pytest.mark.parametrize("relax", [1, 0.5, 0.01])
+def test_the_extended_bic_looks_past_the_cost_of_the_first_edges(relax):
+    S = sg.datasets.sector_returns()[0].corr()
+    lasso = sg.GraphicalLasso(covariance="precomputed", n_samples=500, relax=relax)
+    best_on_a_path = sg.path(lasso, S, 20).table.ebic.min()
+    assert lasso.fit(S).selection_["alpha"].table.ebic.min() <= best_on_a_path + 5
