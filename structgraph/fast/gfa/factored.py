@@ -103,7 +103,8 @@ class _Solver:
     def iterations(self) -> Iterator[Progress]:
         """An iteration is a step of L-BFGS, a step of the multipliers, or a widening of B."""
         f, constant = self.f, 2 * float(np.log(self.scale).sum())
-        count, steps, next_rank_check = 0, 0, RANK_CHECK
+        # Spare columns only speed the last digits, so a loose solve, as in tuning, waits longer.
+        count, steps, next_rank_check = 0, 0, RANK_CHECK * (1 if self.tol < SETTLED else 15)
         while True:
             primal, dual = f.residuals(self.descent.gradient)
             # The proximal term is no part of the problem, so its gradient does not count.
