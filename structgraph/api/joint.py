@@ -18,7 +18,7 @@ from structgraph.api.backends import Backend
 from structgraph.api.explanation import formulation
 from structgraph.api.joint_result import JointResult, joint_result
 from structgraph.api.points import as_point
-from structgraph.api.problem import Problem
+from structgraph.api.problem import Problem, _estimates_nu
 from structgraph.api.proofs import joint_bounds
 from structgraph.api.result import warn_if_early
 from structgraph.modeling.couplings import Coupling, Group
@@ -190,7 +190,7 @@ class Joint:
     def _member(self, problem: Problem, solver: Backend, monitor: Monitor) -> Model:
         """The model with numbers for nu and its parameters, in an order that the data sets."""
         model = problem._model
-        if getattr(model.loss, "nu", None) == "auto":
+        if _estimates_nu(model):
             model = problem._model_at(problem._solve(solver, monitor.inner(monitor.tol), None))
         solver.check(model)
         if problem.is_convex or isinstance(model.space, FactorSpace):

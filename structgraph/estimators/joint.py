@@ -21,7 +21,7 @@ from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.data import Data
 from structgraph.estimators.joint_tuning import RELAXATIONS, JointSearch
 from structgraph.estimators.precision import GraphicalLasso
-from structgraph.estimators.table import read_rows
+from structgraph.estimators.table import in_row_order, read_rows
 from structgraph.estimators.tuning import CONVEX_TOL, is_auto, resolve
 from structgraph.estimators.warning import ConvergenceWarning
 from structgraph.modeling.couplings import Coupling, Fused, Group
@@ -33,10 +33,7 @@ def rows_by_group(X: Any, groups: Any, count: int) -> dict[Hashable, Array]:
     """Each group's rows. Numbers, dates and ordered categories are sorted, and text is not."""
     if groups is None or np.ndim(groups) != 1 or len(groups) != count:
         raise InputError(f"groups must have one label for each of the {count} rows of X.")
-    if isinstance(groups, pd.Series) and isinstance(X, pd.DataFrame):
-        is_shuffled = groups.index.is_unique and not groups.index.equals(X.index)
-        groups = groups.loc[X.index] if is_shuffled and X.index.isin(groups.index).all() else groups
-    labels = pd.Series(groups).infer_objects()
+    labels = pd.Series(in_row_order(groups, X)).infer_objects()
     if labels.hasnans:
         raise InputError(f"groups has no label for {labels.isna().sum()} of the rows. Drop them.")
     is_text = pd.api.types.is_string_dtype(pd.Series(np.asarray(labels)))

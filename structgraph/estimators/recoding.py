@@ -10,7 +10,7 @@ from scipy.special import ndtri
 from structgraph._util.arrays import Array
 from structgraph.linalg.dense import cholesky, correlation
 from structgraph.linalg.edges import Edges
-from structgraph.linalg.projections import map_eigenvalues
+from structgraph.linalg.projections import project_psd
 
 FEW_ROWS = 3000  # up to which Kendall's correlations are quickest from every pair of rows
 NEIGHBOURS = 3  # that orient a column
@@ -59,7 +59,7 @@ def copula_correlation(scores: Array, method: str, fewest_rows: int) -> Array:
     np.fill_diagonal(C, 1.0)
     if np.isnan(C).any() or cholesky(C.copy()) is not None:
         return np.asarray(C)
-    return correlation(map_eigenvalues(C, lambda values: np.maximum(values, 0.0)))[0]
+    return correlation(project_psd(C))[0]
 
 
 def orientation(S: Array, n_samples: int | None, weakest: float = 0.0) -> Array:

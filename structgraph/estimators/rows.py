@@ -43,10 +43,8 @@ def _count(points: Array, similarity: Similarity) -> int:
     """Any cloud of points in few dimensions has communities, so compare with a Gaussian one."""
     table, n = similarity.evidence(len(points) // 2), len(points)
     if len(wide := table.index[table.eigengap > WIDE_GAP]) and len(table) > 1:
-        return max(
-            int(wide[-1]),
-            count_clusters(table) * bool(table.eigengap[count_clusters(table)] > CLEAR_GAP),
-        )
+        count = count_clusters(table)
+        return max(int(wide[-1]), count * bool(table.eigengap[count] > CLEAR_GAP))
     spreads = np.linalg.svd(points, compute_uv=False)
     cloud = np.random.default_rng(0).standard_normal((n, len(spreads))) * spreads
     chance = _graph(cloud - cloud.mean(axis=0))[1].evidence(n // 2).description_length.min()

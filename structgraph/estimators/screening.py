@@ -44,19 +44,14 @@ def reversed_columns(values: Array, data: Data) -> Iterator[str]:
         return
     if np.abs((S := data.covariance) @ data.scale).max() < 1e-6 * data.scale.max():
         return  # rows that sum to zero force negative correlations
-    n = len(
-        np.unique(np.nan_to_num(values) @ np.sqrt(np.arange(2, p + 2)))
-    )  # copies add no evidence
+    # Copies of a row add no evidence.
+    n = len(np.unique(np.nan_to_num(values) @ np.sqrt(np.arange(2, p + 2))))
     weakest = max(PLAINLY_NEGATIVE, np.tanh(-ndtri(FALSE_ALARMS / p**2) / np.sqrt(n)))
     if (orientation(S, n, weakest) > 0).all():
         return
     # Ranks keep a few wild rows from raising the alarm.
-    if (
-        flags := orientation(
-            np.nan_to_num(pd.DataFrame(values).corr("spearman").to_numpy()), n, weakest
-        )
-        < 0
-    ).any():
+    ranked = np.nan_to_num(pd.DataFrame(values).corr("spearman").to_numpy())
+    if (flags := orientation(ranked, n, weakest) < 0).any():
         yield (
             f"Columns {inputs.flagged(data.nodes, flags)} correlate negatively with the columns "
             "that they resemble most, as reverse-keyed items do. A Laplacian has no negative edge, "

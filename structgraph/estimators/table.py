@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_array
 
 from structgraph._util import inputs
@@ -56,12 +57,17 @@ def read_rows(X: Any, min_samples: int = 2, min_features: int = 2) -> tuple[Arra
     return inputs.as_table(X, "X")
 
 
+def in_row_order(given: Any, X: Any) -> Any:
+    """Match a Series to a DataFrame's rows by its index, if that names each of them."""
+    if not (isinstance(given, pd.Series) and isinstance(X, pd.DataFrame)):
+        return given
+    is_shuffled = given.index.is_unique and not given.index.equals(X.index)
+    return given.loc[X.index] if is_shuffled and X.index.isin(given.index).all() else given
+
+
 def read_weights(given: Any, X: Any, count: int) -> Array:
-    """Convert one weight for each row. A Series is matched to a DataFrame by its index."""
-    if hasattr(given, "reindex") and hasattr(X, "iloc") and not given.index.equals(X.index):
-        is_shuffled = given.index.is_unique and X.index.isin(given.index).all()
-        given = given.loc[X.index] if is_shuffled else given
-    weights = np.asarray(given).astype(float)
+    """Convert one weight for each row."""
+    weights = np.asarray(in_row_order(given, X)).astype(float)
     weights = weights if weights.ndim else np.full(count, weights)
     if weights.shape != (count,):
         raise InputError(f"sample_weight has shape {weights.shape}, but X has {count} rows.")
@@ -91,9 +97,9 @@ def _usable_rows(
     unusable = gaps.any(axis=1) if missing == "drop" else gaps.all(axis=1)
     if drop_zero_rows:
         unusable |= (gaps | (values == 0)).all(axis=1) & ((~gaps).sum(axis=1) > gaps.sum(axis=1))
-    return values[~unusable] if unusable.any() else values, None if weights is None else weights[
-        ~unusable
-    ]
+    if not unusable.any():
+        return values, weights
+    return values[~unusable], None if weights is None else weights[~unusable]
 
 
 def _constant(rows: Array) -> Array:

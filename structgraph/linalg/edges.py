@@ -70,6 +70,11 @@ class Edges:
         return cls(len(left), np.repeat(large, len(small)), np.tile(small, len(large)), heads)
 
     @classmethod
+    def of_keys(cls, n_nodes: int, keys: Array) -> "Edges":
+        """The edges that have these `keys`."""
+        return cls(n_nodes, *np.divmod(keys, n_nodes))
+
+    @classmethod
     def of_matrix(cls, matrix: Any) -> "Edges":
         """The non-zero entries off the diagonal of a symmetric matrix, dense or sparse."""
         if not sparse.issparse(matrix):

@@ -111,8 +111,8 @@ def _factor(
 
 @kernel
 def _select(
-    firsts: Array, ups: Array, ends: Array, panels: Array, nodes: Array, relative: Array, values:
-    Array
+    firsts: Array, ups: Array, ends: Array, panels: Array, nodes: Array, relative: Array,
+    values: Array,
 ) -> Array:  # fmt: skip
     """The inverse, in the layout of the panels."""
     none, out, children = np.empty((0, 0)), np.empty(len(values)), np.zeros(len(ups) + 1, np.intp)

@@ -62,9 +62,9 @@ class JointSpace:
         keys = [member.edges.renumbered(number).keys() for member, number in pairs]
         p, first = len(self.nodes), keys[0]
         if all(np.array_equal(own, first) for own in keys) and (np.diff(first) > 0).all():
-            return Edges(p, *np.divmod(first, p)), [np.arange(len(first))] * len(keys)
+            return Edges.of_keys(p, first), [np.arange(len(first))] * len(keys)
         union = np.unique(np.concatenate(keys))
-        return Edges(p, *np.divmod(union, p)), [np.searchsorted(union, own) for own in keys]
+        return Edges.of_keys(p, union), [np.searchsorted(union, own) for own in keys]
 
     @property
     def union(self) -> Edges:

@@ -67,5 +67,5 @@ def large_pairs(X: Array | None, S: Array | None, lowest: float = 0.0) -> LargeP
             level = float(np.partition(np.abs(values), -count)[-count])
             keys, values = keys[np.abs(values) > level], values[np.abs(values) > level]
     return LargePairs(
-        Edges(p, *np.divmod(keys, p)), unit * values, unit * level * (1 + 2e-7) + error, error
+        Edges.of_keys(p, keys), unit * values, unit * level * (1 + 2e-7) + error, error
     )

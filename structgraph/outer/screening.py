@@ -86,7 +86,7 @@ def _missing_edges(model: Model, x: Array) -> Array | None:
     keys, last = np.unique(np.concatenate(doubtful)[::-1], return_index=True)
     outside = ~np.isin(keys, edges.keys()) & (keys // p != keys % p)
     keys, sigma = keys[outside], np.concatenate(fitted)[::-1][last[outside]]
-    wanted = loss.covariances(Edges(p, *np.divmod(keys, p)))[1] - np.nan_to_num(sigma)
+    wanted = loss.covariances(Edges.of_keys(p, keys))[1] - np.nan_to_num(sigma)
     is_signed = any(isinstance(term, Attractive) for term in model.terms)
     return np.asarray(keys[(wanted if is_signed else np.abs(wanted)) > alpha])
 
@@ -100,7 +100,7 @@ def widened(model: Model, solution: Solution) -> Fit:
         return Fit(model, solution)
     p, edges = len(space.nodes), None
     if missing is not None:
-        edges = Edges(p, *np.divmod(np.union1d(space.edges.keys(), missing), p))
+        edges = Edges.of_keys(p, np.union1d(space.edges.keys(), missing))
     if edges is None or len(edges) > MOST_PER_NODE * p or not edges.is_sparse:
         _refuse_if_huge(p, _penalty_at_zero(model.terms))
         edges = Edges.complete(p)

@@ -30,15 +30,14 @@ class Reweighted:
         self.age, self.check_below, self.residual = 0, block.tol, np.inf
         self.moved, self.is_rough = np.inf if is_early else 0.0, False
 
-    def _track(self) -> int:
-        """Add the pairs that have become edges, and count them."""
+    def _track(self) -> None:
+        """Add the pairs that have become edges."""
         i, j = np.divmod(np.flatnonzero((self.block.B != 0) & ~self.is_tracked), len(self.edge))
         keys = np.unique(np.minimum(i, j) * len(self.edge) + np.maximum(i, j))
         i, j = np.divmod(keys, len(self.edge))
         self.is_tracked[i, j] = self.is_tracked[j, i] = True
         self.i, self.j = np.append(self.i, i), np.append(self.j, j)
         self.previous, self.at = (np.pad(v, (0, len(i))) for v in (self.previous, self.at))
-        return len(i)
 
     def _radius(self, sizes: Array) -> Array:
         """The lasso's weights where the tracked entries have these sizes."""
