@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import optimize, stats
 from sklearn.base import clone
 
 import structgraph as sg
@@ -173,6 +174,47 @@ def test_em_maximises_the_likelihood_of_the_values_that_there_are():
     fitted = sg.GraphicalLasso(0.0, missing="em").fit(X)
     np.testing.assert_allclose(fitted.covariance_, expected, atol=1e-5)
     assert fitted.location_[3] == pytest.approx((design @ slopes).mean(), abs=1e-5)
+
+
+def test_em_with_heavy_tails_gives_each_row_the_dimension_of_its_own_values():
+    """The fit maximises the sum of the rows' marginal Student-t densities."""
+    X = sg.datasets.Planted(chain(3, 0.5), np.zeros(3), 0).sample(400, nu=4)
+    gaps = np.random.default_rng(0).random(X.shape) < [0.0, 0.4, 0.6]
+
+    def location_and_scatter(point):
+        root = np.zeros((3, 3))
+        root[np.tril_indices(3)] = point[3:]
+        return point[:3], root @ root.T
+
+    def misfit(point):
+        location, scatter = location_and_scatter(point)
+        total = 0.0
+        for present in np.unique(~gaps, axis=0):
+            rows = X[(gaps != present).all(axis=1)][:, present]
+            law = stats.multivariate_t(location[present], scatter[np.ix_(present, present)], df=4)
+            total -= law.logpdf(rows).sum()
+        return total / len(X)
+
+    best = optimize.minimize(misfit, [0, 0, 0, 1, 0, 1, 0, 0, 1], tol=1e-7)
+    location, scatter = location_and_scatter(best.x)
+    fitted = sg.GraphicalLasso(0.0, nu=4, missing="em").fit(np.where(gaps, np.nan, X))
+    np.testing.assert_allclose(fitted.scatter_, scatter, atol=1e-4)
+    np.testing.assert_allclose(fitted.location_, location, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["spearman", "kendall"])
+def test_a_rank_correlation_uses_only_the_rows_that_a_pair_shares(method):
+    holed = RETURNS.iloc[:, :2].copy()
+    holed.iloc[:200, 1] = np.nan
+    shared = holed.dropna().to_numpy().T
+    if method == "spearman":
+        expected = 2 * np.sin(np.pi / 6 * stats.spearmanr(*shared).statistic)
+    else:
+        expected = np.sin(np.pi / 2 * stats.kendalltau(*shared).statistic)
+    lasso = sg.GraphicalLasso(0.0, correlation=method, missing="pairwise")
+    assert lasso.fit(holed).covariance_[0, 1] == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(sg.InputError, match='use missing="pairwise"'):
+        lasso.set_params(missing="em").fit(holed)
 
 
 @pytest.mark.parametrize(
