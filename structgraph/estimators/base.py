@@ -19,25 +19,25 @@ from structgraph.api.backends import Backend
 from structgraph.api.problem import Problem, declare
 from structgraph.api.result import Result, warn_if_early
 from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.data import Data, from_covariance, from_ranks, from_samples
-from structgraph.estimators.em import Settings, completed, fit_by_em
-from structgraph.estimators.fits import Fit, Start
 from structgraph.estimators.paths import Path
-from structgraph.estimators.recoding import Recoding, margins_of
 from structgraph.estimators.scoring import Scoring
-from structgraph.estimators.screening import suspicions
-from structgraph.estimators.table import (
+from structgraph.estimators.tuning import GRID_SIZE, resolve
+from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
+from structgraph.fitting.em import Settings, completed, fit_by_em
+from structgraph.fitting.fits import Fit, Start
+from structgraph.modeling.constraints import DegreeBounds, Support
+from structgraph.modeling.terms import Objective, Term
+from structgraph.modeling.variables import Variable
+from structgraph.preparing.data import Data, from_covariance, from_ranks, from_samples
+from structgraph.preparing.recoding import Recoding, margins_of
+from structgraph.preparing.suspicions import suspicions
+from structgraph.preparing.table import (
     partial_table,
     read_rows,
     read_weights,
     whole_table,
     with_weights,
 )
-from structgraph.estimators.tuning import GRID_SIZE, resolve
-from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
-from structgraph.modeling.constraints import DegreeBounds, Support
-from structgraph.modeling.terms import Objective, Term
-from structgraph.modeling.variables import Variable
 
 SEARCH_SHARE = 0.7  # of a time limit; the rest is kept for the fit itself
 

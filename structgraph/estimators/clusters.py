@@ -17,14 +17,14 @@ from structgraph.api.problem import Problem
 from structgraph.canonical.canonicalize import convex_part
 from structgraph.clustering.choice import Similarity, count_clusters
 from structgraph.clustering.factors import has_groups
-from structgraph.estimators.data import Data, from_samples
-from structgraph.estimators.fits import Fit
 from structgraph.estimators.paths import Path
+from structgraph.fitting.fits import Fit
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.constraints import Degree, Support
 from structgraph.modeling.variables import Laplacian
 from structgraph.outer.support.components import is_valid_partition
 from structgraph.outer.support.null_space import at_most, zero_sum_groups
+from structgraph.preparing.data import Data, from_samples
 
 if TYPE_CHECKING:
     from structgraph.estimators.laplacian import LaplacianEstimator

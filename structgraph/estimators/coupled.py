@@ -14,9 +14,9 @@ from structgraph.api.joint_result import JointResult
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.clusters import SIMILARITY_TOL, clusters_from, connected_fit
-from structgraph.estimators.data import Data
-from structgraph.estimators.fits import Fit
+from structgraph.fitting.fits import Fit
 from structgraph.modeling.couplings import Coupling
+from structgraph.preparing.data import Data
 
 HELD = 30.0  # times beta, on the differences that a relaxed fit keeps at zero
 

@@ -13,10 +13,10 @@ from structgraph._util.driver import Ending, Monitor, Status, progress_bar
 from structgraph._util.errors import InputError, SizeError, UnboundedError
 from structgraph._util.parallel import run_chains
 from structgraph.api.result import Result
-from structgraph.estimators.data import Data
-from structgraph.estimators.fits import Start
 from structgraph.estimators.folds import Fold, make_folds
 from structgraph.estimators.paths import Path, describe, tabulate
+from structgraph.fitting.fits import Start
+from structgraph.preparing.data import Data
 
 if TYPE_CHECKING:
     from structgraph.estimators.base import GraphEstimator

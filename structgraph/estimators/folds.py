@@ -8,8 +8,8 @@ from sklearn.model_selection import check_cv
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
-from structgraph.estimators.data import Data
-from structgraph.estimators.table import TooFewColumnsError
+from structgraph.preparing.data import Data
+from structgraph.preparing.table import TooFewColumnsError
 
 if TYPE_CHECKING:
     from structgraph.estimators.base import GraphEstimator

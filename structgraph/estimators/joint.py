@@ -18,13 +18,13 @@ from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import SEARCH_SHARE, GraphEstimator
 from structgraph.estimators.coupled import Groups
 from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.data import Data
 from structgraph.estimators.joint_tuning import RELAXATIONS, JointSearch
 from structgraph.estimators.precision import GraphicalLasso
-from structgraph.estimators.table import in_row_order, read_rows
 from structgraph.estimators.tuning import CONVEX_TOL, is_auto, resolve
 from structgraph.estimators.warning import ConvergenceWarning
 from structgraph.modeling.couplings import Coupling, Fused, Group
+from structgraph.preparing.data import Data
+from structgraph.preparing.table import in_row_order, read_rows
 
 COUPLINGS: dict[str, type[Coupling]] = {"group": Group, "fused": Fused}
 

@@ -18,10 +18,10 @@ from structgraph.api.joint_result import JointResult
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.coupled import Groups
 from structgraph.estimators.criteria import SAME, TIE, excess
-from structgraph.estimators.data import Data
 from structgraph.estimators.folds import splits_of
-from structgraph.estimators.table import TooFewColumnsError, partial_table
 from structgraph.modeling.couplings import Coupling
+from structgraph.preparing.data import Data
+from structgraph.preparing.table import TooFewColumnsError, partial_table
 
 STEP, FURTHEST = 1.45, 10  # the grid's ratio, and its steps either way from the start
 RELAXATIONS = (1.0, 0.3, 0.03)

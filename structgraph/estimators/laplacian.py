@@ -16,18 +16,18 @@ from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.clusters import clusters_of
 from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.data import Data
-from structgraph.estimators.fits import Fit, Start
-from structgraph.estimators.neighbours import neighbour_graph
 from structgraph.estimators.paths import Path
-from structgraph.estimators.recoding import orientation
-from structgraph.estimators.screening import reversed_columns
 from structgraph.estimators.tuning import is_auto
+from structgraph.fitting.fits import Fit, Start
 from structgraph.modeling.concave import LogPenalty
 from structgraph.modeling.constraints import Degree, DegreeBounds
 from structgraph.modeling.discrete import Components
 from structgraph.modeling.terms import Term
 from structgraph.modeling.variables import Bipartite, Laplacian, Variable
+from structgraph.preparing.data import Data
+from structgraph.preparing.neighbours import neighbour_graph
+from structgraph.preparing.recoding import orientation
+from structgraph.preparing.suspicions import reversed_columns
 
 STRONGEST_PENALTY = 0.2  # leaves little more than a spanning tree
 

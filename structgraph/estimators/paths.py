@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from structgraph.api.result import Result
-from structgraph.estimators.fits import Fit
+from structgraph.fitting.fits import Fit
 
 
 @dataclass(frozen=True, eq=False)

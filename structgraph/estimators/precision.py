@@ -14,11 +14,10 @@ from structgraph._util.inputs import MAX_NODES, check_size
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.data import Data
-from structgraph.estimators.fits import Fit, Start
 from structgraph.estimators.paths import count_edges, hidden_rank
-from structgraph.estimators.tails import covariance_ratio
 from structgraph.estimators.tuning import is_auto
+from structgraph.fitting.fits import Fit, Start
+from structgraph.fitting.tails import covariance_ratio
 from structgraph.linalg.dense import cholesky, correlation, inverse
 from structgraph.linalg.projections import project_psd
 from structgraph.modeling.constraints import Attractive, OffDiagonalBudget
@@ -26,6 +25,7 @@ from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
 from structgraph.modeling.variables import FactorPrecision, LatentPrecision, Precision, Variable
 from structgraph.outer.factor import leading_loadings
+from structgraph.preparing.data import Data
 
 INDEFINITE_MARGIN = 1.5  # folds have fewer rows, and are further from definite
 NOISE_MARGIN = 1.4

@@ -8,9 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 from structgraph._util import inputs
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
-from structgraph.estimators.density import Density
-from structgraph.estimators.table import read_rows, read_weights
-from structgraph.estimators.tails import covariance_ratio
+from structgraph.fitting.density import Density
+from structgraph.fitting.tails import covariance_ratio
+from structgraph.preparing.table import read_rows, read_weights
 
 
 class Scoring:

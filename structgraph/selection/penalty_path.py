@@ -13,11 +13,11 @@ from structgraph._util.threads import threads_for
 from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.data import Data
-from structgraph.estimators.fits import Start
 from structgraph.estimators.paths import Path, describe, tabulate
 from structgraph.estimators.tuning import GRID_SIZE, is_auto, resolve
 from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
+from structgraph.fitting.fits import Start
+from structgraph.preparing.data import Data
 
 
 class _Point(NamedTuple):

@@ -10,8 +10,8 @@ from structgraph._util.errors import InputError
 from structgraph._util.inputs import as_table
 from structgraph.api.result import Result
 from structgraph.estimators.base import GraphEstimator
-from structgraph.estimators.fits import Start
-from structgraph.estimators.table import partial_table
+from structgraph.fitting.fits import Start
+from structgraph.preparing.table import partial_table
 
 
 def as_frame(estimator: Any, X: Any) -> pd.DataFrame:

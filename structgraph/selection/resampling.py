@@ -15,8 +15,8 @@ from structgraph._util.inputs import check_count, check_number, check_share, che
 from structgraph._util.parallel import run_chains
 from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import GraphEstimator
-from structgraph.estimators.table import TooFewColumnsError
 from structgraph.estimators.warning import ConvergenceWarning
+from structgraph.preparing.table import TooFewColumnsError
 from structgraph.selection.refit import as_frame, refit
 
 

@@ -14,8 +14,8 @@ from structgraph._util.parallel import CHAIN, run_chains
 from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.laplacian import LaplacianEstimator
-from structgraph.estimators.table import TooFewColumnsError
 from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
+from structgraph.preparing.table import TooFewColumnsError
 from structgraph.selection.refit import as_frame, refit
 
 

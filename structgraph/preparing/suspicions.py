@@ -9,8 +9,8 @@ from scipy.special import betainc, ndtri
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
-from structgraph.estimators.data import Data
-from structgraph.estimators.recoding import orientation
+from structgraph.preparing.data import Data
+from structgraph.preparing.recoding import orientation
 
 FEWEST_ITEMS = 5  # fewer columns hold no two scales to confuse
 PLAINLY_NEGATIVE = 0.2  # the size of a correlation

@@ -19,9 +19,8 @@ from structgraph._util.inputs import check_number
 from structgraph.api.backends import Backend
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
-from structgraph.estimators.data import Completion, Data
-from structgraph.estimators.fits import Fit
-from structgraph.estimators.tails import NORMAL_QUARTILE, robust_spread, row_weights
+from structgraph.fitting.fits import Fit
+from structgraph.fitting.tails import NORMAL_QUARTILE, robust_spread, row_weights
 from structgraph.linalg.anderson import Anderson
 from structgraph.linalg.conditioning import conditional
 from structgraph.linalg.dense import cholesky, correlation
@@ -29,6 +28,7 @@ from structgraph.modeling.losses import Gaussian
 from structgraph.modeling.terms import build
 from structgraph.modeling.variables import Precision
 from structgraph.outer.tails import FIRST_NU, estimate_nu
+from structgraph.preparing.data import Completion, Data
 
 MAX_ROUNDS = 1000
 MEMORY = 5

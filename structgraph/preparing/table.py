@@ -12,7 +12,7 @@ from sklearn.utils import check_array
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
-from structgraph.estimators.recoding import Recoding
+from structgraph.preparing.recoding import Recoding
 
 KEEPS_GAPS = ("em", "pairwise")
 MOST_REPEATED = 5e7  # cells

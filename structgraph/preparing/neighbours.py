@@ -7,8 +7,8 @@ from sklearn.neighbors import kneighbors_graph
 
 from structgraph._util.arrays import Array
 from structgraph._util.inputs import check_count
-from structgraph.estimators.data import Data
 from structgraph.linalg.edges import Edges
+from structgraph.preparing.data import Data
 
 CHUNK_MB = 100
 

@@ -10,11 +10,11 @@ import pandas as pd
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph._util.errors import InputError
-from structgraph.estimators.recoding import copula_correlation
-from structgraph.estimators.table import Table, fewest_shared_rows
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.losses import Gaussian
 from structgraph.modeling.terms import DataLoss, build
+from structgraph.preparing.recoding import copula_correlation
+from structgraph.preparing.table import Table, fewest_shared_rows
 
 
 class Completion(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 from structgraph._util.driver import Ending
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
-from structgraph.estimators.data import Data
-from structgraph.estimators.density import Density
+from structgraph.fitting.density import Density
 from structgraph.modeling.spaces import PrecisionSpace
+from structgraph.preparing.data import Data
 
 
 class Start(NamedTuple):
