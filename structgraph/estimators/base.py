@@ -28,16 +28,11 @@ from structgraph.fitting.fits import Fit, Start
 from structgraph.modeling.constraints import DegreeBounds, Support
 from structgraph.modeling.terms import Objective, Term
 from structgraph.modeling.variables import Variable
-from structgraph.preparing.data import Data, from_covariance, from_ranks, from_samples
-from structgraph.preparing.recoding import Recoding, margins_of
+from structgraph.preparing.data import Data
+from structgraph.preparing.moments import from_covariance, from_ranks, from_samples
+from structgraph.preparing.reading import read_rows, read_weights, with_weights
 from structgraph.preparing.suspicions import suspicions
-from structgraph.preparing.table import (
-    partial_table,
-    read_rows,
-    read_weights,
-    whole_table,
-    with_weights,
-)
+from structgraph.preparing.table import full_table, partial_table
 
 SEARCH_SHARE = 0.7  # of a time limit; the rest is kept for the fit itself
 
@@ -259,7 +254,7 @@ class GraphEstimator(Scoring, BaseEstimator):
         """If `partial`, these are some of the caller's rows, and columns may be left out."""
         inputs.check_choice(self.missing, "missing", ("raise", "em", "drop", "pairwise"))
         inputs.check_choice(self.correlation, "correlation", ("pearson", "spearman", "kendall"))
-        choose = partial_table if partial else whole_table
+        choose = partial_table if partial else full_table
         table = choose(values, columns, self.missing, self.nu is not None, weights)
         with threads_for(len(columns)):
             if self.correlation != "pearson":
@@ -268,9 +263,6 @@ class GraphEstimator(Scoring, BaseEstimator):
                         "Rank correlations take neither nu, nor weights that are not whole "
                         'numbers, nor missing="em". For gaps, use missing="pairwise".'
                     )
-                assert table.rows is not None
-                recoding = Recoding(margins_of(table.rows))
-                table = replace(table, rows=recoding(table.rows), recoding=recoding)
                 return self._oriented(from_ranks(table, self.correlation))
             data = from_samples(
                 table, not self.assume_centered, self.standardize, self.missing == "em"

@@ -24,7 +24,8 @@ from structgraph.modeling.constraints import Degree, Support
 from structgraph.modeling.variables import Laplacian
 from structgraph.outer.support.components import is_valid_partition
 from structgraph.outer.support.null_space import at_most, zero_sum_groups
-from structgraph.preparing.data import Data, from_samples
+from structgraph.preparing.data import Data
+from structgraph.preparing.moments import from_samples
 
 if TYPE_CHECKING:
     from structgraph.estimators.laplacian import LaplacianEstimator
@@ -120,7 +121,7 @@ def connected_fit(estimator: "LaplacianEstimator", data: Data, limits: Monitor) 
 def clusters_of(estimator: "LaplacianEstimator", data: Data, limits: Monitor) -> Clusters:
     """Fit the similarity graph, once for each data set."""
     if "clusters" in data.memo:
-        return data.memo["clusters"]  # type: ignore[no-any-return]
+        return data.memo["clusters"]  # type: ignore[return-value]
     clusters = clusters_from(data, fit := connected_fit(estimator, data, limits))
     if fit.result.status is not Status.TIME_LIMIT:
         data.memo["clusters"] = clusters

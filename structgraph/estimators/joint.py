@@ -10,7 +10,6 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
 from structgraph._util import inputs
-from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending, Monitor
 from structgraph._util.errors import InputError
 from structgraph._util.threads import threads_for
@@ -24,21 +23,9 @@ from structgraph.estimators.tuning import CONVEX_TOL, is_auto, resolve
 from structgraph.estimators.warning import ConvergenceWarning
 from structgraph.modeling.couplings import Coupling, Fused, Group
 from structgraph.preparing.data import Data
-from structgraph.preparing.table import in_row_order, read_rows
+from structgraph.preparing.reading import read_rows, rows_by_group
 
 COUPLINGS: dict[str, type[Coupling]] = {"group": Group, "fused": Fused}
-
-
-def rows_by_group(X: Any, groups: Any, count: int) -> dict[Hashable, Array]:
-    """Each group's rows. Numbers, dates and ordered categories are sorted, and text is not."""
-    if groups is None or np.ndim(groups) != 1 or len(groups) != count:
-        raise InputError(f"groups must have one label for each of the {count} rows of X.")
-    labels = pd.Series(in_row_order(groups, X)).infer_objects()
-    if labels.hasnans:
-        raise InputError(f"groups has no label for {labels.isna().sum()} of the rows. Drop them.")
-    is_text = pd.api.types.is_string_dtype(pd.Series(np.asarray(labels)))
-    codes, names = pd.factorize(labels, sort=getattr(labels.dtype, "ordered", False) or not is_text)
-    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names.tolist())}
 
 
 @dataclass(eq=False, repr=False)

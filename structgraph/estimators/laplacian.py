@@ -26,7 +26,7 @@ from structgraph.modeling.terms import Term
 from structgraph.modeling.variables import Bipartite, Laplacian, Variable
 from structgraph.preparing.data import Data
 from structgraph.preparing.neighbours import neighbour_graph
-from structgraph.preparing.recoding import orientation
+from structgraph.preparing.signs import orientation
 from structgraph.preparing.suspicions import reversed_columns
 
 STRONGEST_PENALTY = 0.2  # leaves little more than a spanning tree

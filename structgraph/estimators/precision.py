@@ -26,6 +26,7 @@ from structgraph.modeling.terms import Term
 from structgraph.modeling.variables import FactorPrecision, LatentPrecision, Precision, Variable
 from structgraph.outer.factor import leading_loadings
 from structgraph.preparing.data import Data
+from structgraph.preparing.noise import sampling_error
 
 INDEFINITE_MARGIN = 1.5  # folds have fewer rows, and are further from definite
 NOISE_MARGIN = 1.4
@@ -171,22 +172,7 @@ class AttractiveGraph(LassoEstimator):
 
 
 def _sampling_error(data: Data) -> float:
-    """The spectral norm of the error in S, for the variance that the strong factors leave.
-
-    A factor is strong if its eigenvalue is twice the edge of the Marchenko-Pastur law.
-    """
-    if "sampling error" not in data.memo:
-        values, ratio = (
-            np.linalg.eigvalsh(data.covariance),
-            len(data.nodes) / (data.n_samples or 1000),
-        )
-        edge, kept = (1 + np.sqrt(ratio)) ** 2, len(values)
-        while kept > len(values) / 2 and values[kept - 1] > 2 * edge * values[:kept].mean() > 0:
-            kept -= 1
-        data.memo["sampling error"] = (edge - 1) * max(
-            values[:kept].mean(), (0.2 if ratio > 0.5 else 1e-3) * values.mean()
-        )
-    return float(data.memo["sampling error"])
+    return data.memo.recall("sampling error", partial(sampling_error, data))
 
 
 @dataclass(eq=False, repr=False)

@@ -10,7 +10,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph.fitting.density import Density
 from structgraph.fitting.tails import covariance_ratio
-from structgraph.preparing.table import read_rows, read_weights
+from structgraph.preparing.reading import read_rows, read_weights
 
 
 class Scoring:

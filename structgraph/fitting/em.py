@@ -82,12 +82,13 @@ class _Expectations:
         self.counts = np.ones(len(self.rows)) if given is None else given / given.mean()
         self.first_weights, self.unit = np.ones(len(self.rows)), np.nanstd(self.rows, axis=0)
         if nu is not None:
-            if "robust" not in data.memo:
-                deviations = self.rows - (np.nanmedian(self.rows, axis=0) if self.centre else 0.0)
-                spread = robust_spread(deviations) / NORMAL_QUARTILE
-                data.memo["robust"] = spread, np.nansum((deviations / spread) ** 2, axis=1)
-            self.unit, energies = data.memo["robust"]
+            self.unit, energies = data.memo.recall("robust", self._robust)
             self.first_weights = row_weights(energies, self.seen, self.nu, self.counts)
+
+    def _robust(self) -> tuple[Array, Array]:
+        deviations = self.rows - (np.nanmedian(self.rows, axis=0) if self.centre else 0.0)
+        spread = robust_spread(deviations) / NORMAL_QUARTILE
+        return spread, np.nansum((deviations / spread) ** 2, axis=1)
 
     def _state(self, weights: Array, spread: Array, completion: Completion | None) -> Array:
         logs = np.log(np.r_[weights, spread])

@@ -1,20 +1,26 @@
-"""From rows that can be used to a loss: centre and standardise."""
+"""The centred and scaled data that a model is fitted on, and its loss."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, read_only
-from structgraph._util.errors import InputError
-from structgraph.linalg.dense import correlation
 from structgraph.modeling.losses import Gaussian
-from structgraph.modeling.terms import DataLoss, build
-from structgraph.preparing.recoding import copula_correlation
-from structgraph.preparing.table import Table, fewest_shared_rows
+from structgraph.modeling.terms import build
+from structgraph.preparing.memo import Memo
+from structgraph.preparing.table import Table
+
+USUAL_SAMPLES = 1000  # places a grid when a covariance comes with no number of samples
+
+
+def gaussian_loss(nodes: Nodes, *, S: Array | None = None, Z: Array | None = None) -> Gaussian:
+    """The loss of a covariance S or of samples Z, which are neither checked again nor copied."""
+    fields = {"X": Z} if S is None else {"_covariance": S}
+    loss: Gaussian = build(Gaussian, nodes=nodes, **fields)
+    return loss
 
 
 class Completion(NamedTuple):
@@ -26,11 +32,12 @@ class Completion(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Centred and scaled samples `Z`, or their covariance `S` where there are no whole samples.
+    """Centred and scaled samples `Z`, or their covariance `S` where no samples are complete.
 
-    `unpaired` flags the pairs of nodes that share too few rows to have a correlation. With heavy
-    tails, each row of Z has been multiplied by the root of its entry in `weights`. Under
-    ``missing="em"``, S comes from the `completion`, which is in the caller's units.
+    `n_samples` is the weight of the evidence, by which every criterion judges chance. `unpaired`
+    flags the pairs of nodes that share too few rows to have a correlation. With heavy tails, each
+    row of Z has been multiplied by the root of its entry in `weights`. Under ``missing="em"``, S
+    comes from the `completion`, which is in the caller's units.
     """
 
     table: Table
@@ -42,12 +49,22 @@ class Data:
     unpaired: Array | None = None
     weights: Array | None = None
     completion: Completion | None = None
-    memo: dict[Any, Any] = field(default_factory=dict, init=False)  # work that fits can share
+    memo: Memo = field(default_factory=Memo, init=False)
 
     @property
     def nodes(self) -> Nodes:
         """The columns that are fitted."""
         return self.table.nodes
+
+    @property
+    def assumed_samples(self) -> int:
+        """The number of samples, or a usual one if it is not known."""
+        return self.n_samples or USUAL_SAMPLES
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the samples stand for the covariance, which is formed only if it is needed."""
+        return self.Z is not None and len(self.nodes) > inputs.LARGE
 
     @cached_property
     def covariance(self) -> Array:
@@ -61,109 +78,49 @@ class Data:
     @cached_property
     def typical_variance(self) -> float:
         """The median variance of the scaled data."""
-        Z = self.Z
-        variances = self.covariance.diagonal() if Z is None else (Z**2).mean(axis=0)
+        variances = self.covariance.diagonal() if self.Z is None else (self.Z**2).mean(axis=0)
         return float(np.median(variances))
 
-    def reversed(self, signs: Array) -> "Data":
-        """The same data with each column multiplied by its sign."""
-        table, both, completion = self.table, np.outer(signs, signs), self.completion
-        rows = None if table.rows is None else table.rows * signs
-        return replace(
-            self,
-            table=replace(table, rows=rows, recoding=table.recoding._replace(signs=signs)),
-            location=self.location * signs,
-            Z=None if self.Z is None else read_only(self.Z * signs),
-            S=None if self.S is None else read_only(self.S * both),
-            completion=completion
-            and Completion(completion.rows * signs, completion.covariance * both),
-        )
-
-    @property
-    def is_large(self) -> bool:
-        """Whether the samples stand for the covariance, which is formed only if it is needed."""
-        return self.Z is not None and len(self.nodes) > inputs.LARGE
-
-    @cached_property
-    def _loss_of_samples(self) -> DataLoss:
-        return build(Gaussian, X=self.Z, nodes=self.nodes)  # type: ignore[no-any-return]
-
-    def loss(self, *, keep_samples: bool = False) -> DataLoss:
-        """The likelihood. With `keep_samples` it avoids the p x p covariance if it can."""
-        if self.is_large or (keep_samples and self.Z is not None):
-            return self._loss_of_samples
-        return build(Gaussian, _covariance=self.covariance, nodes=self.nodes)  # type: ignore[no-any-return]
+    def chance_covariance(self, n_samples: float) -> float:
+        """``sqrt(log p / n)`` in the data's unit: the scale of the largest covariance of noise."""
+        return float(self.typical_variance * np.sqrt(np.log(len(self.nodes)) / n_samples))
 
     def largest_covariances(self) -> Array:
         """The sizes of the covariances, largest first. Of very many, only the first."""
         p = len(self.nodes)
         inputs.check_enough_samples(p, self.n_samples)
-        values = (
-            self.loss().large_pairs().values
-            if self.is_large
-            else self.covariance[np.triu_indices(p, 1)]
+        if self.is_large:
+            covariances = self.loss().large_pairs().values
+        else:
+            covariances = self.covariance[np.triu_indices(p, 1)]
+        return np.sort(np.abs(covariances))[::-1]
+
+    @cached_property
+    def _loss_of_samples(self) -> Gaussian:
+        return gaussian_loss(self.nodes, Z=self.Z)
+
+    def loss(self, *, keep_samples: bool = False) -> Gaussian:
+        """The likelihood. With `keep_samples` it avoids the p x p covariance if it can."""
+        if self.is_large or (keep_samples and self.Z is not None):
+            return self._loss_of_samples
+        return gaussian_loss(self.nodes, S=self.covariance)
+
+    def reversed(self, signs: Array) -> "Data":
+        """The same data with each column multiplied by its sign."""
+        pair_signs = np.outer(signs, signs)
+        table = replace(
+            self.table,
+            rows=None if self.table.rows is None else self.table.rows * signs,
+            recoding=self.table.recoding._replace(signs=signs),
         )
-        return np.sort(np.abs(values))[::-1]
-
-
-def from_samples(table: Table, centre: bool, standardize: bool, fill: bool = False) -> Data:
-    """Centre and scale a table's rows. Gaps take their column's mean if they are to be filled."""
-    values, p, weights = table.rows, len(table.nodes), table.weights
-    assert values is not None
-    gaps, n = np.isnan(values), len(values)
-    shares = np.full(n, 1 / n) if weights is None else weights / weights.sum()
-    if weights is not None:  # whole numbers count rows, and others give Kish's effective number
-        n = round(weights.sum() if (weights == weights.round()).all() else 1 / (shares @ shares))
-    whole = not gaps.any()
-    Z, seen = (values, 1.0) if whole else (np.nan_to_num(values), shares @ ~gaps)
-    location = (values.mean(axis=0) if whole and weights is None else shares @ Z / seen) * centre
-    Z = Z - location if whole else (Z - location) * ~gaps
-    if weights is not None:
-        Z *= np.sqrt(shares * len(Z))[:, None]
-    spread = np.sqrt(np.einsum("ti,ti->i", Z, Z) / len(Z) / seen)
-    scale = spread if standardize else np.ones(p)
-    if whole:
-        Z /= scale
-        return Data(table, location, scale, n, Z=read_only(Z))
-    inputs.check_size(p, len(values))
-    if fill:
-        first = Completion(np.where(gaps, location, values), np.diag((1 - seen) * spread**2))
-        return Data(table, location, scale, n, completion=first)
-    if not centre or weights is not None:
-        raise InputError(
-            'missing="pairwise" always centres, and takes only whole numbers as weights. '
-            'Use missing="em".'
+        completion = self.completion
+        if completion is not None:
+            completion = Completion(completion.rows * signs, completion.covariance * pair_signs)
+        return replace(
+            self,
+            table=table,
+            location=self.location * signs,
+            Z=None if self.Z is None else read_only(self.Z * signs),
+            S=None if self.S is None else read_only(self.S * pair_signs),
+            completion=completion,
         )
-    C = pd.DataFrame(values).corr(min_periods=fewest_shared_rows(n)).to_numpy()
-    return _of_pairs(table, location, scale, C * np.outer(spread / scale, spread / scale))
-
-
-def _of_pairs(table: Table, location: Array, scale: Array, S: Array) -> Data:
-    assert table.rows is not None
-    unpaired = np.isnan(S) if np.isnan(S).any() else None
-    return Data(
-        table, location, scale, len(table.rows), S=read_only(np.nan_to_num(S)), unpaired=unpaired
-    )
-
-
-def from_ranks(table: Table, method: str) -> Data:
-    """The Gaussian copula of a table whose rows are normal scores."""
-    assert table.rows is not None
-    inputs.check_size(p := len(table.nodes), n := len(table.rows))
-    return _of_pairs(
-        table,
-        np.zeros(p),
-        np.ones(p),
-        copula_correlation(table.rows, method, fewest_shared_rows(n)),
-    )
-
-
-def from_covariance(X: Any, standardize: bool, n_samples: int | None) -> Data:
-    """Prepare a precomputed covariance."""
-    if n_samples is not None:
-        inputs.check_count(n_samples, "n_samples", 2)
-    S, nodes = inputs.as_covariance(X, "The precomputed covariance")
-    S, scale = correlation(S) if standardize else (S, np.ones(len(S)))
-    return Data(
-        Table(nodes, np.ones(len(S), dtype=bool), None), np.zeros(len(S)), scale, n_samples, S=S
-    )

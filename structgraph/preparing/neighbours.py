@@ -10,7 +10,7 @@ from structgraph._util.inputs import check_count
 from structgraph.linalg.edges import Edges
 from structgraph.preparing.data import Data
 
-CHUNK_MB = 100
+CHUNK_MB = 100  # of distances at a time, since p x p of them may not fit
 
 
 def _points(data: Data) -> Array:
@@ -25,28 +25,38 @@ def _bridges(points: Array, components: Array) -> Edges:
     """The shortest edge out of each component but the largest (a round of Boruvka's algorithm)."""
     outside = np.flatnonzero(components != np.bincount(components).argmax())
 
-    def nearest(distances: Array, first: int) -> tuple[Array, Array]:
-        distances[components[outside[first : first + len(distances)], None] == components] = np.inf
+    def nearest_elsewhere(distances: Array, first: int) -> tuple[Array, Array]:
+        nodes = outside[first : first + len(distances)]
+        distances[components[nodes, None] == components] = np.inf
         return distances.argmin(axis=1), distances.min(axis=1)
 
-    chunks = pairwise_distances_chunked(
-        points[outside], points, reduce_func=nearest, working_memory=CHUNK_MB
+    chunks = list(
+        pairwise_distances_chunked(
+            points[outside], points, reduce_func=nearest_elsewhere, working_memory=CHUNK_MB
+        )
     )
-    ends, lengths = map(np.concatenate, zip(*chunks, strict=True))
+    ends = np.concatenate([ends for ends, _ in chunks])
+    lengths = np.concatenate([lengths for _, lengths in chunks])
     order = np.argsort(lengths, kind="stable")
-    best = order[np.unique(components[outside[order]], return_index=True)[1]]
-    return Edges(len(points), outside[best], ends[best])
+    _, firsts = np.unique(components[outside[order]], return_index=True)
+    shortest = order[firsts]
+    return Edges(len(points), outside[shortest], ends[shortest])
+
+
+def _connected_neighbours(points: Array, count: int) -> sparse.csr_array:
+    mask = sparse.csr_array(kneighbors_graph(points, min(count, len(points) - 1)))
+    mask = mask + mask.T
+    while True:
+        edges = Edges.of_matrix(mask)
+        if edges.n_components == 1:
+            return mask
+        bridges = _bridges(points, edges.components)
+        mask = mask + bridges.adjacency(np.ones(len(bridges)))
 
 
 def neighbour_graph(data: Data, count: int) -> sparse.csr_array:
     """The mask, which is found once for a table, so that it stays as its rows are weighed."""
     check_count(count, "n_neighbors")
-    if (key := ("neighbours", count)) not in data.table.memo:
-        points = _points(data)
-        mask = sparse.csr_array(kneighbors_graph(points, min(count, len(points) - 1)))
-        mask = mask + mask.T
-        while (edges := Edges.of_matrix(mask)).n_components > 1:
-            bridges = _bridges(points, edges.components)
-            mask = mask + bridges.adjacency(np.ones(len(bridges)))
-        data.table.memo[key] = mask
-    return data.table.memo[key]
+    return data.table.memo.recall(
+        ("neighbours", count), lambda: _connected_neighbours(_points(data), count)
+    )

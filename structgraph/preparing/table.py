@@ -3,27 +3,31 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
-from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.utils import check_array
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
+from structgraph.preparing.memo import Memo
 from structgraph.preparing.recoding import Recoding
 
 KEEPS_GAPS = ("em", "pairwise")
-MOST_REPEATED = 5e7  # cells
-ENOUGH_ROWS = 10  # for a correlation; those of two rows are always 1 or -1
+ENOUGH_ROWS = 10  # for a correlation of columns with gaps, unless the table itself is short
+FEWEST_ROWS = 3  # since the correlations of two rows are always 1 or -1
+ROUNDING = 1e-15  # relative; a column whose range is smaller differs only in its last digit
+
+
+class TooFewColumnsError(InputError):
+    """Nothing can be fitted on some of the rows."""
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     """The caller's `columns`, those of them that are `kept`, and the rows to fit on those.
 
-    The rows have been through `recoding`, and count by their `weights` if they have any.
+    The rows have been through `recoding`, and count by their `weights` if they have any. A
+    precomputed covariance has no rows.
     """
 
     columns: Nodes
@@ -31,7 +35,7 @@ class Table:
     rows: Array | None
     weights: Array | None = None
     recoding: Recoding = field(default_factory=Recoding)
-    memo: dict[Any, Any] = field(default_factory=dict, init=False)
+    memo: Memo = field(default_factory=Memo, init=False)
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -46,48 +50,9 @@ class Table:
         return values
 
 
-def read_rows(X: Any, min_samples: int = 2, min_features: int = 2) -> tuple[Array, Nodes]:
-    """Convert samples, in which NaN may remain."""
-    if not hasattr(X, "columns") and not np.ma.isMaskedArray(X):
-        least = {"ensure_min_samples": min_samples, "ensure_min_features": min_features}
-        try:
-            X = check_array(X, ensure_all_finite=False, **least)
-        except ValueError as error:
-            raise InputError(str(error)) from error
-    return inputs.as_table(X, "X")
-
-
-def in_row_order(given: Any, X: Any) -> Any:
-    """Match a Series to a DataFrame's rows by its index, if that names each of them."""
-    if not (isinstance(given, pd.Series) and isinstance(X, pd.DataFrame)):
-        return given
-    is_shuffled = given.index.is_unique and not given.index.equals(X.index)
-    return given.loc[X.index] if is_shuffled and X.index.isin(given.index).all() else given
-
-
-def read_weights(given: Any, X: Any, count: int) -> Array:
-    """Convert one weight for each row."""
-    weights = np.asarray(in_row_order(given, X)).astype(float)
-    weights = weights if weights.ndim else np.full(count, weights)
-    if weights.shape != (count,):
-        raise InputError(f"sample_weight has shape {weights.shape}, but X has {count} rows.")
-    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-        raise InputError(
-            "sample_weight must be finite and not negative, and its weights not all zero."
-        )
-    return weights
-
-
-def with_weights(values: Array, weights: Array) -> tuple[Array, Array | None]:
-    """Whole numbers repeat their rows, so that every search and every median treats them so."""
-    if (weights == weights.round()).all() and weights.sum() * values.shape[1] <= MOST_REPEATED:
-        return np.repeat(values, weights.astype(np.intp), axis=0), None
-    return values[weights > 0], weights[weights > 0]
-
-
 def fewest_shared_rows(n_rows: int) -> int:
     """How many rows a column with gaps needs, alone or shared with another."""
-    return min(ENOUGH_ROWS, max(n_rows // 4, 3))
+    return min(ENOUGH_ROWS, max(n_rows // 4, FEWEST_ROWS))
 
 
 def _usable_rows(
@@ -96,43 +61,52 @@ def _usable_rows(
     gaps = np.isnan(values)
     unusable = gaps.any(axis=1) if missing == "drop" else gaps.all(axis=1)
     if drop_zero_rows:
-        unusable |= (gaps | (values == 0)).all(axis=1) & ((~gaps).sum(axis=1) > gaps.sum(axis=1))
+        is_zero = (gaps | (values == 0)).all(axis=1)
+        is_mostly_present = (~gaps).sum(axis=1) > gaps.sum(axis=1)
+        unusable |= is_zero & is_mostly_present
     if not unusable.any():
         return values, weights
-    return values[~unusable], None if weights is None else weights[~unusable]
+    if weights is not None:
+        weights = weights[~unusable]
+    return values[~unusable], weights
 
 
-def _constant(rows: Array) -> Array:
-    low, high = np.fmin.reduce(rows, initial=np.inf), np.fmax.reduce(rows, initial=-np.inf)
-    return np.asarray(~(high - low > 1e-15 * np.maximum(-low, high)))
+def _constant_columns(rows: Array) -> Array:
+    low = np.fmin.reduce(rows, initial=np.inf)
+    high = np.fmax.reduce(rows, initial=-np.inf)
+    varies = high - low > ROUNDING * np.maximum(-low, high)
+    return np.asarray(~varies)
 
 
-def _too_short(rows: Array) -> Array:
+def _short_columns(rows: Array) -> Array:
     counts = (~np.isnan(rows)).sum(axis=0)
     return np.asarray(counts < min(fewest_shared_rows(len(rows)), len(rows)))
 
 
-def whole_table(
+def full_table(
     values: Array, columns: Nodes, missing: str, drop_zero_rows: bool, weights: Array | None = None
 ) -> Table:
     """Keep every column, or refuse by name. Gaps are treated as `missing` directs."""
-    if len(values) and (empty := np.isnan(values).all(axis=0)).any():
+    empty = np.isnan(values).all(axis=0)
+    if len(values) and empty.any():
         raise InputError(f"Columns {inputs.flagged(columns, empty)} are all NaN.")
     rows, weights = _usable_rows(values, weights, missing, drop_zero_rows)
     inputs.check_finite(rows, columns, "X", allow_nan=missing in KEEPS_GAPS)
     if min(rows.shape) < 2:
-        cause = ' missing="em" keeps rows that have gaps.' * (missing == "drop")
+        advice = ' missing="em" keeps rows that have gaps.' if missing == "drop" else ""
         raise InputError(
             f"X has {len(rows)} sample(s) to use and {len(columns)} feature(s), "
-            f"but at least 2 of each are needed.{cause}"
+            f"but at least 2 of each are needed.{advice}"
         )
-    if missing in KEEPS_GAPS and (short := _too_short(rows)).any():
-        raise InputError(
-            f"Columns {inputs.flagged(columns, short)} have fewer than "
-            f"{fewest_shared_rows(len(rows))} values, too few for a correlation. Drop them."
-        )
-    constant = _constant(rows)
-    if constant.any() and not _constant(values)[constant].any():
+    if missing in KEEPS_GAPS:
+        short = _short_columns(rows)
+        if short.any():
+            raise InputError(
+                f"Columns {inputs.flagged(columns, short)} have fewer than "
+                f"{fewest_shared_rows(len(rows))} values, too few for a correlation. Drop them."
+            )
+    constant = _constant_columns(rows)
+    if constant.any() and not _constant_columns(values)[constant].any():
         raise InputError(
             f"Columns {inputs.flagged(columns, constant)} vary only in rows that were dropped, and "
             f'{len(rows)} of {len(values)} rows are left. Drop them, or use missing="em".'
@@ -141,36 +115,38 @@ def whole_table(
     return Table(columns, np.ones(len(columns), dtype=bool), rows, weights)
 
 
+def _present_columns(values: Array, missing: str) -> Array:
+    """A column with gaps counts as absent, unless `missing` can do with it.
+
+    ``"drop"`` leaves out those with the most gaps until half of the rows are complete.
+    """
+    if missing in KEEPS_GAPS:
+        return ~_short_columns(values)
+    gaps = np.isnan(values)
+    present = np.asarray(~gaps.any(axis=0))
+    if missing == "drop":
+        order = np.argsort(gaps.sum(axis=0), kind="stable")
+        rows_lost = np.logical_or.accumulate(gaps[:, order], axis=1).sum(axis=0)
+        present[order] = 2 * rows_lost <= len(values)
+    return present
+
+
 def partial_table(
     values: Array, columns: Nodes, missing: str, drop_zero_rows: bool, weights: Array | None = None
 ) -> Table:
-    """Leave out the columns that are absent or constant in a fold, a resample or a window.
-
-    A column with gaps counts as absent, unless `missing` can do with it. ``"drop"`` leaves out
-    those with the most gaps until half of the rows are whole.
-    """
+    """Leave out the columns that are absent or constant in a fold, a resample or a window."""
     inputs.check_finite(values, columns, "X", allow_nan=True)
-    values, weights = _usable_rows(values, weights, "raise", False)
-    gaps = np.isnan(values)
-    counts = gaps.sum(axis=0)
-    kept = ~_too_short(values) if missing in KEEPS_GAPS else counts == 0
-    if missing == "drop":
-        order = np.argsort(counts, kind="stable")
-        kept[order] = 2 * np.logical_or.accumulate(gaps[:, order], axis=1).sum(axis=0) <= len(
-            values
-        )
+    values, weights = _usable_rows(values, weights, "raise", drop_zero_rows=False)
+    kept = _present_columns(values, missing)
+    # Leaving out a column changes which rows are usable, and so which columns are constant.
     while kept.sum() >= 2:
-        rows, own = _usable_rows(
-            values if kept.all() else values[:, kept], weights, missing, drop_zero_rows
-        )
-        if not (constant := _constant(rows)).any():
-            return Table(columns, kept, np.ascontiguousarray(rows), own)
+        narrowed = values if kept.all() else values[:, kept]
+        rows, row_weights = _usable_rows(narrowed, weights, missing, drop_zero_rows)
+        constant = _constant_columns(rows)
+        if not constant.any():
+            return Table(columns, kept, np.ascontiguousarray(rows), row_weights)
         kept[kept] = ~constant
     raise TooFewColumnsError(
         f"In one set of {len(values)} rows, fewer than 2 columns vary and have no gaps. "
         'Use more rows, or missing="em".'
     )
-
-
-class TooFewColumnsError(InputError):
-    """Nothing can be fitted on some of the rows."""

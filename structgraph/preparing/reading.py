@@ -1,0 +1,84 @@
+"""Convert what the caller passes: the samples, and a weight or a group for each row."""
+
+from collections.abc import Hashable
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils import check_array
+
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.errors import InputError
+
+TableLike: TypeAlias = ArrayLike | pd.DataFrame
+
+MOST_REPEATED_CELLS = 50_000_000  # 400 MB, past which weights no longer repeat their rows
+
+
+def read_rows(X: TableLike, min_samples: int = 2, min_features: int = 2) -> tuple[Array, Nodes]:
+    """Convert samples, in which NaN may remain, and name their columns."""
+    if not hasattr(X, "columns") and not np.ma.isMaskedArray(X):
+        try:
+            X = check_array(
+                X,
+                ensure_all_finite=False,
+                ensure_min_samples=min_samples,
+                ensure_min_features=min_features,
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from error
+    return inputs.as_table(X, "X")
+
+
+def _in_row_order(given: ArrayLike, X: TableLike) -> TableLike:
+    """Match a Series to a DataFrame's rows by its index, if that names each of them."""
+    if not (isinstance(given, pd.Series) and isinstance(X, pd.DataFrame)):
+        return given
+    is_shuffled = given.index.is_unique and not given.index.equals(X.index)
+    if is_shuffled and X.index.isin(given.index).all():
+        return given.loc[X.index]
+    return given
+
+
+def read_weights(given: ArrayLike, X: TableLike, n_rows: int) -> Array:
+    """Convert one weight for each row."""
+    weights = np.asarray(_in_row_order(given, X)).astype(float)
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise InputError(
+            "sample_weight must be finite and not negative, and its weights not all zero."
+        )
+    return weights
+
+
+def are_counts(weights: Array) -> bool:
+    """Whether the weights are whole numbers, which stand for copies of their rows."""
+    return bool((weights == weights.round()).all())
+
+
+def with_weights(values: Array, weights: Array) -> tuple[Array, Array | None]:
+    """The rows to fit, and any weights that they still have.
+
+    Whole numbers repeat their rows, so that every search and every median treats them as copies.
+    """
+    if are_counts(weights) and weights.sum() * values.shape[1] <= MOST_REPEATED_CELLS:
+        return np.repeat(values, weights.astype(np.intp), axis=0), None
+    return values[weights > 0], weights[weights > 0]
+
+
+def rows_by_group(X: TableLike, groups: ArrayLike | None, n_rows: int) -> dict[Hashable, Array]:
+    """Each group's rows. Numbers, dates and ordered categories are sorted, and text is not."""
+    if groups is None or np.shape(groups) != (n_rows,):
+        raise InputError(f"groups must have one label for each of the {n_rows} rows of X.")
+    labels = pd.Series(_in_row_order(groups, X)).infer_objects()
+    if labels.hasnans:
+        raise InputError(f"groups has no label for {labels.isna().sum()} of the rows. Drop them.")
+    is_text = pd.api.types.is_string_dtype(pd.Series(np.asarray(labels)))
+    is_ordered = getattr(labels.dtype, "ordered", False)
+    codes, names = pd.factorize(labels, sort=is_ordered or not is_text)
+    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names.tolist())}
