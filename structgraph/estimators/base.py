@@ -23,7 +23,9 @@ from structgraph.estimators.paths import Path
 from structgraph.estimators.scoring import Scoring
 from structgraph.estimators.tuning import GRID_SIZE, resolve
 from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
-from structgraph.fitting.em import Settings, completed, fit_by_em
+from structgraph.fitting.core import AnyResult
+from structgraph.fitting.em import completed, fit_by_em
+from structgraph.fitting.expectations import Settings
 from structgraph.fitting.fits import Fit, Start
 from structgraph.modeling.constraints import DegreeBounds, Support
 from structgraph.modeling.terms import Objective, Term
@@ -204,7 +206,7 @@ class GraphEstimator(Scoring, BaseEstimator):
         """Solve the problem on the data, as the fit itself weighs it and fills it in."""
         iterates = self._iterates(data)
 
-        def solve(data: Data, previous: Result | None, tol: float, settled: bool) -> Fit:
+        def solve(data: Data, previous: AnyResult | None, tol: float, settled: bool) -> Fit:
             problem = problem_on(data)
             if not (settled or problem.is_convex or (start and start.required)):
                 previous = None

@@ -73,7 +73,7 @@ class Scoring:
         It is under ``get_precision()``. A row with NaN is measured on the columns that it has.
         """
         density, rows = self._density(), self._rows(X)
-        energies = density.energies(rows)[0] / covariance_ratio(self.nu_)
+        energies = density.marginals(rows).energies / covariance_ratio(self.nu_)
         return np.where(np.isnan(rows).all(axis=1), np.nan, energies)
 
     def get_precision(self: Any) -> Any:

@@ -36,7 +36,7 @@ def _by_mean_degree(tuner: Tuner, name: str, grid: Array, values: dict[str, Any]
         tuner.endings.extend(fit.endings)
         rows[value], results[value] = (
             describe(fit, name, estimator.ebic_gamma),
-            fit.as_start().result,
+            fit.compact_result(),
         )
         misses[value] = 2 * count_edges(fit.result) / p - target
         if abs(misses[value]) <= max(DEGREE_SLACK * target, 1 / p) or tuner.is_late():

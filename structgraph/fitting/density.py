@@ -4,61 +4,80 @@ A Laplacian's is that of the samples' projection on its range, since it says not
 component's common level.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
 from structgraph._util.inputs import check_size
 from structgraph.api.result import Result
+from structgraph.fitting.core import FittedMatrix
 from structgraph.linalg.conditioning import conditional
-from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
 from structgraph.outer.tails import log_density
+
+
+class Marginals(NamedTuple):
+    """For each scaled row, ``z' A z`` and A's log-det, on the nodes that are `present` in it.
+
+    If no row has a gap, one log-det and one row of flags stand for all.
+    """
+
+    energies: Array
+    log_gdet: Array | float
+    present: Array
 
 
 class Density:
     """The law of samples x for which ``(x - location) / scale`` has the result's matrix."""
 
     def __init__(self, result: Result, location: Array, scale: Array) -> None:
-        self.result, self.location, self.scale = result, location, scale
-        space, x = result._space, result._solution.x
-        self.space, index = space.restrict(space.weights(x) != 0)
-        self.x = x[index]
-        self.components = result.labels if isinstance(space, LaplacianSpace) else None
-        if self.components is not None:
-            self.members = sparse.eye_array(self.components.max() + 1, format="csr")[
-                self.components
-            ]
-        if isinstance(space, FactorSpace):
-            self.log_gdet = float(np.linalg.slogdet(space.precision(x))[1])
-        else:
-            self.log_gdet = self.space.log_gdet(self.x)
+        self.result = result
+        self.location = location
+        self.scale = scale
+        self.matrix = FittedMatrix(result)
 
-    def _in_units(self, energies: Array, log_gdet: Array | float, seen: Array) -> Array:
-        """The log density on each row of flagged nodes, given their log-det when scaled."""
-        log_gdet = log_gdet - 2 * seen @ np.log(self.scale)
-        if self.components is not None:  # by the matrix-tree theorem
-            squares = (seen * self.scale**2) @ self.members
-            log_gdet = log_gdet + np.log(squares / np.bincount(self.components)).sum(axis=1)
-        ranks = seen.sum(axis=1) - self.space.nullity
-        return np.asarray(log_density(energies, ranks, self.result.nu) + log_gdet / 2)
+    def _sum_by_component(self, values: Array) -> Array:
+        """Add up each row's entries within each component of the graph."""
+        labels = self.result.labels
+        membership = sparse.eye_array(labels.max() + 1, format="csr")[labels]
+        return np.asarray(values @ membership)
 
-    def of_covariance(self, S: Array) -> float:
-        """The mean log density of any samples whose scaled values have this covariance."""
-        energy = np.array([self.space.trace(S, self.x)])
-        return float(self._in_units(energy, self.log_gdet, np.ones((1, len(S)), dtype=bool))[0])
+    def _in_callers_units(self, marginals: Marginals) -> Array:
+        present = marginals.present
+        log_gdet = marginals.log_gdet - 2 * present @ np.log(self.scale)
+        if self.matrix.is_laplacian:  # by the matrix-tree theorem
+            squares = self._sum_by_component(present * self.scale**2)
+            log_gdet = log_gdet + np.log(squares / np.bincount(self.result.labels)).sum(axis=1)
+        dimensions = present.sum(axis=1) - self.matrix.nullity
+        return np.asarray(
+            log_density(marginals.energies, dimensions, self.result.nu) + log_gdet / 2
+        )
 
-    def energies(self, rows: Array) -> tuple[Array, Array | float, Array]:
-        """Each row's ``x' A x`` and A's log-det, on the nodes that the row has, and those nodes."""
+    def marginals(self, rows: Array) -> Marginals:
+        """Measure each row on the nodes that it has."""
         Z = (rows - self.location) / self.scale
-        if not (gaps := np.isnan(Z)).any():
-            return self.space.energies(Z, self.x), self.log_gdet, ~gaps[:1]
-        if self.components is not None:  # one node of an unseen component only fixes its level
-            firsts = np.unique(self.components, return_index=True)[1]
-            gaps[:, firsts] &= ~gaps @ self.members > 0
+        gaps = np.isnan(Z)
+        if not gaps.any():
+            return Marginals(self.matrix.energies(Z), self.matrix.log_gdet, ~gaps[:1])
+        if self.matrix.is_laplacian:
+            # A component that is wholly absent has a free level, which one of its nodes fixes.
+            _, first_nodes = np.unique(self.result.labels, return_index=True)
+            gaps[:, first_nodes] &= self._sum_by_component(~gaps) > 0
         check_size(Z.shape[1], advice="Rows with gaps need a dense matrix: drop them.")
-        Z, log_det, _ = conditional(self.result.matrix, np.nan_to_num(Z), gaps, np.zeros(len(Z)))
-        return self.space.energies(Z, self.x), self.log_gdet - log_det, ~gaps
+        filled, log_det_of_gaps, _ = conditional(
+            self.result.matrix, np.nan_to_num(Z), gaps, np.zeros(len(Z))
+        )
+        log_gdet = self.matrix.log_gdet - log_det_of_gaps
+        return Marginals(self.matrix.energies(filled), log_gdet, ~gaps)
 
     def of_rows(self, rows: Array) -> Array:
         """The log density of each row. One with NaN gets the marginal density of what it has."""
-        return self._in_units(*self.energies(rows))
+        return self._in_callers_units(self.marginals(rows))
+
+    def of_covariance(self, S: Array) -> float:
+        """The mean log density of any samples whose scaled values have this covariance."""
+        mean_energy = np.array([self.matrix.trace(S)])
+        every_node = np.ones((1, len(S)), dtype=bool)
+        marginals = Marginals(mean_energy, self.matrix.log_gdet, every_node)
+        return float(self._in_callers_units(marginals)[0])

@@ -1,5 +1,6 @@
 """One fit at given values of the parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,9 +10,16 @@ import numpy as np
 from structgraph._util.driver import Ending
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
+from structgraph.fitting import core
 from structgraph.fitting.density import Density
-from structgraph.modeling.spaces import PrecisionSpace
 from structgraph.preparing.data import Data
+
+LEAST_FACTOR = 1e-5  # relative to the diagonal; a solve leaves eigenvalues of up to about its tol
+
+
+def ending_of(result: Result) -> Ending:
+    """How the solve for a result ended."""
+    return Ending(result.status, result.residual)
 
 
 class Start(NamedTuple):
@@ -20,7 +28,7 @@ class Start(NamedTuple):
     Unless it is `required`, it is used only where it cannot change the answer.
     """
 
-    result: Result
+    result: core.AnyResult
     data: Data | None = None
     required: bool = False
 
@@ -36,31 +44,61 @@ class Fit:
 
     @property
     def endings(self) -> tuple[Ending, ...]:
-        """How each solve ended."""
-        return (*self.earlier, self.result._ending)
+        """How each solve ended, with the result's own last."""
+        return (*self.earlier, ending_of(self.result))
+
+    @property
+    def members(self) -> Sequence["Fit"]:
+        """The fit of each graph, of which there is one."""
+        return (self,)
+
+    @cached_property
+    def n_edges(self) -> int:
+        """The number of edges."""
+        return core.count_edges(self.result)
+
+    @property
+    def n_distinct_entries(self) -> int:
+        """The number of entries off the diagonal, of which none are tied in one graph."""
+        return self.n_edges
+
+    @cached_property
+    def hidden_rank(self) -> int | None:
+        """The number of hidden factors, or None if the model has no place for any."""
+        if not hasattr(self.result, "sparse_part"):
+            return None
+        scale = np.sqrt(self.result.sparse_part.diagonal())
+        eigenvalues = np.linalg.eigvalsh(self.result.low_rank / np.outer(scale, scale))
+        return int((eigenvalues > LEAST_FACTOR).sum())
 
     @cached_property
     def density(self) -> Density:
         """The fitted law."""
         return Density(self.result, self.data.location, self.data.scale)
 
+    def _is_scored_by_rows(self) -> bool:
+        """The covariance says too little under gaps or heavy tails, and costs more if n < p."""
+        data = self.data
+        if data.completion is not None:
+            return True
+        if data.Z is None:
+            return False
+        return self.result.nu is not None or len(data.Z) < len(data.nodes) or data.is_large
+
     def log_likelihood(self) -> float:
         """The mean log density of the samples that were fitted."""
-        Z, rows = self.data.Z, self.data.table.rows
-        by_rows = Z is not None and (
-            self.result.nu is not None or len(Z) < Z.shape[1] or self.data.is_large
-        )
-        if rows is None or not (by_rows or self.data.completion):
-            return self.density.of_covariance(self.data.covariance)
-        return float(np.average(self.density.of_rows(rows), weights=self.data.table.weights))
+        table = self.data.table
+        if table.rows is not None and self._is_scored_by_rows():
+            return float(np.average(self.density.of_rows(table.rows), weights=table.weights))
+        return self.density.of_covariance(self.data.covariance)
+
+    def compact_result(self) -> Result:
+        """The result in as little memory as it can take, since a search holds many."""
+        return core.compacted(self.result)
 
     def as_start(self) -> Start:
-        """The result as a start. A precision keeps only its edges, since a search holds many."""
-        space, solution, result = self.result._space, self.result._solution, self.result
-        if type(space) is PrecisionSpace:
-            space, index = space.restrict(space.weights(solution.x) != 0)
-            solution = replace(solution, x=solution.x[index], memory=None)
-            result = replace(result, _space=space, _solution=solution)
-        # Only what the E-step made is kept.
-        kept = replace(self.data, Z=None, S=None, table=replace(self.data.table, rows=None))
-        return Start(result, None if kept.weights is None else kept)
+        """The result as a start, with no more of the data than EM made."""
+        if self.data.weights is None:
+            return Start(self.compact_result())
+        table = replace(self.data.table, rows=None)
+        return Start(self.compact_result(), replace(self.data, Z=None, S=None, table=table))

@@ -4,29 +4,36 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 
-NORMAL_QUARTILE = 0.6745
+NORMAL_QUARTILE = 0.6745  # the median absolute deviation of a standard normal
+# Newton's method needs a few steps near the answer, and goes a factor of e a step far from it.
+MAX_STEPS = 50
+ROUNDING = 1e-12
+TINY = np.finfo(float).tiny
 
 
 def robust_spread(deviations: Array) -> Array:
     """The median absolute deviation, in a form that stays positive when most values are tied."""
     sizes = np.sort(np.abs(deviations), axis=0)  # gaps come last
-    count, untied = (~np.isnan(sizes)).sum(axis=0), (sizes > 0).sum(axis=0)
-    middle = sizes[count - 1 - untied // 2, np.arange(sizes.shape[1])]
-    return np.asarray(middle * np.sqrt(untied / count))
+    n_present = (~np.isnan(sizes)).sum(axis=0)
+    n_untied = (sizes > 0).sum(axis=0)
+    median_untied = sizes[n_present - 1 - n_untied // 2, np.arange(sizes.shape[1])]
+    return np.asarray(median_untied * np.sqrt(n_untied / n_present))
 
 
-def row_weights(energies: Array, ranks: Array, nu: float, counts: Array) -> Array:
-    """``(rank + nu) / (nu + t * energy)`` for each row, at the scale t for which they average 1.
+def row_weights(energies: Array, dimensions: Array, nu: float, counts: Array) -> Array:
+    """``(dimension + nu) / (nu + t * energy)`` for each row, at the t for which they average 1.
 
     The rows count in that mean by `counts`, which average 1 themselves.
     """
-    energies = energies / (np.median((energies / ranks)[energies > 0]) if energies.any() else 1.0)
+    if energies.any():
+        energies = energies / np.median((energies / dimensions)[energies > 0])
     t = 1.0
-    for _ in range(50):  # Newton's method in log t
-        weights = (ranks + nu) / (nu + t * energies)
-        slope = (counts * weights**2 * t * energies / (ranks + nu)).mean()
-        step = np.clip(((counts * weights).mean() - 1) / (slope + 1e-300), -1, 1)
-        if abs(step) < 1e-12:
+    for _ in range(MAX_STEPS):  # Newton's method in log t
+        weights = (dimensions + nu) / (nu + t * energies)
+        slope = (counts * weights**2 * t * energies / (dimensions + nu)).mean()
+        surplus = (counts * weights).mean() - 1
+        step = surplus / max(slope, abs(surplus), TINY)  # at most 1 in size
+        if abs(step) < ROUNDING:
             break
         t *= np.exp(step)
     return np.asarray(weights / (counts * weights).mean())

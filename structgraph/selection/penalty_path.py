@@ -10,7 +10,7 @@ from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_count
 from structgraph._util.parallel import CHAIN, run_chains
 from structgraph._util.threads import threads_for
-from structgraph.api.result import warn_if_early
+from structgraph.api.result import Result, warn_if_early
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.criteria import Tuner
 from structgraph.estimators.paths import Path, describe, tabulate
@@ -22,6 +22,7 @@ from structgraph.preparing.data import Data
 
 class _Point(NamedTuple):
     row: dict[str, float]
+    result: Result
     start: Start
     endings: tuple[Ending, ...]
 
@@ -32,6 +33,7 @@ def _point(
     fit = estimator._fit_at(data, values, estimator._limits(), previous and previous.start)
     return _Point(
         describe(fit, estimator.sparsity_parameter, estimator.ebic_gamma),
+        fit.compact_result(),
         fit.as_start(),
         fit.endings,
     )
@@ -94,4 +96,4 @@ def path(
     table = tabulate(
         name, {task[name]: point.row for task, point in zip(tasks, points, strict=True)}
     )
-    return Path(name, table, tuple(point.start.result for point in points))
+    return Path(name, table, tuple(point.result for point in points))

@@ -1,0 +1,215 @@
+"""The E-step: weigh each row, and fill in the conditional moments of what it lacks.
+
+Its state is one vector, so that the rounds can be extrapolated. That holds the logarithm of each
+row's weight and of each column's spread. With gaps, it goes on with the values that are filled in
+and their mean conditional covariance, both in units of the columns' first spreads.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from structgraph._util.arrays import Array, read_only, symmetrise
+from structgraph._util.errors import InputError
+from structgraph._util.inputs import check_number
+from structgraph.api.result import Result
+from structgraph.fitting import core
+from structgraph.fitting.tails import NORMAL_QUARTILE, robust_spread, row_weights
+from structgraph.linalg.conditioning import conditional
+from structgraph.linalg.dense import cholesky
+from structgraph.outer.tails import FIRST_NU, estimate_nu
+from structgraph.preparing.data import Completion, Data
+from structgraph.preparing.moments import mean_squares
+
+# In weighted standard deviations, which Student-t data all but never passes. A row's weight alone
+# leaves one wild cell a share of about p / n of its column's variance.
+WILD = 5.0
+LEAST_SPREAD = 0.5  # of the robust one; the weights could otherwise shrink a rare answer to nothing
+# Of a row's first weight. The few rows in which two rare answers differ would otherwise vanish.
+LEAST_WEIGHT = 0.05
+ROUNDING = 1e-12  # lets a semidefinite matrix pass for a definite one
+
+
+class Settings(NamedTuple):
+    """An estimator's `nu`, and whether it centres and standardises.
+
+    It `refills` if the fitted model gives the conditional moments. A model that cannot express
+    every covariance would fill the gaps with its own error, so under it they stay as they are.
+    """
+
+    nu: float | str | None
+    centre: bool
+    standardize: bool
+    refills: bool
+
+
+class Expected(NamedTuple):
+    """The data under a state, and each column's new spread."""
+
+    data: Data
+    spread: Array
+
+
+class _Parts(NamedTuple):
+    """A state, or a change in one, cut into its parts."""
+
+    logarithms: Array
+    filled: Array
+    covariance: Array
+
+
+class _Robust(NamedTuple):
+    """Each column's robust spread, and in those units each row's distance from the medians."""
+
+    spread: Array
+    energies: Array
+
+
+def _first_nu(nu: float | str | None) -> float | None:
+    if nu is None:
+        return None
+    if isinstance(nu, str) and nu == "auto":
+        return FIRST_NU
+    check_number(nu, 'nu, if it is not "auto",', strict=True)
+    assert not isinstance(nu, str)
+    return nu
+
+
+class Expectations:
+    """Turns a state into data to fit, and that fit into the next state. `nu` is its latest."""
+
+    def __init__(self, data: Data, settings: Settings) -> None:
+        if data.table.rows is None or (data.Z is None and data.completion is None):
+            raise InputError(
+                'nu weighs whole samples, so it cannot go with covariance="precomputed" or with '
+                'missing="pairwise". For gaps, use missing="em".'
+            )
+        self.data = data
+        self.settings = settings
+        self.nu = _first_nu(settings.nu)
+        self.rows = data.table.rows
+        self.gaps = np.isnan(self.rows)
+        self.n_present = (~self.gaps).sum(axis=1)
+        given = data.table.weights
+        self.counts = np.ones(len(self.rows)) if given is None else given / given.mean()
+        if self.nu is None:
+            self.unit: Array = np.nanstd(self.rows, axis=0)
+            self.first_weights: Array = np.ones(len(self.rows))
+        else:
+            robust = data.memo.recall("robust", self._measure_robustly)
+            self.unit = robust.spread
+            self.first_weights = row_weights(robust.energies, self.n_present, self.nu, self.counts)
+
+    def _measure_robustly(self) -> _Robust:
+        medians = np.nanmedian(self.rows, axis=0) if self.settings.centre else 0.0
+        deviations = self.rows - medians
+        spread = robust_spread(deviations) / NORMAL_QUARTILE
+        return _Robust(spread, np.nansum((deviations / spread) ** 2, axis=1))
+
+    # The state as a vector
+
+    def _state(self, weights: Array, spread: Array, completion: Completion | None) -> Array:
+        logarithms: Array = np.log(np.concatenate([weights, spread]))
+        if completion is None:
+            return logarithms
+        filled = (completion.rows / self.unit)[self.gaps]
+        covariance = completion.covariance / np.outer(self.unit, self.unit)
+        return np.concatenate([logarithms, filled, covariance.ravel()])
+
+    def _parts(self, state: Array) -> _Parts:
+        n, p = self.rows.shape
+        return _Parts(*np.split(state, [n + p, n + p + self.gaps.sum()]))
+
+    def _completion(self, parts: _Parts) -> Completion | None:
+        if self.data.completion is None:
+            return None
+        p = len(self.unit)
+        _, gap_columns = np.nonzero(self.gaps)
+        rows = self.rows.copy()
+        rows[self.gaps] = parts.filled * self.unit[gap_columns]
+        covariance = symmetrise(parts.covariance.reshape(p, p)) * np.outer(self.unit, self.unit)
+        return Completion(rows, covariance)
+
+    def distance(self, change: Array) -> float:
+        """The largest root mean square of a part's change. A covariance's is taken by row."""
+        logarithms, filled, covariance = self._parts(change)
+        mean_square = max(
+            logarithms @ logarithms / len(logarithms),
+            filled @ filled / max(len(filled), 1),
+            covariance @ covariance / len(self.unit),
+        )
+        return float(np.sqrt(mean_square))
+
+    def is_valid(self, state: Array) -> bool:
+        """Extrapolation could make the conditional covariance indefinite."""
+        if self.data.completion is None:
+            return True
+        p = len(self.unit)
+        covariance = self._parts(state).covariance.reshape(p, p)
+        return cholesky(covariance + ROUNDING * np.eye(p)) is not None
+
+    # The steps
+
+    def first_state(self, start: Data | None) -> Array:
+        """Go on from an earlier fit, or weigh each row by its distance from the medians."""
+        if start is None or start.weights is None:
+            return self._state(self.first_weights, self.unit, self.data.completion)
+        spread = self.expected(self._state(start.weights, self.unit, start.completion)).spread
+        return self._state(start.weights, spread, start.completion)
+
+    def expected(self, state: Array) -> Expected:
+        """Centre and scale the rows, as a state weighs them and fills them in."""
+        n, p = self.rows.shape
+        parts = self._parts(state)
+        weights, old_spread = np.split(np.exp(parts.logarithms), [n])
+        weights = weights / (weights * self.counts).mean()
+        completion = self._completion(parts)
+        rows = self.rows if completion is None else completion.rows
+
+        location = (weights * self.counts) @ rows / n if self.settings.centre else np.zeros(p)
+        Z = (rows - location) * np.sqrt(weights)[:, None]
+        if self.nu is not None:
+            np.clip(Z, -WILD * old_spread, WILD * old_spread, out=Z)
+        if self.data.table.weights is not None:
+            Z *= np.sqrt(self.counts)[:, None]
+
+        lost_variances = 0.0 if completion is None else completion.covariance.diagonal()
+        measured = np.sqrt(mean_squares(Z) + lost_variances)
+        spread = measured
+        if self.nu is not None:
+            spread = np.maximum(measured, LEAST_SPREAD * NORMAL_QUARTILE * self.unit)
+        scale = spread if self.settings.standardize else np.ones(p)
+        factor = spread / measured / scale
+        Z *= factor
+
+        data = replace(
+            self.data, location=location, scale=scale, weights=weights, completion=completion
+        )
+        if completion is None:
+            return Expected(replace(data, Z=read_only(Z)), spread)
+        S = Z.T @ Z / n + completion.covariance * np.outer(factor, factor)
+        return Expected(replace(data, S=read_only(S)), spread)
+
+    def next_state(self, expected: Expected, result: Result) -> Array:
+        """Fill in and weigh each row under the fit to the expected data."""
+        data = expected.data
+        completion = data.completion
+        rows = self.rows if completion is None else completion.rows
+        Z = (rows - data.location) / data.scale
+        if completion is not None and self.settings.refills:
+            Z, _, covariance = conditional(result.precision, Z, self.gaps, self.counts / len(Z))
+            units = np.outer(data.scale, data.scale)
+            completion = Completion(Z * data.scale + data.location, covariance * units)
+        return self._state(self._weights(Z, result), expected.spread, completion)
+
+    def _weights(self, Z: Array, result: Result) -> Array:
+        if self.nu is None:
+            return self.first_weights
+        energies = core.energies(result, Z)
+        # A gap filled with its conditional mean adds no energy, so it adds no dimension.
+        dimensions = np.maximum(self.n_present - core.nullity(result), 1)
+        if self.settings.nu == "auto" and energies.any():
+            self.nu = estimate_nu(energies, dimensions, self.counts)
+        weights = row_weights(energies, dimensions, self.nu, self.counts)
+        return np.asarray(np.maximum(weights, LEAST_WEIGHT * self.first_weights))
