@@ -1,14 +1,12 @@
 """Estimators in the style of scikit-learn, each thin over `Problem`."""
 
 from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.components import BipartiteGraph, KComponentGraph
+from structgraph.estimators.gfa import GFA
 from structgraph.estimators.joint import JointGraph
-from structgraph.estimators.laplacian import BipartiteGraph, KComponentGraph, LaplacianGraph
-from structgraph.estimators.precision import (
-    GFA,
-    AttractiveGraph,
-    GraphicalLasso,
-    LatentGraphicalLasso,
-)
+from structgraph.estimators.laplacian import LaplacianGraph
+from structgraph.estimators.lasso import AttractiveGraph, GraphicalLasso
+from structgraph.estimators.latent import LatentGraphicalLasso
 from structgraph.estimators.rows import GraphClustering
 
 __all__ = [

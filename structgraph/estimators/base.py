@@ -1,46 +1,49 @@
-"""What the estimators share."""
+"""What the estimators of one graph share."""
 
-import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from structgraph._util import inputs
-from structgraph._util.arrays import Array, Nodes
-from structgraph._util.driver import Ending, Monitor, Status
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
 from structgraph._util.errors import DataWarning, InputError
 from structgraph._util.threads import threads_for
-from structgraph.api.backends import Backend
-from structgraph.api.problem import Problem, declare
+from structgraph.api.problem import Problem
 from structgraph.api.result import Result, warn_if_early
-from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.paths import Path
+from structgraph.estimators.driver import Controls, Outcome, TunedEstimator
 from structgraph.estimators.scoring import Scoring
-from structgraph.estimators.tuning import GRID_SIZE, resolve
-from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
-from structgraph.fitting.core import AnyResult
-from structgraph.fitting.em import completed, fit_by_em
+from structgraph.estimators.warning import ConvergenceWarning, warn_caller, warn_of_grid_edges
+from structgraph.fitting.declaring import Mask
+from structgraph.fitting.em import completed
 from structgraph.fitting.expectations import Settings
 from structgraph.fitting.fits import Fit, Start
-from structgraph.modeling.constraints import DegreeBounds, Support
+from structgraph.fitting.fitter import Fitter
 from structgraph.modeling.terms import Objective, Term
-from structgraph.modeling.variables import Variable
 from structgraph.preparing.data import Data
-from structgraph.preparing.moments import from_covariance, from_ranks, from_samples
-from structgraph.preparing.reading import read_rows, read_weights, with_weights
+from structgraph.preparing.folds import Splitter, split_rows
+from structgraph.preparing.moments import from_covariance
+from structgraph.preparing.reading import TableLike, read_rows, read_weights, with_weights
+from structgraph.preparing.recipe import Recipe
 from structgraph.preparing.suspicions import suspicions
-from structgraph.preparing.table import full_table, partial_table
+from structgraph.preparing.table import Table
+from structgraph.tuning.learner import Fold, Values, search_tolerance
+from structgraph.tuning.parameters import Parameter
+from structgraph.tuning.search import Selection, search
+from structgraph.tuning.tuner import SearchSettings
 
-SEARCH_SHARE = 0.7  # of a time limit; the rest is kept for the fit itself
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class GraphEstimator(Scoring, BaseEstimator):
+class GraphEstimator(Scoring, TunedEstimator):
     """The base class. Rows of X are samples, and columns are nodes.
 
     Parameters
@@ -101,14 +104,12 @@ class GraphEstimator(Scoring, BaseEstimator):
         For each parameter that was chosen from the data, its `Path`.
     """
 
-    sparsity_parameter: ClassVar[str] = "alpha"
+    sparsity_parameter: ClassVar[str] = "alpha"  # the one that a path varies
     usual_criterion: ClassVar[str] = "ebic"
     fills_gaps: ClassVar[bool] = False  # whether its own model is that of the E-step
-    chosen_again: ClassVar[tuple[str, ...]] = ()  # once beta is known
-    tunable: ClassVar[tuple[str, ...]] = ("alpha",)
 
     nu: float | str | None = None
-    constraints: Any = ()
+    constraints: Term | Objective | Sequence[Term | Objective] | None = ()
     covariance: str | None = None
     n_samples: int | None = None
     standardize: bool = True
@@ -118,7 +119,7 @@ class GraphEstimator(Scoring, BaseEstimator):
     mean_degree: float | None = None
     criterion: str | None = None
     ebic_gamma: float = 0.5
-    cv: Any = None
+    cv: Splitter = None
     n_jobs: int | None = None
     backend: str = "fast"
     method: str = "auto"
@@ -127,158 +128,100 @@ class GraphEstimator(Scoring, BaseEstimator):
     time_limit: float | None = None
     progress: bool | str = "auto"
 
-    # What each estimator declares
+    # What each model must declare
 
-    def _problem(self, values: dict[str, Any], support: Array | None, data: Data) -> Problem:
-        """Declare the problem, with a number for each tunable parameter, within any support."""
+    def _parameters(self, data: Data) -> list[Parameter]:
+        """The parameters that can be left to the data, in the order in which they are chosen."""
         raise NotImplementedError
 
-    def _grid(self, name: str, data: Data, count: int, values: dict[str, Any]) -> Array:
-        """A parameter's range on this data, from the values that are quickest to fit."""
+    def _problem(self, values: Values, support: Mask | None, data: Data) -> Problem:
+        """The problem at a value of each parameter, within any support."""
         raise NotImplementedError
 
-    def _search_grid(self, name: str, tuner: Tuner, values: dict[str, Any]) -> Array:
-        """The values among which ``"auto"`` chooses."""
-        return self._grid(name, tuner.data, GRID_SIZE, values)
+    # What a model may change
 
-    def _values(self, data: Data, searching: bool) -> dict[str, Any]:
-        """The tunable parameters, some of which may be ``"auto"``. A path is not `searching`."""
-        return {name: getattr(self, name) for name in self.tunable}
-
-    def _provisional(self, name: str, data: Data) -> float:
-        """What stands for a parameter while an earlier one is being chosen."""
-        return 0.0
-
-    def _is_convex(self, name: str) -> bool:
-        """Whether the fits along a parameter's grid are convex."""
+    def _is_convex(self) -> bool:
+        """Whether the problem is known to be convex at every value of its parameters."""
         return False
-
-    def _count_clusters(self, tuner: Tuner) -> Path:
-        """Choose `n_components`."""
-        raise NotImplementedError
-
-    def _relax(self, plain: Fit, values: dict[str, Any], limits: Monitor, start: Start) -> Fit:
-        """Refit on a fit's edges with a weaker penalty."""
-        raise NotImplementedError
-
-    def _matrices(self, fit: Fit) -> dict[str, Any]:
-        """The attributes that belong to one kind of matrix."""
-        return {}
-
-    @property
-    def _extra_terms(self) -> list[Term]:
-        given = self.constraints
-        given = [given] if isinstance(given, Term | Objective) else given or ()
-        return [
-            t for part in given for t in (part.terms if isinstance(part, Objective) else [part])
-        ]
-
-    def _declare(
-        self, data: Data, variable: Variable, terms: Iterable[Term], support: Array | None = None
-    ) -> Problem:
-        """Declare terms that are given over all the columns, on those that the data has."""
-        columns, kept, left = data.table.columns, data.table.kept, getattr(variable, "left", None)
-        if not kept.all():
-            left = None if left is None else getattr(variable.bind(columns), "left", None)
-            terms = [
-                term.bind(columns, left) if isinstance(term, DegreeBounds) else term
-                for term in terms
-            ]
-            variable, terms = (
-                variable.on_subset(columns, kept),
-                [t.on_subset(columns, kept) for t in terms],
-            )
-        masks = [support, None if data.unpaired is None else ~data.unpaired]
-        supports = [Support(mask, allow_isolated=True) for mask in masks if mask is not None]
-        return declare(variable, data.loss(keep_samples=left is not None), [*terms, *supports])
-
-    # One fit at given values
-
-    def _fit_declared(
-        self,
-        problem_on: Callable[[Data], Problem],
-        data: Data,
-        limits: Monitor,
-        start: Start | None = None,
-        *,
-        canonical: bool = False,
-    ) -> Fit:
-        """Solve the problem on the data, as the fit itself weighs it and fills it in."""
-        iterates = self._iterates(data)
-
-        def solve(data: Data, previous: AnyResult | None, tol: float, settled: bool) -> Fit:
-            problem = problem_on(data)
-            if not (settled or problem.is_convex or (start and start.required)):
-                previous = None
-            monitor, solver = (
-                limits.inner(tol, self.max_iter),
-                Backend(self.backend, self.method),
-            )
-            monitor.bar = None if iterates else limits.bar
-            options = {"canonical": canonical, "keep_support": settled}
-            return Fit(data, problem, problem._solve(solver, monitor, previous, **options))
-
-        result = start and start.result
-        if not iterates:
-            return solve(data, result, limits.tol, False)
-        earlier = start.data if start and problem_on(data).is_convex else None
-        monitor = replace(limits.inner(limits.tol, self.max_iter), bar=limits.bar)
-        return fit_by_em(solve, data, self._settings, monitor, result, earlier)
-
-    def _iterates(self, data: Data) -> bool:
-        """Whether the rows are still to be weighed, or filled in, by the fit itself."""
-        refills = data.completion is not None and self.fills_gaps
-        return data.weights is None and (self.nu is not None or refills)
-
-    @property
-    def _settings(self) -> Settings:
-        return Settings(self.nu, not self.assume_centered, self.standardize, self.fills_gaps)
-
-    def _fit_plain(
-        self, data: Data, values: dict[str, Any], limits: Monitor, start: Start | None = None
-    ) -> Fit:
-        """Fit without any relaxation."""
-        return self._fit_declared(partial(self._problem, values, None), data, limits, start)
-
-    def _fit_at(
-        self, data: Data, values: dict[str, Any], limits: Monitor, start: Start | None = None
-    ) -> Fit:
-        """Fit with a number for each tunable parameter."""
-        inputs.check_share(relax := values.get("relax", 1), "relax")
-        plain = self._fit_plain(data, values, limits, start)
-        return plain if relax == 1 else self._relax(plain, values, limits, plain.as_start())
-
-    # The whole fit
-
-    def _prepare(
-        self, values: Array, columns: Nodes, weights: Array | None = None, *, partial: bool = False
-    ) -> Data:
-        """If `partial`, these are some of the caller's rows, and columns may be left out."""
-        inputs.check_choice(self.missing, "missing", ("raise", "em", "drop", "pairwise"))
-        inputs.check_choice(self.correlation, "correlation", ("pearson", "spearman", "kendall"))
-        choose = partial_table if partial else full_table
-        table = choose(values, columns, self.missing, self.nu is not None, weights)
-        with threads_for(len(columns)):
-            if self.correlation != "pearson":
-                if self.nu is not None or self.missing == "em" or weights is not None:
-                    raise InputError(
-                        "Rank correlations take neither nu, nor weights that are not whole "
-                        'numbers, nor missing="em". For gaps, use missing="pairwise".'
-                    )
-                return self._oriented(from_ranks(table, self.correlation))
-            data = from_samples(
-                table, not self.assume_centered, self.standardize, self.missing == "em"
-            )
-            if data.completion is not None:
-                data = completed(data, self._settings, self._limits().deadline)
-            return self._oriented(data)
 
     def _oriented(self, data: Data) -> Data:
         """The data with any columns reversed that the model needs reversed."""
         return data
 
-    def _read(self, X: Any, sample_weight: Any = None) -> Data:
-        """Prepare the caller's data, and warn at the caller's caller of what may mislead."""
+    def _suspicions(self, values: Array, data: Data) -> Iterable[str]:
+        """What may mislead this kind of model alone."""
+        return ()
+
+    def _fit_plain(
+        self, data: Data, values: Values, limits: Monitor, start: Start | None = None
+    ) -> Fit:
+        """Fit without any relaxation."""
+        return self._fitter.fit(partial(self._problem, values, None), data, limits, start)
+
+    def _relaxation(self, values: Values) -> float:
+        """The relaxation that these values ask for. 1 is the plain fit."""
+        return 1.0
+
+    def _weakened(self, values: Values, relax: float, plain: Fit) -> Values:
+        """The values of a relaxed fit, on the edges of a plain one."""
+        return values
+
+    def _model_attributes(self, fit: Fit) -> dict[str, object]:
+        """The fitted attributes that belong to one kind of model."""
+        return {}
+
+    # The settings, as each step takes them
+
+    @property
+    def _extra_terms(self) -> list[Term]:
+        given = self.constraints
+        if isinstance(given, Term | Objective):
+            given = [given]
+        terms: list[Term] = []
+        for part in given or ():
+            terms.extend(part.terms if isinstance(part, Objective) else [part])
+        return terms
+
+    @property
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            missing=self.missing,
+            correlation=self.correlation,
+            centre=not self.assume_centered,
+            standardize=self.standardize,
+            has_heavy_tails=self.nu is not None,
+        )
+
+    @property
+    def _fitter(self) -> Fitter:
+        settings = Settings(self.nu, not self.assume_centered, self.standardize, self.fills_gaps)
+        return Fitter(self.backend, self.method, self.max_iter, settings)
+
+    def _controls(self) -> Controls:
+        return Controls(self.tol, self.max_iter, self.time_limit, self.progress)
+
+    def _search_settings(self, data: Data, progress: bool | str) -> SearchSettings:
+        usual = "ebic" if data.table.rows is None else self.usual_criterion
+        return SearchSettings(self.criterion or usual, self.ebic_gamma, self.n_jobs, progress)
+
+    # From the caller's table to data
+
+    def _prepare(self, table: Table) -> Data:
+        """Centre and scale a table, fill its gaps and orient its columns."""
+        with threads_for(len(table.columns)):
+            data = self._recipe.data(table)
+            if data.completion is not None:
+                deadline = self._controls().start_clock().deadline
+                data = completed(data, self._fitter.settings, deadline)
+            return self._oriented(data)
+
+    def _warn_of_data(self, X: TableLike, values: Array, data: Data) -> None:
+        general = suspicions(X, values, data, self.missing, self._recipe.is_robust)
+        for message in [*general, *self._suspicions(values, data)]:
+            warn_caller(message, DataWarning)
+
+    def _read(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Data:
+        """Prepare the caller's data, and warn of what may mislead."""
         inputs.check_choice(self.covariance, "covariance", (None, "precomputed"))
         if self.covariance:
             if sample_weight is not None or self.correlation != "pearson":
@@ -288,102 +231,128 @@ class GraphEstimator(Scoring, BaseEstimator):
             return self._oriented(from_covariance(X, self.standardize, self.n_samples))
         values, columns = read_rows(X)
         if sample_weight is None:
-            data = self._prepare(values, columns)
+            table = self._recipe.table(values, columns)
         else:
-            weights = read_weights(sample_weight, X, len(values))
-            rows, kept = with_weights(values, weights)
-            data, values = (
-                self._prepare(rows, columns, kept),
-                np.where(weights[:, None] > 0, values, np.nan),
-            )
+            given = read_weights(sample_weight, X, len(values))
+            rows, weights = with_weights(values, given)
+            table = self._recipe.table(rows, columns, weights)
+            values = np.where(given[:, None] > 0, values, np.nan)  # unused rows draw no warning
+        data = self._prepare(table)
         self._warn_of_data(X, values, data)
         return data
 
-    def _suspicions(self, values: Array, data: Data) -> Iterable[str]:
-        """What may mislead this kind of model alone."""
-        return ()
-
-    def _warn_of_data(self, X: Any, values: Array, data: Data) -> None:
-        robust = self.nu is not None or self.correlation != "pearson"
-        for message in (
-            *suspicions(X, values, data, self.missing, robust),
-            *self._suspicions(values, data),
-        ):
-            warnings.warn(message, DataWarning, stacklevel=4)
-
-    def _limits(self) -> Monitor:
-        return Monitor.checked(self.tol, self.max_iter, self.time_limit)
+    # The whole fit
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, start: Result | None = None
+        self,
+        X: TableLike,
+        y: object = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        start: Result | None = None,
     ) -> Self:
         """Learn the graph. `y` is ignored, and `start` is an earlier `result_` to start from.
 
         A row with a whole number as its `sample_weight` counts as that many copies of itself. Other
         weights count in proportion. If the fit fails, the estimator is left unfitted.
         """
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        limits, begin = self._limits(), None if start is None else Start(start, required=True)
-        fitted = self._attributes(self._read(X, sample_weight), limits, begin, self.progress)
-        warn_of_grid_edges(fitted["selection_"].values())
-        warn_if_early(fitted["_endings"], self.tol, category=ConvergenceWarning)
-        self.__dict__.update(fitted)
+        outcome = self._tune_and_fit(
+            lambda: GraphLearner(self, self._read(X, sample_weight)),
+            start=None if start is None else Start(start, required=True),
+        )
+        warn_of_grid_edges(outcome.paths.values())
+        warn_if_early(outcome.endings, self.tol, category=ConvergenceWarning)
+        return self._keep(outcome)
+
+    def _keep(self, outcome: Outcome[Fit]) -> Self:
+        """Set the fitted attributes."""
+        fit = outcome.fit
+        data = fit.data
+        signs = data.table.recoding.signs
+        attributes = {
+            **outcome.values,
+            **self._model_attributes(fit),
+            "selection": outcome.paths,
+            "problem": fit.problem,
+            "result": fit.result,
+            "location": data.location * (1.0 if signs is None else signs),
+            "scale": data.scale,
+            "adjacency": fit.result.adjacency,
+            "node_labels": fit.result.labels,
+            "nu": fit.result.nu,
+            "n_iter": max(fit.result.n_iter, 1),  # as scikit-learn requires
+            "n_features_in": len(data.nodes),
+        }
+        if all(isinstance(node, str) for node in data.nodes):
+            attributes["feature_names_in"] = np.array(data.nodes, dtype=object)
+        for name, value in attributes.items():
+            setattr(self, f"{name}_", value)
+        self._endings = outcome.endings
+        self._table = replace(data.table, rows=None, weights=None)
+        self._location = data.location
         return self
 
-    def _attributes(
-        self, data: Data, limits: Monitor, start: Start | None, progress: bool | str
-    ) -> dict[str, Any]:
-        """Choose what is left to the data, fit, and return the fitted attributes."""
-        reserve = (1 - SEARCH_SHARE) * (self.time_limit or 0.0)
-        tuner = Tuner(self, data, replace(limits, deadline=limits.deadline - reserve), progress)
-        with threads_for(len(data.nodes)):
-            values, paths = resolve(tuner)
-            if any(ending.status is Status.TIME_LIMIT for ending in tuner.endings):
-                start = _chosen_fit(paths) or start  # there may be no time to repeat it
-            with limits.showing(progress):
-                fit = self._fit_at(data, values, limits, start)
-            return self._described(fit, values, paths, [*tuner.endings, *fit.endings])
-
-    def _described(
-        self, fit: Fit, values: dict[str, Any], paths: dict[str, Path], endings: list[Ending]
-    ) -> dict[str, Any]:
-        """The fitted attributes."""
-        result, nodes, signs = fit.result, fit.data.nodes, fit.data.table.recoding.signs
-        fitted = {
-            **values,
-            **self._matrices(fit),
-            "selection": paths,
-            "problem": fit.problem,
-            "result": result,
-            "location": fit.data.location * (1.0 if signs is None else signs),
-            "scale": fit.data.scale,
-            "adjacency": result.adjacency,
-            "node_labels": result.labels,
-            "nu": result.nu,
-            "n_iter": max(result.n_iter, 1),
-            "n_features_in": len(nodes),
-        }
-        if all(isinstance(node, str) for node in nodes):
-            fitted["feature_names_in"] = np.array(nodes, dtype=object)
-        table = replace(fit.data.table, rows=None, weights=None)
-        private = {"_endings": endings, "_table": table, "_location": fit.data.location}
-        return {f"{name}_": value for name, value in fitted.items()} | private
-
-    def plot(self, **options: Any) -> Any:
+    def plot(self, **options: Any) -> "Axes":
         """Draw the graph and return the axes. See `structgraph.plot.graph` for the options."""
         check_is_fitted(self)
         return self.result_.plot(**options)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "raise"
         return tags
 
 
-def _chosen_fit(paths: dict[str, Path]) -> Start | None:
-    """The fit that won the last search that has fits."""
-    for path in reversed(paths.values()):
-        if path.results:
-            return Start(path.results[path.table.index.get_loc(path.chosen)], required=True)
-    return None
+@dataclass(frozen=True, eq=False)
+class GraphLearner:
+    """An estimator of one graph with its data, as a search sees it. See `Learner`."""
+
+    estimator: GraphEstimator
+    data: Data
+
+    @property
+    def groups(self) -> Sequence[Data]:
+        return (self.data,)
+
+    @property
+    def search_tol(self) -> float:
+        return search_tolerance(self.estimator._is_convex())
+
+    def choose(self, limits: Monitor, progress: bool | str) -> Selection:
+        settings = self.estimator._search_settings(self.data, progress)
+        return search(self, self.estimator._parameters(self.data), settings, limits)
+
+    def fit(self, values: Values, limits: Monitor, start: Start | None = None) -> Fit:
+        relax = self.estimator._relaxation(values)
+        _, fit = self.relaxed_fits(values, [relax], limits, start)
+        return fit
+
+    def relaxed_fits(
+        self, values: Values, relaxations: Sequence[float], limits: Monitor, start: Start | None
+    ) -> Iterator[Fit]:
+        plain = self.estimator._fit_plain(self.data, values, limits, start)
+        yield plain
+        has_nothing_to_relax = plain.n_edges == 0 and plain.hidden_rank is None
+        fit = plain
+        for relax in relaxations:
+            if relax == 1 or has_nothing_to_relax:
+                fit = plain
+            else:
+                fit = self._relaxed(plain, values, relax, limits, fit.as_start())
+            yield fit
+
+    def _relaxed(
+        self, plain: Fit, values: Values, relax: float, limits: Monitor, start: Start
+    ) -> Fit:
+        """Refit on the plain fit's edges, and on the rows as it weighed them."""
+        weaker = self.estimator._weakened(values, relax, plain)
+        problem_on = partial(self.estimator._problem, weaker, plain.result.adjacency)
+        fit = self.estimator._fitter.fit(problem_on, plain.data, limits, start)
+        return replace(fit, result=replace(fit.result, nu=plain.result.nu), earlier=plain.endings)
+
+    def folds(self, values: Values, limits: Monitor) -> list[Fold]:
+        estimator = self.estimator
+        return [
+            Fold(GraphLearner(estimator, estimator._prepare(split.train)), [split.held_out])
+            for (split,) in split_rows([self.data.table], estimator.cv, estimator._recipe)
+        ]

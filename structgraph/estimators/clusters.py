@@ -6,7 +6,7 @@ tight groups, and leaves one huge cluster.
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,26 +14,32 @@ from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending, Monitor, Status
 from structgraph._util.errors import InfeasibleError
 from structgraph.api.problem import Problem
-from structgraph.canonical.canonicalize import convex_part
 from structgraph.clustering.choice import Similarity, count_clusters
 from structgraph.clustering.factors import has_groups
-from structgraph.estimators.paths import Path
+from structgraph.fitting import core
+from structgraph.fitting.declaring import declare_on
 from structgraph.fitting.fits import Fit
+from structgraph.fitting.fitter import Fitter
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.constraints import Degree, Support
-from structgraph.modeling.variables import Laplacian
-from structgraph.outer.support.components import is_valid_partition
+from structgraph.modeling.variables import Variable
 from structgraph.outer.support.null_space import at_most, zero_sum_groups
 from structgraph.preparing.data import Data
 from structgraph.preparing.moments import from_samples
-
-if TYPE_CHECKING:
-    from structgraph.estimators.laplacian import LaplacianEstimator
+from structgraph.tuning.paths import Path
 
 UNCAPPED = 0.75
 SIMILARITY_TOL = (
     1e-4  # whatever the estimator's is, so that a search and a fit find the same clusters
 )
+
+
+class ConnectedModel(NamedTuple):
+    """What the connected fit takes from an estimator."""
+
+    fitter: Fitter
+    variable: Variable
+    masks: list[Support]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +54,20 @@ class Clusters:
 
     def labels(self, k: int, problem: Problem) -> Array | None:
         """A partition on which the problem's degrees can be met, or None to leave it the choice."""
-        form, back = convex_part(problem._model), np.argsort(self.order)
+        is_valid = core.PartitionCheck(problem, k)
+        back = np.argsort(self.order)
         if self.groups is not None:
             labels = at_most(self.groups, k)
-            return labels if is_valid_partition(form, labels, k) else None
+            return labels if is_valid(labels) else None
         if k not in self.known:
-            found = self.similarity.partition(k, lambda c: is_valid_partition(form, c[back], k))
+            found = self.similarity.partition(k, lambda c: is_valid(c[back]))
             self.known[k] = None if found is None else found[back]
         return self.known[k]
+
+    def support(self, k: int, problem: Problem) -> Array | None:
+        """The pairs of nodes that share a cluster of `labels`."""
+        labels = self.labels(k, problem)
+        return None if labels is None else labels[:, None] == labels
 
     def count(self, data: Data) -> Path:
         """Choose the number of clusters."""
@@ -99,39 +111,38 @@ def _with_capped_rows(data: Data, standardize: bool) -> Data:
     return replace(capped, unpaired=data.unpaired)
 
 
-def connected_fit(estimator: "LaplacianEstimator", data: Data, limits: Monitor) -> Fit:
+def connected_fit(model: ConnectedModel, data: Data, limits: Monitor) -> Fit:
     """Equal degrees keep a node that resembles many others from becoming a hub."""
-    variable = estimator._variable()
-    variable = Laplacian() if getattr(variable, "left", None) is None else variable
-    masks = [term for term in estimator._extra_terms if isinstance(term, Support)]
+    fitter, variable, masks = model
 
     def problem(equal: bool, data: Data) -> Problem:
-        degrees = [Degree(1 / data.typical_variance)] * equal
-        return estimator._declare(data, variable, [*degrees, *masks])
+        degrees = [Degree(1 / data.typical_variance)] if equal else []
+        return declare_on(data, variable, [*degrees, *masks])
 
     limits = limits.inner(SIMILARITY_TOL)
-    if estimator.nu is None:
-        data = _with_capped_rows(data, estimator.standardize)
+    if fitter.settings.nu is None:
+        data = _with_capped_rows(data, fitter.settings.standardize)
     try:
-        return estimator._fit_declared(partial(problem, True), data, limits, canonical=True)
+        return fitter.fit(partial(problem, True), data, limits, canonical=True)
     except InfeasibleError:
-        return estimator._fit_declared(partial(problem, False), data, limits, canonical=True)
+        return fitter.fit(partial(problem, False), data, limits, canonical=True)
 
 
-def clusters_of(estimator: "LaplacianEstimator", data: Data, limits: Monitor) -> Clusters:
+def clusters_of(model: ConnectedModel, data: Data, limits: Monitor) -> Clusters:
     """Fit the similarity graph, once for each data set."""
-    if "clusters" in data.memo:
-        return data.memo["clusters"]  # type: ignore[return-value]
-    clusters = clusters_from(data, fit := connected_fit(estimator, data, limits))
+    known = data.memo.get("clusters")
+    if isinstance(known, Clusters):
+        return known
+    fit = connected_fit(model, data, limits)
+    clusters = clusters_from(data, fit, core.canonical_order(fit.result))
     if fit.result.status is not Status.TIME_LIMIT:
         data.memo["clusters"] = clusters
     return clusters
 
 
-def clusters_from(data: Data, fit: Fit) -> Clusters:
+def clusters_from(data: Data, fit: Fit, order: Array) -> Clusters:
     """The similarity graph of a connected fit."""
-    result, order = fit.result, fit.result._order
-    assert order is not None
+    result = fit.result
     groups = zero_sum_groups(data.Z, data.S)
     if groups is None and data.Z is not None and len(data.Z) < len(order):
         groups = zero_sum_groups(data.Z * data.scale)  # with few samples, only equal weights show

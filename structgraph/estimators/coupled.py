@@ -1,123 +1,144 @@
 """One joint fit to several groups of rows, at given values of the parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending, Monitor
-from structgraph.api.backends import Backend
 from structgraph.api.joint import Joint
 from structgraph.api.joint_result import JointResult
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.clusters import SIMILARITY_TOL, clusters_from, connected_fit
-from structgraph.fitting.fits import Fit
+from structgraph.estimators.components import ClusteredEstimator
+from structgraph.fitting import core
+from structgraph.fitting.declaring import Mask
+from structgraph.fitting.fits import Fit, Start, ending_of
 from structgraph.modeling.couplings import Coupling
 from structgraph.preparing.data import Data
+from structgraph.tuning.learner import Values
 
 HELD = 30.0  # times beta, on the differences that a relaxed fit keeps at zero
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
-    """Each group's data, as its own fit weighs it and fills it in, and that fit's nu."""
+class JointFit:
+    """A joint's result, each group's label, data and nu, and how the solves before it ended."""
 
-    estimator: Any
-    data: tuple[Data, ...]
-    nus: tuple[float | None, ...]
+    labels: Sequence[Hashable]
+    groups: Sequence[Data]
+    nus: Sequence[float | None]
+    joint: Joint
+    result: JointResult
+    earlier: tuple[Ending, ...] = ()
+
+    @cached_property
+    def members(self) -> Sequence[Fit]:
+        """Each group's part of the fit."""
+        parts = zip(self.groups, self.joint.problems, self.result, self.nus, strict=True)
+        return [Fit(data, problem, replace(result, nu=nu)) for data, problem, result, nu in parts]
+
+    @property
+    def endings(self) -> tuple[Ending, ...]:
+        """How each solve ended, with the result's own last."""
+        return (*self.earlier, ending_of(self.result))
+
+    @property
+    def n_distinct_entries(self) -> int:
+        """The entries off the diagonal that are neither zero nor tied to the last group's."""
+        entries = core.edge_table(self.result)
+        has_changed = np.diff(entries, prepend=0.0) != 0
+        return int((has_changed & (entries != 0)).sum())
+
+    def as_start(self) -> Start:
+        """The result as a start."""
+        return Start(self.result)
+
+
+@dataclass(frozen=True, eq=False)
+class JointFitter:
+    """Fits an estimator's problem to each group, with a coupling between them.
+
+    Once it is `settled`, it has each group's nu, and the endings of the fits that settled it.
+    """
+
+    estimator: GraphEstimator
+    labels: Sequence[Hashable]
+    groups: Sequence[Data]
+    nus: Sequence[float | None] | None = None
     endings: tuple[Ending, ...] = ()
 
-    @classmethod
-    def of(
-        cls,
-        estimator: GraphEstimator,
-        data: Sequence[Data],
-        values: dict[str, Any],
-        limits: Monitor,
-    ) -> "Groups":
-        """Heavy tails and gaps take a separate fit to each group first."""
-        if not any(map(estimator._iterates, data)):
-            return cls(estimator, tuple(data), (None,) * len(data))
-        fits = [estimator._fit_plain(own, values, limits) for own in data]
-        endings = tuple(ending for fit in fits for ending in fit.endings)
-        return cls(
-            estimator, tuple(f.data for f in fits), tuple(f.result.nu for f in fits), endings
+    def settled(self, values: Values, limits: Monitor) -> "JointFitter":
+        """Weigh the rows and fill their gaps under a separate fit to each group, once for all."""
+        if not any(self.estimator._fitter.needs_em(data) for data in self.groups):
+            return self
+        fits = [self.estimator._fit_plain(data, values, limits) for data in self.groups]
+        return replace(
+            self,
+            groups=[fit.data for fit in fits],
+            nus=[fit.result.nu for fit in fits],
+            endings=tuple(ending for fit in fits for ending in fit.endings),
         )
 
     def _joint(self, problems: Sequence[Problem], coupling: Coupling) -> Joint:
-        sizes = np.array([own.n_samples for own in self.data], dtype=float)
-        weighted = (
-            problem._weighted(float(weight))
-            for problem, weight in zip(problems, sizes / sizes.mean(), strict=True)
-        )
-        return Joint(weighted, coupling)
+        sizes = np.array([data.n_samples for data in self.groups], dtype=float)
+        weights = (sizes / sizes.mean()).tolist()
+        return Joint(map(core.weighted, problems, weights), coupling)
 
-    def _solve(self, joint: Joint, limits: Monitor, start: JointResult | None) -> JointResult:
-        monitor = replace(limits.inner(limits.tol, self.estimator.max_iter), bar=limits.bar)
-        return joint._solve(Backend(self.estimator.backend, "auto"), monitor, start)
+    def _solve(self, joint: Joint, limits: Monitor, start: core.AnyResult | None) -> JointFit:
+        fitter = self.estimator._fitter
+        result = core.solve_jointly(joint, fitter.backend, fitter.outer_monitor(limits), start)
+        nus = self.nus or [None] * len(self.groups)
+        return JointFit(self.labels, self.groups, nus, joint, result)
 
-    def _supports(
-        self, values: dict[str, Any], coupling: Coupling, limits: Monitor
-    ) -> list[Array | None]:
+    def _supports(self, values: Values, coupling: Coupling, limits: Monitor) -> list[Mask | None]:
         """The clusters of each group, from the connected graphs as they are fitted together."""
-        if (k := values.get("n_components", 1)) == 1:
-            return [None] * len(self.data)
-        fits = [connected_fit(self.estimator, own, limits) for own in self.data]
-        joint = self._joint([fit.problem for fit in fits], coupling)
-        supports = []
-        results = self._solve(joint, limits.inner(SIMILARITY_TOL), None)
-        for own, fit, result in zip(self.data, fits, results, strict=True):
-            clusters = clusters_from(
-                own, replace(fit, result=replace(result, _order=fit.result._order))
-            )
-            labels = clusters.labels(k, self.estimator._problem(values, None, own))
-            supports.append(None if labels is None else labels[:, None] == labels)
+        estimator = self.estimator
+        if not isinstance(estimator, ClusteredEstimator) or values["n_components"] == 1:
+            return [None] * len(self.groups)
+        separate = [connected_fit(estimator._connected_model(), d, limits) for d in self.groups]
+        joint = self._joint([fit.problem for fit in separate], coupling)
+        together = self._solve(joint, limits.inner(SIMILARITY_TOL), None).result
+        supports: list[Mask | None] = []
+        for data, fit, result in zip(self.groups, separate, together, strict=True):
+            order = core.canonical_order(fit.result)
+            clusters = clusters_from(data, replace(fit, result=result), order)
+            problem = estimator._problem(values, None, data)
+            supports.append(clusters.support(values["n_components"], problem))
         return supports
 
-    def fit(
-        self,
-        values: dict[str, Any],
-        coupling: Coupling,
-        limits: Monitor,
-        start: JointResult | None = None,
-    ) -> tuple[Joint, JointResult]:
+    def fit_plain(
+        self, values: Values, coupling: Coupling, limits: Monitor, start: Start | None = None
+    ) -> JointFit:
         """Fit without any relaxation."""
-        pairs = zip(self._supports(values, coupling, limits), self.data, strict=True)
-        joint = self._joint([self.estimator._problem(values, *pair) for pair in pairs], coupling)
-        return joint, self._solve(joint, limits, start if joint.is_convex else None)
+        supports = self._supports(values, coupling, limits)
+        problems = [
+            self.estimator._problem(values, support, data)
+            for support, data in zip(supports, self.groups, strict=True)
+        ]
+        joint = self._joint(problems, coupling)
+        previous = start.result if start is not None and joint.is_convex else None
+        return self._solve(joint, limits, previous)
 
-    def relaxed(
-        self,
-        plain: Joint,
-        found: JointResult,
-        values: dict[str, Any],
-        relax: float,
-        limits: Monitor,
-    ) -> tuple[Joint, JointResult]:
-        """Refit with weaker penalties, on the edges and the changes that the plain fit has.
+    def fit_relaxed(
+        self, plain: JointFit, values: Values, coupling: Coupling, relax: float, limits: Monitor
+    ) -> JointFit:
+        """Refit with a weaker coupling, on the edges and the changes that the plain fit has.
 
         The estimator's own penalty is relaxed only if its `values` ask for it.
         """
-        problems, coupling = list(plain.problems), plain._model.coupling
-        if values.get("relax", 1) != 1:
-            for k, fit in enumerate(self.fits(plain, found)):
-                weaker, support = (
-                    self.estimator._weaker(fit, values),
-                    fit.result.adjacency,
-                )
-                problems[k] = self.estimator._problem(weaker, support, fit.data)
-        space = found._model.space
-        is_used = coupling.sizes(space.table(space.split(found._solution.x))) > 0
-        union = self._joint(problems, coupling)._model.space.union
-        rows = np.searchsorted(space.union.keys(), union.keys())
+        problems = [self._relaxed_problem(fit, values) for fit in plain.members]
+        is_used = coupling.sizes(core.edge_table(plain.result)) > 0
+        rows = core.rows_in_edge_table(self._joint(problems, coupling), plain.result)
         beta = coupling.beta * np.where(is_used[rows], relax, HELD)
         joint = self._joint(problems, replace(coupling, beta=beta))
-        return joint, self._solve(joint, limits, found)
+        return replace(self._solve(joint, limits, plain.result), earlier=plain.endings)
 
-    def fits(self, joint: Joint, found: JointResult) -> list[Fit]:
-        """Each group's part of a joint fit."""
-        parts = zip(self.data, joint.problems, found, self.nus, strict=True)
-        return [Fit(data, problem, replace(result, nu=nu)) for data, problem, result, nu in parts]
+    def _relaxed_problem(self, plain: Fit, values: Values) -> Problem:
+        relax = self.estimator._relaxation(values)
+        if relax == 1:
+            return plain.problem
+        weaker = self.estimator._weakened(values, relax, plain)
+        return self.estimator._problem(weaker, plain.result.adjacency, plain.data)

@@ -1,35 +1,35 @@
 """An estimator of one graph for each group of rows."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, clone
+from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from structgraph._util import inputs
-from structgraph._util.driver import Ending, Monitor
+from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
-from structgraph._util.threads import threads_for
 from structgraph.api.result import warn_if_early
-from structgraph.estimators.base import SEARCH_SHARE, GraphEstimator
-from structgraph.estimators.coupled import Groups
-from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.joint_tuning import RELAXATIONS, JointSearch
-from structgraph.estimators.precision import GraphicalLasso
-from structgraph.estimators.tuning import CONVEX_TOL, is_auto, resolve
+from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.coupled import JointFit, JointFitter
+from structgraph.estimators.driver import Controls, Outcome, TunedEstimator
+from structgraph.estimators.joint_learner import RELAX, STRENGTH, JointLearner, estimator_values
+from structgraph.estimators.lasso import GraphicalLasso
 from structgraph.estimators.warning import ConvergenceWarning
 from structgraph.modeling.couplings import Coupling, Fused, Group
 from structgraph.preparing.data import Data
-from structgraph.preparing.reading import read_rows, rows_by_group
+from structgraph.preparing.reading import TableLike, read_rows, rows_by_group
+from structgraph.tuning.parameters import is_auto
 
 COUPLINGS: dict[str, type[Coupling]] = {"group": Group, "fused": Fused}
 
 
 @dataclass(eq=False, repr=False)
-class JointGraph(BaseEstimator):
+class JointGraph(TunedEstimator):
     """One graph for each group of rows, fitted together so that each borrows from the others.
 
     Each group is centred and scaled on its own, and weighs in proportion to its number of rows.
@@ -70,110 +70,81 @@ class JointGraph(BaseEstimator):
     ([2020, 2021, 2022], 0)
     """
 
-    estimator: Any = None
+    estimator: GraphEstimator | None = None
     coupling: str = "group"
     beta: float | str = "auto"
     relax: float | str | None = None
 
-    def _read(
-        self, estimator: GraphEstimator, X: Any, groups: Any
-    ) -> tuple[dict[Hashable, Data], Data]:
-        """Each group's data, and all the rows once each group is centred and scaled."""
-        if estimator.covariance is not None:
-            raise InputError("JointGraph needs samples. For covariances, declare a Joint.")
-        values, columns = read_rows(X)
-        rows, data = rows_by_group(X, groups, len(values)), {}
-        if len(rows) < 2:
-            raise InputError("groups has only one label. Fit the estimator itself.")
-        for name, own in rows.items():
-            try:
-                data[name] = estimator._prepare(values[own], columns)
-            except InputError as error:
-                raise InputError(f"In the group {name!r}: {error}") from None
-        estimator._warn_of_data(X, values, next(iter(data.values())))
-        pooled = np.vstack([(own.table.rows - own.location) / own.scale for own in data.values()])
-        return data, estimator._prepare(pooled, columns)
-
-    def _choose(
-        self, estimator: GraphEstimator, data: list[Data], pooled: Data, limits: Monitor
-    ) -> tuple[dict[str, Any], float, pd.DataFrame | None, list[Ending]]:
-        """The chosen values, the relaxation, the evidence and how the searches ended."""
-        kind, asked = COUPLINGS[self.coupling], estimator._values(pooled, searching=True)
-        with_alpha = "relax" in asked and is_auto(asked["alpha"]) and estimator.mean_degree is None
-        tuner = Tuner(estimator, pooled, limits, estimator.progress)
-        if with_alpha and "beta" not in asked:
-            values = asked
-        else:
-            values = resolve(tuner)[0] | ({"relax": asked["relax"]} if with_alpha else {})
-        relax = (
-            ("auto" if is_auto(self.beta) or with_alpha else 1.0)
-            if self.relax is None
-            else self.relax
-        )
-        if not (kind.is_fused or is_auto(values.get("relax"))) and self.relax is None:
-            relax = 1.0  # a group's coupling then only shrinks
-        n, count, p = np.mean([own.n_samples for own in data]), len(data), len(pooled.nodes)
-        noise = pooled.typical_variance * np.sqrt(np.log(p) / n)
-        start = (
-            {"alpha": noise * (1.5 / np.sqrt(count) if kind.is_fused else 0.3)}
-            if with_alpha
-            else {}
-        )
-        if is_auto(self.beta):
-            start["coupling"] = noise * (1.0 if kind.is_fused else np.sqrt(1 + count / np.log(p)))
-        values, table = values | {"coupling": self.beta}, None
-        if start or is_auto(relax):
-            # Likelihoods on different clusters are not comparable, so judge connected graphs.
-            connected = values | ({"n_components": 1} if "n_components" in values else {})
-            relaxations = RELAXATIONS if is_auto(relax) else (float(relax),)
-            rough = limits.inner(max(CONVEX_TOL, limits.tol))
-            search = JointSearch(
-                estimator, kind, connected, start, relaxations, rough, tuner.endings
-            )
-            chosen, table = search.run(data, estimator.progress)
-            values, relax = values | {name: chosen[name] for name in start}, chosen["relax"]
-        if is_auto(values.get("relax")):
-            values["relax"] = relax
-        return values, float(relax), table, tuner.endings
-
-    def fit(self, X: Any, y: Any = None, *, groups: Any = None) -> Self:
-        """Learn the graphs. `groups` has a label for each row of X, and `y` is ignored."""
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
+    def _wrapped(self) -> GraphEstimator:
         estimator = GraphicalLasso() if self.estimator is None else self.estimator
         if not isinstance(estimator, GraphEstimator):
             raise InputError(
                 f"JointGraph wraps an estimator like sg.GraphicalLasso(), not {estimator!r}."
             )
+        return estimator
+
+    def _controls(self) -> Controls:
+        return self._wrapped()._controls()
+
+    def _check_settings(self) -> None:
         inputs.check_choice(self.coupling, "coupling", tuple(COUPLINGS))
         if not is_auto(self.beta):
             inputs.check_number(self.beta, 'beta, if it is not "auto",')
         if not (self.relax is None or is_auto(self.relax)):
             inputs.check_share(self.relax, "relax")
-        limits, (data, pooled) = estimator._limits(), self._read(estimator, X, groups)
-        searching = replace(
-            limits, deadline=limits.deadline - (1 - SEARCH_SHARE) * (estimator.time_limit or 0.0)
+        if self._wrapped().covariance is not None:
+            raise InputError("JointGraph needs samples. For covariances, declare a Joint.")
+
+    def _read(self, X: TableLike, groups: ArrayLike | None) -> JointLearner:
+        """Prepare each group's rows on their own, and then all of them pooled."""
+        self._check_settings()
+        estimator = self._wrapped()
+        values, columns = read_rows(X)
+        group_rows = rows_by_group(X, groups, len(values))
+        if len(group_rows) < 2:
+            raise InputError("groups has only one label. Fit the estimator itself.")
+        prepared: list[Data] = []
+        for label, rows in group_rows.items():
+            try:
+                prepared.append(estimator._prepare(estimator._recipe.table(values[rows], columns)))
+            except InputError as error:
+                raise InputError(f"In the group {label!r}: {error}") from None
+        estimator._warn_of_data(X, values, prepared[0])
+        scaled = np.vstack([(data.table.rows - data.location) / data.scale for data in prepared])
+        return JointLearner(
+            JointFitter(estimator, labels=list(group_rows), groups=prepared),
+            pooled=estimator._prepare(estimator._recipe.table(scaled, columns)),
+            coupling=COUPLINGS[self.coupling],
+            beta=self.beta,
+            relax=self.relax,
         )
-        with threads_for(len(pooled.nodes)):
-            values, relax, table, endings = self._choose(
-                estimator, list(data.values()), pooled, searching
-            )
-            beta = values.pop("coupling")
-            with limits.showing(estimator.progress):
-                parts = Groups.of(estimator, list(data.values()), values, limits)
-                joint, found = parts.fit(values, COUPLINGS[self.coupling](beta), limits)
-                endings += [*parts.endings, found[0]._ending]
-                if relax != 1 or values.get("relax", 1) != 1:
-                    joint, found = parts.relaxed(joint, found, values, relax, limits)
-                    endings.append(found[0]._ending)
-            fitted = {name: clone(estimator) for name in data}
-            for own, fit in zip(fitted.values(), parts.fits(joint, found), strict=True):
-                vars(own).update(own._described(fit, values, {}, endings))
-        warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
-        self.estimators_, self.joint_, self.result_, self.selection_ = fitted, joint, found, table
-        self.beta_, self.relax_, self.n_features_in_ = beta, relax, len(pooled.nodes)
-        if hasattr(own, "feature_names_in_"):
-            self.feature_names_in_ = own.feature_names_in_
+
+    def fit(self, X: TableLike, y: object = None, *, groups: ArrayLike | None = None) -> Self:
+        """Learn the graphs. `groups` has a label for each row of X, and `y` is ignored."""
+        outcome = self._tune_and_fit(lambda: self._read(X, groups))
+        warn_if_early(outcome.endings, self._wrapped().tol, category=ConvergenceWarning)
+        return self._keep(outcome)
+
+    def _keep(self, outcome: Outcome[JointFit]) -> Self:
+        """Set the fitted attributes."""
+        relax = float(outcome.values[RELAX])
+        values = estimator_values(outcome.values, relax)
+        self.estimators_: dict[Hashable, GraphEstimator] = {
+            label: clone(self._wrapped())._keep(Outcome(fit, values, {}, outcome.endings))
+            for label, fit in zip(outcome.fit.labels, outcome.fit.members, strict=True)
+        }
+        self.joint_ = outcome.fit.joint
+        self.result_ = outcome.fit.result
+        self.beta_ = outcome.values[STRENGTH]
+        self.relax_ = relax
+        self.selection_ = None
+        if outcome.paths:
+            table = outcome.paths[RELAX].table
+            self.selection_ = table.rename(columns={STRENGTH: "beta", RELAX: "relax"})
+        first = next(iter(self.estimators_.values()))
+        self.n_features_in_ = first.n_features_in_
+        if hasattr(first, "feature_names_in_"):
+            self.feature_names_in_ = first.feature_names_in_
         return self
 
     def changes(self, min_change: float = 0.0) -> pd.DataFrame:
@@ -184,23 +155,24 @@ class JointGraph(BaseEstimator):
         check_is_fitted(self)
         return self.result_.changes(min_change, list(self.estimators_))
 
-    def score(self, X: Any, y: Any = None, *, groups: Any = None) -> float:
+    def score(self, X: TableLike, y: object = None, *, groups: ArrayLike | None = None) -> float:
         """The mean log density of held-out rows, each under its own group's graph."""
         check_is_fitted(self)
-        values, total = read_rows(X, 1, 1)[0], 0.0
-        rows = rows_by_group(X, groups, len(values))
-        if unknown := [name for name in rows if name not in self.estimators_]:
+        values, _ = read_rows(X, min_samples=1, min_features=1)
+        group_rows = rows_by_group(X, groups, len(values))
+        unknown = [label for label in group_rows if label not in self.estimators_]
+        if unknown:
             raise InputError(f"The groups {inputs.listing(unknown)} were not fitted.")
-        for name, own in rows.items():
-            part = (
-                pd.DataFrame(values[own], columns=list(X.columns))
-                if hasattr(X, "columns")
-                else values[own]
-            )
-            total += len(own) * self.estimators_[name].score(part)
+        total = 0.0
+        for label, rows in group_rows.items():
+            part = values[rows]
+            if hasattr(X, "columns"):  # so that the columns are matched by name
+                part = pd.DataFrame(part, columns=list(X.columns))
+            total += len(rows) * self.estimators_[label].score(part)
         return total / len(values)
 
-    def plot(self, **options: Any) -> Any:
+    def plot(self, **options: Any) -> Array:
         """Draw the graphs on one layout, and return the axes. See `structgraph.plot.graphs`."""
         check_is_fitted(self)
-        return self.result_.plot(**{"titles": list(self.estimators_), **options})
+        options.setdefault("titles", list(self.estimators_))
+        return np.asarray(self.result_.plot(**options))

@@ -15,13 +15,13 @@ from structgraph.api.problem import Problem
 from structgraph.api.result import Result, warn_if_early
 from structgraph.clustering.choice import CLEAR_GAP, Similarity, count_clusters
 from structgraph.estimators.clusters import SIMILARITY_TOL
-from structgraph.estimators.tuning import is_auto
 from structgraph.estimators.warning import ConvergenceWarning
+from structgraph.fitting.fits import ending_of
 from structgraph.linalg.dense import pair_distances
 from structgraph.modeling.constraints import Degree
-from structgraph.modeling.losses import Gaussian
-from structgraph.modeling.terms import build
 from structgraph.modeling.variables import Laplacian
+from structgraph.preparing.data import gaussian_loss
+from structgraph.tuning.parameters import is_auto
 
 # The squared distance to this nearest row is scaled to the reach. A shorter one joins more rows.
 NEIGHBOUR, REACH = 10, 0.12
@@ -34,7 +34,7 @@ def _graph(points: Array) -> tuple[Result, Similarity]:
     rank = min(NEIGHBOUR, n - 1)
     near = np.partition(pair_distances(S), rank, axis=1)[:, rank]
     S *= REACH / (max(float(np.median(near)), 1e-4 * S.trace() / n) or 1.0)
-    loss = build(Gaussian, _covariance=S, nodes=tuple(range(n)))
+    loss = gaussian_loss(tuple(range(n)), S=S)
     fit = Problem(Laplacian(), loss, [Degree(1.0)]).solve_quietly(tol=SIMILARITY_TOL)
     return fit, Similarity(fit.adjacency / fit.adjacency.sum(), None, S)
 
@@ -105,7 +105,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
             )
         if labels is None:
             raise InputError(f"Found no split of these rows into {k} clusters. Lower n_clusters.")
-        warn_if_early([fit._ending], SIMILARITY_TOL, category=ConvergenceWarning)
+        warn_if_early([ending_of(fit)], SIMILARITY_TOL, category=ConvergenceWarning)
         back = np.argsort(order)
         _, firsts, codes = np.unique(labels[back], return_index=True, return_inverse=True)
         self.labels_, self.n_clusters_ = np.argsort(np.argsort(firsts))[codes], len(firsts)

@@ -45,9 +45,13 @@ def solve(
     return problem._solve(solver, monitor, start, canonical=canonical, keep_support=keep_support)
 
 
-def fewest_components(problem: Problem) -> int:
-    """The number of components of the graph that has every allowed edge."""
-    return problem._model.space.edges.n_components
+def has_choice_of_clusters(problem: Problem, k: int) -> bool:
+    """Whether k is above the components that are forced, and below one for each node.
+
+    In a bipartite graph, that is one for each node of the smaller side.
+    """
+    edges = problem._model.space.edges
+    return edges.n_components < k < edges.width
 
 
 class PartitionCheck:

@@ -17,7 +17,7 @@ from structgraph.preparing.data import Data
 LEAST_FACTOR = 1e-5  # relative to the diagonal; a solve leaves eigenvalues of up to about its tol
 
 
-def ending_of(result: Result) -> Ending:
+def ending_of(result: core.AnyResult) -> Ending:
     """How the solve for a result ended."""
     return Ending(result.status, result.residual)
 

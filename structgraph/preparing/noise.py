@@ -13,6 +13,10 @@ LEAST_NOISE_IF_SHORT = 0.2
 
 def sampling_error(data: Data) -> float:
     """The spectral norm of the error in S, for the variance that the strong factors leave."""
+    return data.memo.recall("sampling error", lambda: _sampling_error(data))
+
+
+def _sampling_error(data: Data) -> float:
     eigenvalues = np.linalg.eigvalsh(data.covariance)
     p = len(eigenvalues)
     nodes_per_sample = p / data.assumed_samples

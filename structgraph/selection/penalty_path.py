@@ -1,48 +1,88 @@
 """A path over an estimator's sparsity parameter."""
 
+from copy import copy
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_count
 from structgraph._util.parallel import CHAIN, run_chains
 from structgraph._util.threads import threads_for
 from structgraph.api.result import Result, warn_if_early
-from structgraph.estimators.base import GraphEstimator
-from structgraph.estimators.criteria import Tuner
-from structgraph.estimators.paths import Path, describe, tabulate
-from structgraph.estimators.tuning import GRID_SIZE, is_auto, resolve
+from structgraph.estimators.base import GraphEstimator, GraphLearner
 from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
 from structgraph.fitting.fits import Start
 from structgraph.preparing.data import Data
+from structgraph.preparing.reading import TableLike
+from structgraph.tuning.learner import Values
+from structgraph.tuning.parameters import GRID_SIZE, GridParameter, Relaxation
+from structgraph.tuning.paths import Path, Summary, summarise, tabulate
 
 
 class _Point(NamedTuple):
-    row: dict[str, float]
+    """What is kept of a fit on the path."""
+
+    summary: Summary
     result: Result
-    start: Start
+    weighted: Data | None
     endings: tuple[Ending, ...]
 
 
-def _point(
-    estimator: GraphEstimator, data: Data, values: dict[str, Any], previous: _Point | None
+def _fit_point(
+    learner: GraphLearner,
+    parameter: GridParameter,
+    others: Values,
+    value: float,
+    previous: _Point | None,
 ) -> _Point:
-    fit = estimator._fit_at(data, values, estimator._limits(), previous and previous.start)
-    return _Point(
-        describe(fit, estimator.sparsity_parameter, estimator.ebic_gamma),
-        fit.compact_result(),
-        fit.as_start(),
-        fit.endings,
-    )
+    estimator = learner.estimator
+    start = None if previous is None else Start(previous.result, previous.weighted)
+    limits = estimator._controls().start_clock()
+    fit = learner.fit(others | {parameter.name: value}, limits, start)
+    summary = summarise(fit, parameter.count_free(fit), estimator.ebic_gamma)
+    return _Point(summary, fit.compact_result(), fit.as_start().data, fit.endings)
+
+
+def _varied_parameter(estimator: GraphEstimator, data: Data) -> GridParameter:
+    by_name = {parameter.name: parameter for parameter in estimator._parameters(data)}
+    parameter = by_name[estimator.sparsity_parameter]
+    assert isinstance(parameter, GridParameter)
+    return parameter
+
+
+def _holding(estimator: GraphEstimator, varied: GridParameter) -> GraphEstimator:
+    """The estimator with a number for the varied parameter, so that it chooses only the others."""
+    held = copy(estimator)
+    held.set_params(mean_degree=None, **{varied.name: varied.first_value()})
+    for parameter in held._parameters(varied.data):
+        if isinstance(parameter, Relaxation) and parameter.is_open:
+            raise InputError(
+                f'{parameter.name}="auto" depends on {varied.name}, '
+                "so a path needs a number for it."
+            )
+    return held
+
+
+def _grid(parameter: GridParameter, given: ArrayLike, others: Values) -> Array:
+    if np.ndim(given) == 0:
+        check_count(given, "The number of values")
+        return parameter.grid(int(np.asarray(given)), others)
+    grid = np.unique(np.asarray(given, dtype=float))
+    if not len(grid):
+        raise InputError("values is empty.")
+    ends = parameter.grid(2, others)
+    return grid if ends[0] < ends[-1] else grid[::-1]
 
 
 def path(
     estimator: GraphEstimator,
-    X: Any,
-    values: Any = GRID_SIZE,
+    X: TableLike,
+    values: ArrayLike = GRID_SIZE,
     *,
     n_jobs: int | None = None,
     progress: bool | str = "auto",
@@ -70,30 +110,17 @@ def path(
     >>> sg.path(sg.GraphicalLasso(), X, [1.0, 0.0]).table.n_edges.tolist()
     [0, 66]
     """
-    name = estimator.sparsity_parameter
-    if is_auto(getattr(estimator, "relax", None)):
-        raise InputError('relax="auto" depends on alpha, so a path needs a number for it.')
     data = estimator._read(X)
-    tuner = Tuner(estimator, data, estimator._limits(), progress)
+    parameter = _varied_parameter(estimator, data)
+    learner = GraphLearner(_holding(estimator, parameter), data)
     with threads_for(len(data.nodes)):
-        fixed, chosen = resolve(tuner, skip=name)
-        if np.ndim(values) == 0:
-            check_count(values, "The number of values")
-            grid = estimator._grid(name, data, values, fixed)
-        else:
-            first, last = estimator._grid(name, data, 2, fixed)
-            grid = np.unique(np.asarray(values, dtype=float))[:: 1 if first < last else -1]
-            if not len(grid):
-                raise InputError("values is empty.")
-        tasks = [{**fixed, name: value} for value in grid.tolist()]
-        points = run_chains(partial(_point, estimator, data), tasks, CHAIN, n_jobs, progress)
-    warn_of_grid_edges(chosen.values())
-    warn_if_early(
-        [*tuner.endings, *(e for point in points for e in point.endings)],
-        estimator.tol,
-        category=ConvergenceWarning,
-    )
-    table = tabulate(
-        name, {task[name]: point.row for task, point in zip(tasks, points, strict=True)}
-    )
-    return Path(name, table, tuple(point.result for point in points))
+        selection = learner.choose(estimator._controls().start_clock(), progress)
+        grid = _grid(parameter, values, selection.values).tolist()
+        work = partial(_fit_point, learner, parameter, selection.values)
+        points = run_chains(work, grid, CHAIN, n_jobs, progress)
+    endings = selection.endings + [ending for point in points for ending in point.endings]
+    warn_of_grid_edges(selection.paths.values())
+    warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
+    rows = {value: point.summary.row() for value, point in zip(grid, points, strict=True)}
+    results = tuple(point.result for point in points)
+    return Path(parameter.name, tabulate(parameter.name, rows), results)

@@ -9,7 +9,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import as_table
 from structgraph.api.result import Result
-from structgraph.estimators.base import GraphEstimator
+from structgraph.estimators.base import GraphEstimator, GraphLearner
 from structgraph.fitting.fits import Start
 from structgraph.preparing.table import partial_table
 
@@ -33,7 +33,9 @@ def refit(estimator: Any, rows: pd.DataFrame, start: Result | None = None) -> tu
     if not isinstance(copy, GraphEstimator):
         kept = partial_table(values, columns, "raise", False).kept
         return copy.fit(values[:, kept]), kept
-    limits, data = copy._limits(), copy._prepare(values, columns, partial=True)
-    begin = Start(start) if start is not None and start.nodes == data.nodes else None
-    copy.__dict__.update(copy._attributes(data, limits, begin, progress=False))
-    return copy, data.table.kept
+    table = copy._recipe.table(values, columns, partial=True)
+    begin = Start(start) if start is not None and start.nodes == table.nodes else None
+    outcome = copy._tune_and_fit(
+        lambda: GraphLearner(copy, copy._prepare(table)), begin, show_progress=False
+    )
+    return copy._keep(outcome), table.kept

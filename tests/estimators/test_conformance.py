@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import structgraph as sg
 from structgraph import datasets
-from structgraph.estimators import criteria, tuning
+from structgraph.tuning import candidates, learner, walk
 from tests import oracle
 
 KINDS = [
@@ -115,7 +115,7 @@ def test_stopping_once_the_score_has_turned_costs_no_likelihood(monkeypatch):
         estimator = (sg.GraphicalLasso, sg.AttractiveGraph)[seed > 7]("auto")
         short = clone(estimator).fit(X[3000:])
         with monkeypatch.context() as patch:
-            patch.setattr(criteria, "_has_turned", lambda *_: False)
+            patch.setattr(walk, "_has_turned", lambda *_: False)
             whole = estimator.fit(X[3000:])
         assert len(whole.selection_["alpha"].table) == 20
         assert short.score(X[:3000]) > whole.score(X[:3000]) - 0.25
@@ -127,11 +127,11 @@ def test_stopping_once_the_score_has_turned_costs_no_likelihood(monkeypatch):
 def test_the_search_scores_fits_as_if_they_had_converged(estimator, monkeypatch):
     X = datasets.sector_returns(40, 4, 200)[0]
     quick = estimator.fit(X).selection_[estimator.sparsity_parameter]
-    monkeypatch.setattr(tuning, "CONVEX_TOL", 0.0)
-    monkeypatch.setattr(tuning, "OTHER_TOL", 0.0)
+    monkeypatch.setattr(learner, "CONVEX_TOL", 0.0)
+    monkeypatch.setattr(learner, "OTHER_TOL", 0.0)
     exact = estimator.fit(X).selection_[estimator.sparsity_parameter]
     assert quick.chosen == exact.chosen
-    assert np.abs(quick.table.cv_loss - exact.table.cv_loss).max() <= criteria.TIE
+    assert np.abs(quick.table.cv_loss - exact.table.cv_loss).max() <= candidates.TIE
 
 
 def test_a_choice_on_the_edge_of_the_grid_is_reported():

@@ -1,0 +1,83 @@
+"""The loss of every row, under the fit to the folds that it is not in."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
+from structgraph._util.errors import InputError
+from structgraph._util.parallel import run_chains
+from structgraph.fitting.fits import Start
+from structgraph.preparing.folds import HeldOut
+from structgraph.tuning.learner import Fitted, Fold, Values
+from structgraph.tuning.trials import Trial, run_trial
+from structgraph.tuning.tuner import Tuner
+
+
+class HeldOutScore(NamedTuple):
+    """Each held-out row's negative log density, and the mean size of the fits that gave them."""
+
+    losses: Array
+    n_distinct_entries: float
+
+
+class _Task(NamedTuple):
+    fold: Fold
+    start: Start | None
+
+
+def _score(held_out: Sequence[HeldOut], fitted: Fitted) -> HeldOutScore:
+    losses = []
+    for fit, (rows, weights) in zip(fitted.members, held_out, strict=True):
+        recoded = fit.data.table.recoding(rows)
+        losses.append(-weights * fit.density.of_rows(recoded))
+    return HeldOutScore(np.concatenate(losses), fitted.n_distinct_entries)
+
+
+def _try_fold(
+    values: Values, relaxations: Sequence[float], limits: Monitor, task: _Task, _: object
+) -> Trial[HeldOutScore]:
+    score = partial(_score, task.fold.held_out)
+    return run_trial(task.fold.learner, values, relaxations, limits, task.start, score)
+
+
+def _pooled(scores: list[HeldOutScore]) -> HeldOutScore:
+    losses = np.concatenate([score.losses for score in scores])
+    return HeldOutScore(losses, float(np.mean([score.n_distinct_entries for score in scores])))
+
+
+class CrossValidation:
+    """Scores one set of values after another. Each fold starts from its own last fit.
+
+    `refusal` is the last reason that a fold gave for having no fit.
+    """
+
+    def __init__(self, tuner: Tuner, values: Values) -> None:
+        self.tuner = tuner
+        self.tasks = [_Task(fold, None) for fold in tuner.folds(values)]
+        self.refusal: InputError | None = None
+
+    def _run(self, values: Values, relaxations: Sequence[float]) -> list[Trial[HeldOutScore]]:
+        work = partial(_try_fold, values, relaxations, self.tuner.rough_limits())
+        trials = run_chains(work, self.tasks, 1, self.tuner.settings.n_jobs, progress=False)
+        for position, trial in enumerate(trials):
+            fold = self.tasks[position].fold
+            self.tasks[position] = _Task(fold, trial.start)
+            for data, memo in zip(fold.learner.groups, trial.memos, strict=True):
+                data.memo.update(memo)  # a worker had only a copy of the data
+            self.tuner.endings.extend(trial.endings)
+            self.refusal = trial.refusal or self.refusal
+        return trials
+
+    def scores(self, values: Values, relaxations: Sequence[float]) -> dict[float, HeldOutScore]:
+        """The score of each relaxation for which the folds have a solution."""
+        # A fold with no solution at any value, as when two rare answers coincide, has no say.
+        trials = [trial for trial in self._run(values, relaxations) if trial.start is not None]
+        return {
+            relax: _pooled([trial.scores[relax] for trial in trials])
+            for relax in relaxations
+            if trials and all(relax in trial.scores for trial in trials)
+        }

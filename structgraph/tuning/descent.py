@@ -1,0 +1,151 @@
+"""Descend the held-out loss from the likely values of several penalties at once.
+
+Penalties that can stand in for each other leave a slanting valley, which a walk along one at a
+time would not follow.
+"""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import product
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from structgraph._util.driver import progress_bar
+from structgraph.tuning.candidates import SAME, TIE, Candidate, choose, lowest
+from structgraph.tuning.cross_validation import CrossValidation
+from structgraph.tuning.learner import Values
+from structgraph.tuning.parameters import Ladder, Relaxation
+from structgraph.tuning.paths import Path
+from structgraph.tuning.tuner import Tuner
+
+RUNG = 1.45  # the ratio of neighbouring values, so that two rungs about double a penalty
+FURTHEST = 10  # rungs either way, which is a factor of 40
+
+Point: TypeAlias = tuple[int, ...]  # for each ladder, the rungs above its likely value
+
+
+@dataclass(frozen=True, eq=False)
+class _PointCandidate(Candidate):
+    penalties: dict[str, float]
+    n_distinct_entries: float
+
+
+def _moves(n_ladders: int) -> list[Point]:
+    """To every neighbour, and then two rungs along each ladder, in case one rung changes little."""
+    moves = [move for move in product((1, 0, -1), repeat=n_ladders) if any(move)]
+    for rungs in (2, -2):
+        moves += [_along(axis, rungs, n_ladders) for axis in range(n_ladders)]
+    return moves
+
+
+def _along(axis: int, rungs: int, n_ladders: int) -> Point:
+    return tuple(rungs if other == axis else 0 for other in range(n_ladders))
+
+
+def _moved(point: Point, move: Point) -> Point:
+    return tuple(rung + change for rung, change in zip(point, move, strict=True))
+
+
+class _Descent:
+    """The candidates at each point that has been judged, and the point that the search is at."""
+
+    def __init__(
+        self, tuner: Tuner, ladders: Sequence[Ladder], relaxation: Relaxation, values: Values
+    ) -> None:
+        self.tuner = tuner
+        self.ladders = ladders
+        self.relaxations = relaxation.to_try()
+        self.values = values
+        self.cross_validation = CrossValidation(tuner, values)
+        self.judged: dict[Point, list[_PointCandidate]] = {}
+        self.here: Point = (0,) * len(ladders)
+        self.bar = progress_bar(tuner.settings.progress, desc="penalties")
+
+    @property
+    def candidates(self) -> list[_PointCandidate]:
+        """In the order in which they were judged."""
+        return [candidate for at_point in self.judged.values() for candidate in at_point]
+
+    def _judge(self, point: Point) -> None:
+        penalties = {
+            ladder.name: ladder.likely * RUNG**rung
+            for ladder, rung in zip(self.ladders, point, strict=True)
+        }
+        scores = self.cross_validation.scores(self.values | penalties, self.relaxations)
+        self.judged[point] = [
+            _PointCandidate(relax, score.losses, penalties, score.n_distinct_entries)
+            for relax, score in scores.items()
+        ]
+        self.bar.update()
+
+    def _loss_at(self, point: Point) -> float:
+        if any(abs(rung) > FURTHEST for rung in point):
+            return np.inf
+        if point not in self.judged:
+            self._judge(point)
+        return min((candidate.loss for candidate in self.judged[point]), default=np.inf)
+
+    def _better_move(self, moves: list[Point]) -> Point | None:
+        loss = self._loss_at(self.here)
+        for move in moves:
+            if self.tuner.is_late():
+                return None
+            if self._loss_at(_moved(self.here, move)) < loss - TIE:
+                return move
+        return None
+
+    def descend(self) -> None:
+        """Take the first move that lowers the loss, until none does."""
+        moves = _moves(len(self.ladders))
+        while (move := self._better_move(moves)) is not None:
+            self.here = _moved(self.here, move)
+            moves.remove(move)
+            moves.insert(0, move)  # the same way may lead further
+
+    def climb(self, axis: int) -> None:
+        """Strengthen one penalty for as long as that scores about as well as the best."""
+        while self.here[axis] < FURTHEST and self.tuner.limits.seconds_left > 0:
+            self.here = _moved(self.here, _along(axis, 1, len(self.ladders)))
+            if self.here in self.judged:
+                continue
+            self._judge(self.here)
+            if not any(map(self._is_near_best, self.judged[self.here])):
+                return
+
+    def _is_near_best(self, candidate: Candidate) -> bool:
+        candidates = self.candidates
+        return candidate.excess_over(candidates[lowest(candidates)]) <= SAME
+
+
+def descend(
+    tuner: Tuner, ladders: Sequence[Ladder], relaxation: Relaxation, values: Values
+) -> list[Path]:
+    """Choose the open ladders and the relaxation together. Their paths share one table."""
+    open_ladders = [ladder for ladder in ladders if ladder.is_open]
+    descent = _Descent(tuner, open_ladders, relaxation, values)
+    with closing(descent.bar):
+        descent.descend()
+        for axis, ladder in enumerate(open_ladders):
+            if ladder.prefers_simple:
+                descent.climb(axis)
+    if not descent.candidates:
+        assert descent.cross_validation.refusal is not None
+        raise descent.cross_validation.refusal
+
+    simplest_first = sorted(descent.candidates, key=lambda c: (c.n_distinct_entries, c.loss))
+    prefers_simple = any(ladder.prefers_simple for ladder in ladders)
+    chosen = simplest_first[choose(simplest_first, prefers_simple)]
+    table = pd.DataFrame([_row(candidate, relaxation) for candidate in descent.candidates])
+    choices = chosen.penalties | {relaxation.name: chosen.relax}
+    return [Path(name, table, chosen=value) for name, value in choices.items()]
+
+
+def _row(candidate: _PointCandidate, relaxation: Relaxation) -> dict[str, float]:
+    return candidate.penalties | {
+        relaxation.name: candidate.relax,
+        "n_parameters": candidate.n_distinct_entries,
+        "cv_loss": candidate.loss,
+    }

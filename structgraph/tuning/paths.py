@@ -1,0 +1,82 @@
+"""Fits along a grid of one parameter, and the table that describes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from structgraph.api.result import Result
+from structgraph.fitting.fits import Fit
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Fits along a grid.
+
+    Attributes
+    ----------
+    parameter
+        The name of the parameter.
+    table
+        One row per value: the number of edges, the mean degree, and the criteria that apply.
+        ``ebic``, ``cv_loss`` and the description lengths are minimised.
+    results
+        The fit at each value, where the choice needed them.
+    chosen
+        The value that was selected, if any.
+    on_edge
+        Whether that value ends the grid, so that a better one may lie beyond.
+    """
+
+    parameter: str
+    table: pd.DataFrame
+    results: tuple[Result, ...] = ()
+    chosen: float | None = None
+    on_edge: bool = False
+
+    def plot(self, **options: Any) -> "Axes":
+        """Draw the path and return the axes."""
+        from structgraph import plot
+
+        return plot.path(self, **options)
+
+    def _repr_html_(self) -> str:
+        return str(self.table.to_html())
+
+
+class Summary(NamedTuple):
+    """A fit's row in a path's table. `rank` counts hidden factors, if the model can have any."""
+
+    n_edges: int
+    mean_degree: float
+    log_likelihood: float
+    rank: int | None
+    ebic: float | None
+
+    def row(self) -> dict[str, float]:
+        """The fields that apply."""
+        return {name: value for name, value in self._asdict().items() if value is not None}
+
+
+def summarise(fit: Fit, n_free: int, ebic_gamma: float) -> Summary:
+    """Describe a fit that has `n_free` free parameters.
+
+    The extended BIC is ``-2 n loglik + n_free (log n + 4 gamma log p)``, if n is known.
+    """
+    p = len(fit.data.nodes)
+    n = fit.data.n_samples
+    log_likelihood = fit.log_likelihood()
+    ebic = None
+    if n is not None:
+        ebic = -2 * n * log_likelihood + n_free * (np.log(n) + 4 * ebic_gamma * np.log(p))
+    return Summary(fit.n_edges, 2 * fit.n_edges / p, log_likelihood, fit.hidden_rank, ebic)
+
+
+def tabulate(name: str, rows: Mapping[float, Mapping[str, float]]) -> pd.DataFrame:
+    """Put the rows together, by the parameter's value."""
+    return pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name=name))

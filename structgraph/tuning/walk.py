@@ -1,0 +1,142 @@
+"""Walk along a parameter's grid until the score has turned, and choose the relaxation with it."""
+
+from contextlib import closing
+
+from structgraph._util.arrays import Array
+from structgraph._util.driver import progress_bar
+from structgraph._util.errors import InputError
+from structgraph.tuning.candidates import LIKELY, GridCandidate, lowest
+from structgraph.tuning.criteria import Criterion, Verdict, criterion_for
+from structgraph.tuning.learner import Values
+from structgraph.tuning.parameters import FEW_EDGES_PER_NODE, GridParameter, Relaxation
+from structgraph.tuning.paths import Path, tabulate
+from structgraph.tuning.tuner import Tuner
+
+
+def walk(
+    tuner: Tuner, parameter: GridParameter, relaxation: Relaxation, values: Values
+) -> list[Path]:
+    """Choose a value from the parameter's grid, and a relaxation if that is open."""
+    criterion = criterion_for(tuner, parameter, values)
+    grid = parameter.search_grid(tuner.settings.criterion, values)
+    verdicts = _judge_until_turned(criterion, parameter, grid, relaxation, values)
+    if not verdicts:
+        raise InputError(f"The problem has no solution at any {parameter.name} that was tried.")
+
+    candidates = _contenders(verdicts)
+    position = parameter.choice(candidates)
+    chosen = candidates[position]
+    ends_grid = position in (0, len(grid) - 1)
+    path = Path(
+        parameter.name,
+        tabulate(parameter.name, {c.value: _row(c, criterion, relaxation) for c in candidates}),
+        results=tuple(candidate.result for candidate in candidates),
+        chosen=chosen.value,
+        on_edge=ends_grid and not parameter.is_simplest_possible(chosen),
+    )
+    if not relaxation.is_open:
+        return [path]
+    return [path, _relaxation_path(criterion, relaxation, verdicts[position], chosen)]
+
+
+def choose_relaxation(tuner: Tuner, relaxation: Relaxation, values: Values) -> Path:
+    """Choose the relaxation of a penalty that is already known."""
+    criterion = criterion_for(tuner, relaxation, values)
+    verdict = criterion.judge(values, relaxation.options)
+    tuner.is_late()  # there is only one verdict, but the caller must hear if it was cut short
+    if verdict is None:
+        raise InputError(f"The problem has no solution at any {relaxation.name} that was tried.")
+    (chosen,) = _contenders([verdict])
+    return _relaxation_path(criterion, relaxation, verdict, chosen)
+
+
+# When to stop
+
+
+def _judge_until_turned(
+    criterion: Criterion,
+    parameter: GridParameter,
+    grid: Array,
+    relaxation: Relaxation,
+    values: Values,
+) -> list[Verdict]:
+    tuner = criterion.tuner
+    relaxations = relaxation.to_try()
+    if not criterion.has_held_out_rows:
+        relaxations = relaxations[-1:]  # on the fit's own rows, the least shrinkage is always best
+    verdicts: list[Verdict] = []
+    bar = progress_bar(tuner.settings.progress, total=len(grid), desc=parameter.name)
+    with closing(bar):
+        for value in grid.tolist():
+            verdict = criterion.judge(values | {parameter.name: value}, relaxations)
+            is_late = tuner.is_late()
+            if verdict is None or (is_late and verdicts):  # a late verdict's fits were cut short
+                break
+            verdicts.append(verdict)
+            if is_late:
+                break
+            may_stop = parameter.may_stop_at(value, tuner.settings.criterion)
+            if may_stop and _has_turned(parameter, verdicts):
+                break
+            if relaxation.is_open and criterion.has_held_out_rows:
+                relaxations = _still_worth_trying(relaxation, verdicts, len(parameter.data.nodes))
+            bar.update()
+    return verdicts
+
+
+def _has_turned(parameter: GridParameter, verdicts: list[Verdict]) -> bool:
+    plain = [verdict.plain for verdict in verdicts]
+    if parameter.waits_for_plain_fits() and not parameter.has_turned(plain):
+        return False
+    return parameter.has_turned(_contenders(verdicts))
+
+
+# The relaxed lasso
+
+
+def _contenders(verdicts: list[Verdict]) -> list[GridCandidate]:
+    """The plain fits, unless a relaxed one is likely to be better than all of them.
+
+    Shrinkage also guards against a change of regime, which the folds cannot foresee.
+    """
+    plain = [verdict.plain for verdict in verdicts]
+    relaxed = [verdict.best for verdict in verdicts]
+    gain = plain[lowest(plain)].excess_over(relaxed[lowest(relaxed)])
+    return plain if gain <= LIKELY else relaxed
+
+
+def _still_worth_trying(
+    relaxation: Relaxation, verdicts: list[Verdict], n_nodes: int
+) -> tuple[float, ...]:
+    """The plain fit, and the relaxations next to the last best, which changes slowly."""
+    few_edges = FEW_EDGES_PER_NODE * n_nodes
+    recent = [verdict.best for verdict in verdicts[-2:]]
+    last = recent[-1]
+    if last.summary.n_edges <= few_edges:  # too few to tell the relaxations apart
+        return relaxation.options
+    if all(best.relax == 1 and best.summary.n_edges > few_edges for best in recent):
+        return (1.0,)  # more edges only need more shrinkage
+    position = relaxation.options.index(last.relax)
+    neighbours = relaxation.options[max(position - 1, 1) : position + 2]
+    return (1.0, *neighbours)
+
+
+# The evidence
+
+
+def _row(
+    candidate: GridCandidate, criterion: Criterion, relaxation: Relaxation
+) -> dict[str, float]:
+    row = candidate.summary.row()
+    if criterion.has_held_out_rows:
+        row[criterion.column] = candidate.loss
+    if relaxation.is_open:
+        row[relaxation.name] = candidate.relax
+    return row
+
+
+def _relaxation_path(
+    criterion: Criterion, relaxation: Relaxation, verdict: Verdict, chosen: GridCandidate
+) -> Path:
+    rows = {relax: {criterion.column: score} for relax, score in verdict.scores.items()}
+    return Path(relaxation.name, tabulate(relaxation.name, rows), chosen=chosen.relax)

@@ -1,0 +1,136 @@
+"""The search knows parameters only by what they say of themselves, for one graph or several."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from sklearn.exceptions import NotFittedError
+
+import structgraph as sg
+from structgraph.estimators.precision import PrecisionEstimator
+from structgraph.fitting.declaring import declare_on
+from structgraph.preparing.folds import split_rows
+from structgraph.preparing.recipe import Recipe
+from structgraph.tuning.candidates import Candidate, choose
+from structgraph.tuning.parameters import GridParameter, Ladder
+
+X = sg.datasets.Planted(np.eye(10) - 0.35 * sg.lattice(10), np.zeros(10), 0).sample(120)
+HALVES = np.repeat(["first", "second"], 60)
+PENALTIES = [0.8, 0.4, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002]
+
+
+class Listed(GridParameter):
+    def grid(self, count, values):
+        return np.array(PENALTIES)
+
+
+@dataclass(eq=False, repr=False)
+class Lasso(PrecisionEstimator):
+    """A model that declares only its problem and its parameter."""
+
+    name: str = "lam"
+    likely: float | None = None
+
+    @property
+    def sparsity_parameter(self):
+        return self.name
+
+    def _parameters(self, data):
+        if self.likely is None:
+            return [Listed(name=self.name, value="auto", data=data)]
+        return [Ladder(name=self.name, value="auto", likely=self.likely)]
+
+    def _problem(self, values, support, data):
+        return declare_on(data, sg.Precision(), [sg.L1(values[self.name])], support)
+
+
+@pytest.mark.parametrize("name", ["lam", "alpha", "beta", "rank", "rho"])
+def test_a_new_parameter_is_tuned_alike_under_any_name(name):
+    losses = [
+        -np.mean(
+            [
+                sg.GraphicalLasso(penalty).fit(np.delete(X, test, axis=0)).score(X[test])
+                for test in np.split(np.arange(120), 5)
+            ]
+        )
+        for penalty in PENALTIES
+    ]
+    best = int(np.argmin(losses))
+    path = Lasso(name).fit(X).selection_[name]
+    assert path.chosen == PENALTIES[best]
+    assert len(path.table) == best + 3 < len(PENALTIES)
+    np.testing.assert_allclose(path.table.cv_loss, losses[: best + 3], atol=2e-3)
+
+
+def test_one_graph_can_descend_as_a_joint_does():
+    walked = Lasso().fit(X)
+    for likely in 0.01, 0.4:
+        descended = Lasso(likely=likely).fit(X)
+        assert walked.lam_ / 2 < descended.lam_ < 2 * walked.lam_
+
+
+def test_a_joint_chooses_a_new_parameter_on_the_pooled_rows():
+    joint = sg.JointGraph(Lasso()).fit(X, groups=HALVES)
+    assert joint.estimators_["first"].lam_ in PENALTIES
+    assert list(joint.selection_) == ["beta", "relax", "n_parameters", "cv_loss"]
+
+
+def test_the_choice_is_the_first_within_the_margin():
+    noise = np.tile([1.0, -1.0], 50)  # a standard error of 0.1
+    excesses = [0.5, 0.3, 0.05]
+    candidates = [Candidate(1.0, excess + noise) for excess in excesses]
+    plain = [*candidates, Candidate(1.0, np.zeros(100))]
+    relaxed = [*candidates, Candidate(0.5, np.zeros(100))]
+    assert choose(plain, prefers_simple=False) == 3
+    assert choose(plain, prefers_simple=True) == 2
+    assert choose(plain, prefers_simple=True, margin=4) == 1
+    assert choose(relaxed, prefers_simple=False) == 2
+
+
+def test_a_column_that_is_constant_in_one_groups_fold_leaves_all_the_groups():
+    recipe = Recipe(
+        missing="raise", correlation="pearson", centre=True, standardize=True, has_heavy_tails=False
+    )
+    rare = X[:60].copy()
+    rare[12:, 3] = 0.0
+    tables = [recipe.table(rows, tuple(range(10))) for rows in (rare, X[60:])]
+    widths = [
+        [(len(split.train.nodes), split.held_out.rows.shape[1]) for split in splits]
+        for splits in split_rows(tables, None, recipe)
+    ]
+    assert widths == [[(9, 9)] * 2] + [[(10, 10)] * 2] * 4
+
+
+def test_a_joint_fold_with_no_solution_has_no_say():
+    twins = X.copy()
+    twins[12:60, 1] = twins[12:60, 0]  # in the first group, they differ only in the first fold
+    model = sg.JointGraph(sg.AttractiveGraph(), "fused").fit(twins, groups=HALVES)
+    assert np.isfinite(model.selection_.cv_loss).all()
+    assert model.result_.status.solved
+
+
+def test_a_joint_with_no_solution_says_why_and_is_left_unfitted():
+    model = sg.JointGraph(sg.AttractiveGraph(), "fused").fit(X, groups=HALVES)
+    with pytest.raises(sg.InputError, match="columns 0 and 10 are copies"):
+        model.fit(np.c_[X, X[:, 0]], groups=HALVES)
+    with pytest.raises(NotFittedError):
+        model.changes()
+
+
+def test_a_joint_out_of_time_warns_once_and_still_fits():
+    model = sg.JointGraph(sg.GraphicalLasso(time_limit=0.0), "fused")
+    with pytest.warns(sg.ConvergenceWarning, match="time_limit") as caught:
+        model.fit(X, groups=HALVES)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert model.selection_.beta.nunique() == 1
+
+
+def test_a_warning_of_the_data_points_at_the_callers_line():
+    wild = X.copy()
+    wild[5, 3] = 100.0
+    lasso = sg.GraphicalLasso(0.1)
+    with pytest.warns(sg.DataWarning) as caught:
+        lasso.fit(wild)
+        sg.path(lasso, wild, 2)
+        sg.JointGraph(lasso, beta=0.1).fit(wild, groups=HALVES)
+    assert [warning.filename for warning in caught] == [__file__] * 3
