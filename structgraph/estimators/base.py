@@ -287,7 +287,6 @@ class GraphEstimator(Scoring, TunedEstimator):
             attributes["feature_names_in"] = np.array(data.nodes, dtype=object)
         for name, value in attributes.items():
             setattr(self, f"{name}_", value)
-        self._endings = outcome.endings
         self._table = replace(data.table, rows=None, weights=None)
         self._location = data.location
         return self

@@ -130,7 +130,7 @@ class JointGraph(TunedEstimator):
         relax = float(outcome.values[RELAX])
         values = estimator_values(outcome.values, relax)
         self.estimators_: dict[Hashable, GraphEstimator] = {
-            label: clone(self._wrapped())._keep(Outcome(fit, values, {}, outcome.endings))
+            label: clone(self._wrapped())._keep(Outcome(fit, values, paths={}, endings=[]))
             for label, fit in zip(outcome.fit.labels, outcome.fit.members, strict=True)
         }
         self.joint_ = outcome.fit.joint

@@ -1,8 +1,10 @@
 """What survives resampling: the edges, their weights and the clusters."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,20 +15,23 @@ from structgraph._util.driver import Ending
 from structgraph._util.errors import InputError, UnboundedError
 from structgraph._util.inputs import check_count, check_number, check_share, check_size
 from structgraph._util.parallel import run_chains
-from structgraph.api.result import warn_if_early
+from structgraph.api.result import Result, warn_if_early
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.warning import ConvergenceWarning
+from structgraph.fitting import core
+from structgraph.preparing.reading import TableLike
 from structgraph.preparing.table import TooFewColumnsError
-from structgraph.selection.refit import as_frame, refit
+from structgraph.selection.refit import Refit, as_frame, refit
 
 
 def bootstrap_rows(n: int, block_length: int, rng: np.random.Generator) -> Array:
     """The circular block bootstrap: runs of consecutive rows, from uniform starts."""
-    starts = rng.integers(n, size=-(-n // block_length))
-    return np.asarray((starts[:, None] + np.arange(block_length)).ravel()[:n] % n)
+    starts = rng.integers(n, size=math.ceil(n / block_length))
+    blocks = starts[:, None] + np.arange(block_length)
+    return np.asarray(blocks.ravel()[:n] % n)
 
 
-def _refit_without_copies(estimator: GraphEstimator, rows: pd.DataFrame) -> tuple[Any, Array]:
+def _refit_without_copies(estimator: GraphEstimator, rows: pd.DataFrame) -> Refit:
     """Two rare answers can coincide in a resample. The second is then left out."""
     while True:
         try:
@@ -38,63 +43,86 @@ def _refit_without_copies(estimator: GraphEstimator, rows: pd.DataFrame) -> tupl
             rows.iloc[:, list(rows.columns).index(error.copies[1])] = 0.0
 
 
-def _resample(
-    tuned: GraphEstimator, frame: pd.DataFrame, block_length: int, seed: int,
-    read: Callable[[Any, Array], Array], number: int, _: Any,
-) -> tuple[Array | None, list[Ending]]:  # fmt: skip
-    rows = bootstrap_rows(len(frame), block_length, np.random.default_rng([seed, number]))
-    try:
-        fit, kept = _refit_without_copies(tuned, frame.iloc[rows])
-    except TooFewColumnsError:
-        return None, []
-    return read(fit, kept), fit._endings
+class _Reading(NamedTuple):
+    """What was read from the fit to a resample, if it had one, and how its solves ended."""
+
+    values: Array | None
+    endings: list[Ending]
+
+
+@dataclass(frozen=True, eq=False)
+class _Resampler:
+    """Fits resamples of the rows. It is what a worker is sent, so it holds no fit."""
+
+    estimator: GraphEstimator
+    frame: pd.DataFrame
+    block_length: int
+    seed: int
+
+    def read_one(self, read: Callable[[Refit], Array], number: int, _: object) -> _Reading:
+        rng = np.random.default_rng([self.seed, number])
+        rows = bootstrap_rows(len(self.frame), self.block_length, rng)
+        try:
+            fit = _refit_without_copies(self.estimator, self.frame.iloc[rows])
+        except TooFewColumnsError:
+            return _Reading(None, [])
+        return _Reading(read(fit), fit.endings)
 
 
 class _Bootstrap:
-    """The fit on all the rows, and the estimator with the values that it chose."""
+    """The fit on all the rows, and resamples that are fitted at the values that it chose."""
 
     def __init__(
-        self, estimator: GraphEstimator, X: Any, n_resamples: int, block_length: int
+        self,
+        estimator: GraphEstimator,
+        X: TableLike,
+        n_resamples: int,
+        block_length: int,
+        seed: int,
     ) -> None:
         check_count(n_resamples, "n_resamples")
         check_count(block_length, "block_length")
-        frame, self.count, self.block_length = as_frame(estimator, X), n_resamples, block_length
+        frame = as_frame(estimator, X)
         if block_length >= len(frame):
             raise InputError(f"block_length = {block_length} must be below the {len(frame)} rows.")
-        self.whole = whole = clone(estimator).set_params(progress=False).fit(frame)
-        chosen = {name: getattr(whole, f"{name}_") for name in whole.selection_}
-        self.tuned = clone(estimator).set_params(mean_degree=None, **chosen)
-        self.frame = frame.dropna() if estimator.missing == "drop" else frame
+        fitted = clone(estimator).set_params(progress=False).fit(frame)
+        chosen = {name: path.chosen for name, path in fitted.selection_.items()}
+        tuned = clone(estimator).set_params(mean_degree=None, **chosen)
+        if estimator.missing == "drop":
+            frame = frame.dropna()
+        self.result: Result = fitted.result_
+        self.n_resamples = n_resamples
+        self.resampler = _Resampler(tuned, frame, block_length, seed)
 
     def run(
-        self,
-        read: Callable[[Any, Array], Array],
-        seed: int,
-        n_jobs: int | None,
-        progress: bool | str,
-    ) -> tuple[list[Array | None], list[Ending]]:
-        """What `read` takes from each fit and its columns, or None; and how the solves ended."""
-        work = partial(_resample, self.tuned, self.frame, self.block_length, seed, read)
-        found, endings = zip(*run_chains(work, range(self.count), 1, n_jobs, progress), strict=True)
-        return list(found), [ending for part in endings for ending in part]
+        self, read: Callable[[Refit], Array], n_jobs: int | None, progress: bool | str
+    ) -> list[_Reading]:
+        """Fit each resample, and `read` it in its worker."""
+        work = partial(self.resampler.read_one, read)
+        return run_chains(work, range(self.n_resamples), 1, n_jobs, progress)
 
 
-def _weights(i: Array, j: Array, fit: Any, kept: Array) -> Array:
-    weights, position, both = np.zeros(len(i)), np.cumsum(kept) - 1, kept[i] & kept[j]
-    if both.any():
-        weights[both] = fit.adjacency_[position[i[both]], position[j[both]]]
+def _edge_weights(sources: Array, targets: Array, fit: Refit) -> Array:
+    """The weights of some edges, which are zero where the fit left out either end."""
+    weights = np.zeros(len(sources))
+    has_both = fit.kept[sources] & fit.kept[targets]
+    if has_both.any():
+        positions = np.cumsum(fit.kept) - 1
+        adjacency = fit.estimator.adjacency_
+        weights[has_both] = adjacency[positions[sources[has_both]], positions[targets[has_both]]]
     return weights
 
 
-def _labels(fit: Any, kept: Array) -> Array:
-    labels = np.full(len(kept), -1)
-    labels[kept] = fit.node_labels_
+def _node_labels(fit: Refit) -> Array:
+    """Each column's cluster, or -1 if the fit left it out."""
+    labels = np.full(len(fit.kept), -1)
+    labels[fit.kept] = fit.estimator.node_labels_
     return labels
 
 
 def edge_stability(
     estimator: GraphEstimator,
-    X: Any,
+    X: TableLike,
     n_resamples: int = 100,
     *,
     block_length: int = 1,
@@ -139,21 +167,25 @@ def edge_stability(
     """
     check_number(min_weight, "min_weight")
     check_share(confidence, "confidence")
-    bootstrap = _Bootstrap(estimator, X, n_resamples, block_length)
-    i, j, _ = bootstrap.whole.result_._edge_list(min_weight)
-    found, endings = bootstrap.run(partial(_weights, i, j), seed, n_jobs, progress)
+    bootstrap = _Bootstrap(estimator, X, n_resamples, block_length, seed)
+    sources, targets = core.edge_ends(bootstrap.result, min_weight)
+    readings = bootstrap.run(partial(_edge_weights, sources, targets), n_jobs, progress)
+    endings = [ending for reading in readings for ending in reading.endings]
     warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
-    weights = np.array([np.zeros(len(i)) if own is None else own for own in found])
-    low, high = np.quantile(
-        weights, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0, method="weibull"
-    )
-    stability = ((weights != 0) & (np.abs(weights) >= min_weight)).mean(axis=0)
-    return bootstrap.whole.result_.edges(min_weight).assign(stability=stability, low=low, high=high)
+    weights = np.zeros((n_resamples, len(sources)))
+    for number, reading in enumerate(readings):
+        if reading.values is not None:
+            weights[number] = reading.values
+    levels = [(1 - confidence) / 2, (1 + confidence) / 2]
+    low, high = np.quantile(weights, levels, axis=0, method="weibull")
+    is_kept = (weights != 0) & (np.abs(weights) >= min_weight)
+    edges = bootstrap.result.edges(min_weight)
+    return edges.assign(stability=is_kept.mean(axis=0), low=low, high=high)
 
 
 def cluster_stability(
     estimator: GraphEstimator,
-    X: Any,
+    X: TableLike,
     n_resamples: int = 100,
     *,
     block_length: int = 1,
@@ -173,13 +205,17 @@ def cluster_stability(
     >>> sg.cluster_stability(sg.KComponentGraph(3), returns, 5).loc["A0", ["A1", "B3"]].tolist()
     [1.0, 0.0]
     """
-    bootstrap = _Bootstrap(estimator, X, n_resamples, block_length)
-    names = bootstrap.frame.columns
+    bootstrap = _Bootstrap(estimator, X, n_resamples, block_length, seed)
+    names = bootstrap.resampler.frame.columns
     check_size(len(names))
-    found, endings = bootstrap.run(_labels, seed, n_jobs, progress)
+    readings = bootstrap.run(_node_labels, n_jobs, progress)
+    endings = [ending for reading in readings for ending in reading.endings]
     warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
-    together, present = np.zeros((2, len(names), len(names)))
-    for labels in (own for own in found if own is not None):
-        present += (both := np.outer(labels >= 0, labels >= 0))
-        together += both & (labels[:, None] == labels)
-    return pd.DataFrame(together / np.where(present > 0, present, np.nan), names, names)
+    n_present = np.zeros((len(names), len(names)))
+    n_together = np.zeros_like(n_present)
+    for labels, _ in readings:
+        if labels is not None:
+            has_both = np.outer(labels >= 0, labels >= 0)
+            n_present += has_both
+            n_together += has_both & (labels[:, None] == labels)
+    return pd.DataFrame(n_together / np.where(n_present > 0, n_present, np.nan), names, names)

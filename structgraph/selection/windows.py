@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError, UnsupportedError
@@ -15,53 +15,20 @@ from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.laplacian import LaplacianEstimator
 from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
+from structgraph.preparing.reading import TableLike
 from structgraph.preparing.table import TooFewColumnsError
-from structgraph.selection.refit import as_frame, refit
+from structgraph.selection.refit import Refit, as_frame, refit
+from structgraph.selection.time_order import check_time_order
 
 
-def _are_dates_in_order(labels: pd.Index) -> bool | None:
-    """None if the labels are no dates. Text counts as in order if any usual reading of it is."""
-    if isinstance(labels, pd.CategoricalIndex):
-        labels = pd.Index(np.asarray(labels))
-    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
-        return bool(labels.is_monotonic_increasing)
-    if (
-        labels.dtype.kind in "biuf"
-        or pd.to_numeric(labels.astype(str), errors="coerce").notna().all()
-    ):
-        return None
-    options = {"errors": "coerce", "utc": True}
-    readings = [pd.to_datetime(labels.astype(str), format="ISO8601", **options)]
-    if readings[0].hasnans:
-        mixed = partial(pd.to_datetime, labels.astype(str), format="mixed", **options)
-        readings = [mixed(dayfirst=False), mixed(dayfirst=True)]
-    orders = [dates.is_monotonic_increasing for dates in readings if not dates.hasnans]
-    return any(orders) if orders else None
-
-
-def _check_time_order(index: pd.Index) -> None:
-    """The first level that holds dates decides."""
-    orders = (_are_dates_in_order(index.get_level_values(n)) for n in range(index.nlevels))
-    if next((order for order in orders if order is not None), True) is False:
-        raise InputError("The dates are not in order, so a window would see the future. Sort them.")
-
-
-def _fit_window(estimator: Any, rows: pd.DataFrame, previous: tuple[Any, Array] | None) -> Any:
-    ours = previous is not None and isinstance(estimator, GraphEstimator)
-    start = previous[0].result_ if previous and ours else None
+def _fit_window(estimator: BaseEstimator, rows: pd.DataFrame, previous: Refit | None) -> Refit:
+    start = None
+    if previous is not None and isinstance(estimator, GraphEstimator):
+        start = previous.estimator.result_
     try:
         return refit(estimator, rows, start)
     except TooFewColumnsError as error:
         raise InputError(f"The window that ends at {rows.index[-1]} is unusable. {error}") from None
-
-
-def _fit_windows(
-    estimator: Any, windows: list[pd.DataFrame], n_jobs: int | None, progress: bool | str
-) -> tuple[list[Any], Array]:
-    """The fits, and the columns that each has."""
-    work = partial(_fit_window, estimator)
-    fits, kept = zip(*run_chains(work, windows, CHAIN, n_jobs, progress), strict=True)
-    return list(fits), np.array(kept)
 
 
 def _ends(window: int, step: int, last: int) -> range:
@@ -73,8 +40,8 @@ def _ends(window: int, step: int, last: int) -> range:
 
 
 def rolling(
-    estimator: Any,
-    X: Any,
+    estimator: BaseEstimator,
+    X: TableLike,
     window: int,
     step: int = 1,
     *,
@@ -104,20 +71,17 @@ def rolling(
     """
     frame = as_frame(estimator, X)
     ends = _ends(window, step, len(frame))
-    _check_time_order(frame.index)
+    check_time_order(frame.index)
     windows = [frame.iloc[end - window : end] for end in ends]
-    fits, _ = _fit_windows(estimator, windows, n_jobs, progress)
+    fits = run_chains(partial(_fit_window, estimator), windows, CHAIN, n_jobs, progress)
     if isinstance(estimator, GraphEstimator):
-        warn_of_grid_edges(path for fit in fits for path in fit.selection_.values())
-        warn_if_early(
-            (ending for fit in fits for ending in fit._endings),
-            estimator.tol,
-            category=ConvergenceWarning,
-        )
-    held = np.empty(len(fits), dtype=object)  # pandas would unpack a Pipeline as a sequence
+        warn_of_grid_edges(path for fit in fits for path in fit.paths)
+        endings = [ending for fit in fits for ending in fit.endings]
+        warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
+    fitted = np.empty(len(fits), dtype=object)  # pandas would unpack a Pipeline as a sequence
     for position, fit in enumerate(fits):
-        held[position] = fit
-    return pd.Series(held, index=frame.index[np.array(ends) - 1])
+        fitted[position] = fit.estimator
+    return pd.Series(fitted, index=frame.index[np.array(ends) - 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,9 +104,22 @@ class Backtest:
         return float(self.returns.std() * np.sqrt(periods_per_year))
 
 
+def _still_traded(rows: pd.DataFrame) -> pd.DataFrame:
+    """An asset with no return on the last row may be gone, so its column is blanked."""
+    rows = rows.copy()
+    rows.loc[:, rows.iloc[-1].isna().to_numpy()] = np.nan
+    return rows
+
+
+def _minimum_variance_weights(fit: Refit) -> Array:
+    sums = np.zeros(len(fit.kept))
+    sums[fit.kept] = fit.estimator.precision_.sum(axis=1)
+    return np.asarray(sums / sums.sum())
+
+
 def backtest(
-    estimator: Any,
-    returns: Any,
+    estimator: BaseEstimator,
+    returns: TableLike,
     window: int = 60,
     hold: int = 20,
     *,
@@ -173,24 +150,18 @@ def backtest(
         )
     frame = as_frame(estimator, returns)
     ends = _ends(window, hold, len(frame) - 1)
-    _check_time_order(frame.index)
+    check_time_order(frame.index)
     check_finite(frame.to_numpy(), tuple(frame.columns), "returns", allow_nan=True)
-    windows = [frame.iloc[end - window : end] for end in ends]
-    # An asset with no return on the last row may be gone, so it is not bought.
-    windows = [rows + 0 * rows.iloc[-1] for rows in windows]
-    fits, kept = _fit_windows(estimator, windows, n_jobs, progress)
-    if getattr(fits[0], "precision_", None) is None:
+    windows = [_still_traded(frame.iloc[end - window : end]) for end in ends]
+    fits = run_chains(partial(_fit_window, estimator), windows, CHAIN, n_jobs, progress)
+    if getattr(fits[0].estimator, "precision_", None) is None:
         raise UnsupportedError(f"{type(estimator).__name__} has no precision_ once it is fitted.")
     if isinstance(estimator, GraphEstimator):
-        warn_of_grid_edges(path for fit in fits for path in fit.selection_.values())
-        warn_if_early(
-            (ending for fit in fits for ending in fit._endings),
-            estimator.tol,
-            category=ConvergenceWarning,
-        )
-    sums = np.zeros(kept.shape)
-    sums[kept] = np.concatenate([fit.precision_.sum(axis=1) for fit in fits])
-    weights = sums / sums.sum(axis=1, keepdims=True)
+        warn_of_grid_edges(path for fit in fits for path in fit.paths)
+        endings = [ending for fit in fits for ending in fit.endings]
+        warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
+    weights = np.array([_minimum_variance_weights(fit) for fit in fits])
     later = frame.iloc[window:]
-    earned = (later * weights[np.arange(len(later)) // hold]).sum(axis=1)
+    held = weights[np.arange(len(later)) // hold]
+    earned = (later * held).sum(axis=1)
     return Backtest(earned, pd.DataFrame(weights, frame.index[np.array(ends)], frame.columns))
