@@ -1,6 +1,7 @@
 """Pictures of results. Each returns its matplotlib axes, and needs the ``plot`` extra."""
 
-from structgraph.plot.charts import comparison, convergence, matrix, path, spectrum
+from structgraph.plot.charts import comparison, convergence, path, spectrum
+from structgraph.plot.heatmap import matrix
 from structgraph.plot.networks import bipartite, graph, graphs
 
 __all__ = [

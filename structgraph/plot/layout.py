@@ -1,4 +1,10 @@
-"""Where nodes go. One unit is the room that a node's label needs, so labels cannot overlap."""
+"""Where nodes go. One unit is the room that a node's label needs, so labels cannot overlap.
+
+A node's cell is one unit high and `aspect` units wide.
+"""
+
+import math
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -8,77 +14,128 @@ from scipy.spatial.distance import cdist, pdist
 
 from structgraph._util.arrays import Array
 
-STRONGEST = 4  # edges per node that shape the layout; weak ones only blur it
+# Hop counts show the shape of a graph with few edges, but take long to lay out on many nodes.
 SPARSE_DEGREE = 6
+MOST_NODES_BY_HOPS = 300
+STRONGEST = 4  # edges per node that shape the layout; weak ones only blur it
+WEAK_PULL = 0.05  # of its weight, for any other edge, so that the graph holds together
+SPRING_STEPS = 200  # four times networkx's default, for clusters to come untangled
 ROOM = 2.2  # cells per node
+NEARLY_CLEAR = 0.7  # cells between the closest nodes, from which zooming in parts them
+COMPONENT_GAP = 1.0
+LONE_NODE_GAP = 0.2
+SHELF_WIDTH = 1.35  # over the side of a square of the same area, for a landscape picture
+ONE_LINE = 12  # nodes of the larger side that need no second line
+BLOCK_FLATNESS = 1.8  # the larger side is this much lower than a square
+BLOCK_GAP = 0.3
+LEAST_DROP = 4.0  # between the two sides; a quarter of the width keeps wide fans legible
+TINY = 1e-12  # guards a division by zero
 
 
-def _force_directed(weights: sparse.csr_array, seed: int) -> Array:
-    """A layout within the unit disc."""
-    p = weights.shape[0]
-    if weights.nnz < SPARSE_DEGREE * p and p <= 300:  # hop counts show a sparse graph's shape
-        found = nx.kamada_kawai_layout(nx.from_scipy_sparse_array(weights), weight=None)
-        points = np.array([found[node] for node in range(p)])
-        return np.asarray(points / np.hypot(*points.T).max())
-    dense = weights.toarray()
-    strong = dense >= np.sort(dense, axis=1)[:, -min(STRONGEST, p), None]
-    strong = (strong | strong.T) & (dense > 0)
-    pulls = np.where(strong, dense, 0.05 * dense) / dense[strong].mean()
-    found = nx.spring_layout(nx.from_numpy_array(pulls), seed=seed, iterations=200)
+def _by_hops(weights: sparse.csr_array) -> Array:
+    found = nx.kamada_kawai_layout(nx.from_scipy_sparse_array(weights), weight=None)
+    points = np.array([found[node] for node in range(weights.shape[0])])
+    return np.asarray(points / np.hypot(*points.T).max())
+
+
+def _by_springs(weights: Array, seed: int) -> Array:
+    p = len(weights)
+    cutoffs = np.sort(weights, axis=1)[:, -min(STRONGEST, p)]
+    is_strong = (weights >= np.minimum.outer(cutoffs, cutoffs)) & (weights > 0)
+    pulls = np.where(is_strong, weights, WEAK_PULL * weights) / weights[is_strong].mean()
+    found = nx.spring_layout(nx.from_numpy_array(pulls), seed=seed, iterations=SPRING_STEPS)
     points = np.array([found[node] for node in range(p)])
     points -= np.median(points, axis=0)
-    radii = np.hypot(*points.T) + 1e-12
-    # A few loose nodes would otherwise squeeze all the others into the middle.
-    even = np.sqrt((radii.argsort().argsort() + 0.5) / p)
-    return np.asarray(points / radii[:, None] * (0.5 * even + 0.5 * radii / radii.max())[:, None])
+    radii = np.hypot(*points.T) + TINY
+    # A few loose nodes would squeeze all the others into the middle, so go halfway to an even disc.
+    even_radii = np.sqrt((radii.argsort().argsort() + 0.5) / p)
+    new_radii = (even_radii + radii / radii.max()) / 2
+    return np.asarray(points / radii[:, None] * new_radii[:, None])
+
+
+def _in_unit_disc(weights: sparse.csr_array, seed: int) -> Array:
+    p = weights.shape[0]
+    if weights.nnz < SPARSE_DEGREE * p and p <= MOST_NODES_BY_HOPS:
+        return _by_hops(weights)
+    return _by_springs(weights.toarray(), seed)
 
 
 def _spread(points: Array, aspect: float) -> Array:
     """Scale a layout. If nodes then overlap, give each the nearest free cell of a brick pattern."""
     radius = np.sqrt(ROOM * len(points) * aspect / np.pi)
-    closest = pdist(points * radius / [aspect, 1], "chebyshev").min()
-    if closest > 0.7:
-        return np.asarray(points * radius / min(closest, 1.0))
+    points = points * radius
+    closest = pdist(points / [aspect, 1], "chebyshev").min()
+    if closest > NEARLY_CLEAR:
+        return np.asarray(points / min(closest, 1.0))
     rows = np.arange(-np.ceil(radius), np.ceil(radius) + 1)
     columns = np.arange(-np.ceil(radius / aspect), np.ceil(radius / aspect) + 1)
     x, y = np.meshgrid(columns, rows)
-    cells = np.c_[((x + y % 2 / 2) * aspect).ravel(), y.ravel()]
-    return np.asarray(cells[linear_sum_assignment(cdist(points * radius, cells, "sqeuclidean"))[1]])
+    x = (x + y % 2 / 2) * aspect
+    cells = np.column_stack([x.ravel(), y.ravel()])
+    _, taken = linear_sum_assignment(cdist(points, cells, "sqeuclidean"))
+    return np.asarray(cells[taken])
+
+
+class _Box(NamedTuple):
+    """A component's nodes, their places from its corner, and its size with a gap around it."""
+
+    members: Array
+    points: Array
+    width: float
+    height: float
+
+
+def _box(weights: sparse.csr_array, members: Array, aspect: float, seed: int) -> _Box:
+    if len(members) == 1:
+        return _Box(members, np.zeros((1, 2)), aspect + LONE_NODE_GAP, 1 + LONE_NODE_GAP)
+    points = _spread(_in_unit_disc(weights[members][:, members], seed), aspect)
+    points -= points.min(axis=0)
+    width, height = points.max(axis=0) + (np.array([aspect, 1.0]) + COMPONENT_GAP)
+    return _Box(members, points, width, height)
 
 
 def packed_layout(weights: sparse.csr_array, labels: Array, aspect: float, seed: int) -> Array:
-    """Lay out each component alone, and shelve them, largest first. Cells are `aspect` wide."""
-    positions, sizes = np.zeros((len(labels), 2)), np.bincount(labels)
-    boxes = []
-    for label in np.argsort(-sizes, kind="stable"):
-        members = np.flatnonzero(labels == label)
-        if len(members) > 1:
-            points = _spread(_force_directed(weights[members][:, members], seed), aspect)
-            positions[members] = points - points.min(axis=0)
-        gap = np.array([aspect, 1.0]) + (1.0 if len(members) > 1 else 0.2)
-        boxes.append((members, positions[members].max(axis=0) + gap))
-    width = max(1.35 * np.sqrt(sum(box.prod() for _, box in boxes)), boxes[0][1][0])
-    x = top = shelf = 0.0
-    for members, box in boxes:
-        if x > 0 and x + box[0] / 2 > width:
-            x, top, shelf = 0.0, top - shelf, 0.0
-        positions[members] = positions[members] * [1, -1] + [x, top]
-        x, shelf = x + box[0], max(shelf, box[1])
+    """Lay out each component alone, and put them on shelves, largest first."""
+    largest_first = np.argsort(-np.bincount(labels), kind="stable")
+    boxes = [_box(weights, np.flatnonzero(labels == k), aspect, seed) for k in largest_first]
+    area = sum(box.width * box.height for box in boxes)
+    shelf_width = max(SHELF_WIDTH * np.sqrt(area), boxes[0].width)
+    positions = np.zeros((len(labels), 2))
+    left = 0.0
+    top = 0.0
+    shelf_height = 0.0
+    for box in boxes:
+        if left > 0 and left + box.width / 2 > shelf_width:
+            left = 0.0
+            top -= shelf_height
+            shelf_height = 0.0
+        positions[box.members] = box.points * [1, -1] + [left, top]
+        left += box.width
+        shelf_height = max(shelf_height, box.height)
     return positions
 
 
 def two_sided_layout(B: Array, aspect: float) -> tuple[Array, Array]:
-    """Put B's columns in a line, each below a block of the rows that lean on it most."""
-    homes, counts = B.argmax(axis=1), np.bincount(B.argmax(axis=1), minlength=B.shape[1])
-    height = max(1, int(np.ceil(np.sqrt(len(B) * aspect) / 1.8))) if len(B) > 12 else 1
-    height = min(height, counts.max())
-    widths = np.maximum(-(-counts // height), 1)
-    starts = np.cumsum(widths + 0.3) - widths - 0.3
-    rows = np.zeros((len(B), 2))
+    """The places of B's rows and of its columns.
+
+    The columns stand in a line, each below a block of the rows that lean on it most.
+    """
+    homes = B.argmax(axis=1)
+    counts = np.bincount(homes, minlength=B.shape[1])
+    height = 1
+    if len(B) > ONE_LINE:
+        height = min(math.ceil(np.sqrt(len(B) * aspect) / BLOCK_FLATNESS), counts.max())
+    widths = np.maximum(np.ceil(counts / height).astype(int), 1)
+    starts = np.cumsum(widths + BLOCK_GAP) - widths - BLOCK_GAP
+
+    row_places = np.zeros((len(B), 2))
     for column, width in enumerate(widths):
         members = np.flatnonzero(homes == column)
-        members = members[np.argsort(B[members, column] / (B[members].sum(axis=1) + 1e-300))]
-        slots = np.arange(len(members))
-        rows[members] = np.c_[(starts[column] + slots % width) * aspect, slots // width]
-    drop = max(4.0, 0.25 * (starts[-1] + widths[-1]) * aspect)
-    return rows, np.c_[(starts + (widths - 1) / 2) * aspect, np.full(len(widths), -drop)]
+        loyalty = B[members, column] / np.maximum(B[members].sum(axis=1), np.finfo(float).tiny)
+        members = members[np.argsort(loyalty)]  # those with other ties stand nearest the line
+        line, slot = np.divmod(np.arange(len(members)), width)
+        row_places[members] = np.column_stack([(starts[column] + slot) * aspect, line])
+
+    drop = max(LEAST_DROP, (starts[-1] + widths[-1]) * aspect / 4)
+    centres = (starts + (widths - 1) / 2) * aspect
+    return row_places, np.column_stack([centres, np.full(len(widths), -drop)])

@@ -1,148 +1,154 @@
 """Draw the graph itself."""
 
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.lines import Line2D
+from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph.linalg.edges import Edges
+from structgraph.plot.key import Key
 from structgraph.plot.layout import packed_layout, two_sided_layout
-from structgraph.plot.style import (
-    GREY,
-    LITERAL,
+from structgraph.plot.sources import (
+    Drawable,
+    Groups,
     as_result,
-    axes,
     check_drawable,
-    group_codes,
-    group_styles,
-    weight_name,
+    edge_list,
+    grouping,
 )
+from structgraph.plot.style import GREY, LITERAL, axes, group_styles, strokes
 
-MAX_PANELS = 36
-POSITIVE, NEGATIVE = (0.25, 0.27, 0.3), (0.85, 0.2, 0.15)
-FONT = 7.0  # points, when the figure is ours to size
-CELL = 2.3  # a label's room, in font sizes
+MAX_PANELS = 36  # six by six, past which no label can be read
+ONE_ROW = 4  # panels
+UNCROWDED = 3  # edges per node, past which the light ones fade
+NAME_PERCENTILE = 98  # so that one long name does not spread out every node
+MARGIN = 0.7  # cells around the nodes
 
-if TYPE_CHECKING:
-    from structgraph.api.result import Result
+# In points.
+INCH = 72
+FONT = 7.0  # when the figure is ours to size
+LARGEST_FONT = 10.0
+# In font sizes.
+CELL = 2.3  # a label's room
+LETTER_WIDTH = 0.68
+LABEL_PADDING = 1.2
+MARKER_SIZE = 1.4
+FILL = 1.15  # cells have room to spare, so the font may be this much larger than they imply
+# In inches.
+LEAST_SIDE = 4.5
+LEAST_WIDTH = 6.4  # matplotlib's default, which leaves room for the key
+BORDER = 0.1
+PANEL_SIDES = (3, 9)
+TITLE_HEIGHT = 0.3
 
 
-def _aspect(result: "Result", labels: bool) -> float:
+def _aspect(result: Drawable, labels: bool) -> float:
     """The width of a node's room over its height."""
     check_drawable(result)
-    longest = np.percentile([len(str(node)) for node in result.nodes], 98)
-    return max(1.0, (0.68 * longest + 1.2) / CELL) if labels else 1.0
+    if not labels:
+        return 1.0
+    longest = float(np.percentile([len(str(node)) for node in result.nodes], NAME_PERCENTILE))
+    return max(1.0, (LETTER_WIDTH * longest + LABEL_PADDING) / CELL)
 
 
-def _weights(result: "Result", min_weight: float) -> Any:
+def _edge_sizes(result: Drawable, min_weight: float) -> sparse.csr_array:
     """The sizes of the edges that are drawn."""
-    i, j, weights = result._edge_list(min_weight)
-    return Edges(len(result.nodes), i, j).adjacency(np.abs(weights))
+    sources, targets, weights = edge_list(result, min_weight)
+    return Edges(len(result.nodes), sources, targets).adjacency(np.abs(weights))
 
 
-def _strokes(weights: Array, heaviest: float, crowding: float) -> tuple[Array, Array]:
-    """Each edge's colour and width. Only a precision has negative weights."""
-    strength = np.minimum(np.abs(weights) / heaviest, 1.0)
-    rgb = np.where(weights[:, None] < 0, NEGATIVE, POSITIVE)
-    return np.c_[rgb, 0.35 * crowding**1.5 + 0.45 * strength], 0.4 + 1.6 * strength
+def _inches(cells: Array) -> Array:
+    return np.asarray(cells * CELL * FONT / INCH)
 
 
-class _Key:
-    """A legend of the groups, and of the edges' signs and widths, for a picture of some width."""
+@dataclass(frozen=True, eq=False)
+class _Picture:
+    """One graph, with a place for each node and the caller's options."""
 
-    def __init__(
-        self, results: list["Result"], groups: Any, labels: bool, min_weight: float, width: float
-    ) -> None:
-        names = group_codes(results[0], groups)[1]
-        palette, markers = group_styles(names, len(names))
-        pairs = zip(palette, "s" * len(names) if labels else markers, strict=True)
-        self.handles = [Line2D([], [], marker=m, ls="", color=colour) for colour, m in pairs]
-        self.texts = list(map(str, names))
-        weights = np.concatenate([own._edge_list(min_weight)[2] for own in results])
-        self.heaviest = float(np.percentile(np.abs(weights), 97)) if len(weights) else 1.0
-        signs = [sign for sign in (1, -1) if (sign * weights > 0).any()]
-        shown = np.outer(signs, [1, 0.25]).ravel() * float(f"{self.heaviest:.1g}")
-        for weight, colour, thickness in zip(
-            shown, *_strokes(shown, self.heaviest, 1.0), strict=True
-        ):
-            self.handles.append(Line2D([], [], color=colour, lw=thickness))
-            self.texts.append(
-                f"{weight_name(results[0])} {weight:.2g}".replace("-", "\N{MINUS SIGN}")
-            )
-        if not signs:
-            self.handles.append(Line2D([], [], ls=""))
-            self.texts.append("no edges")
-        self.columns = int(
-            np.clip(width / (0.55 + 0.06 * max(map(len, self.texts))), 1, len(self.texts))
-        )
-        self.height = 0.2 + 0.19 * np.ceil(len(self.texts) / self.columns)  # in inches
+    result: Drawable
+    positions: Array
+    groups: Groups
+    labels: bool
+    min_weight: float
 
-    def draw(self, owner: Any, **place: Any) -> None:
-        blanks = [" "] * len(self.texts)
-        legend = owner.legend(
-            self.handles, blanks, frameon=False, fontsize=8, ncols=self.columns, **place
-        )
-        for text, words in zip(legend.get_texts(), self.texts, strict=True):
-            text.set(text=words, **LITERAL)
+    def _corners(self) -> tuple[Array, Array]:
+        margin = MARGIN * np.array([_aspect(self.result, self.labels), 1.0])
+        return self.positions.min(axis=0) - margin, self.positions.max(axis=0) + margin
 
-
-def _draw(
-    result: "Result", positions: Array, groups: Any, labels: bool, min_weight: float, ax: Any,
-    shared: _Key | None = None,
-) -> Any:  # fmt: skip
-    codes, names = group_codes(result, groups)
-    palette, markers = group_styles(names, codes.max() + 1)
-    if not names:  # a colour for each lone node would say nothing
-        palette[np.bincount(codes) == 1] = GREY
-    margin = np.array([_aspect(result, labels), 1.0])
-    low, high = positions.min(axis=0) - 0.7 * margin, positions.max(axis=0) + 0.7 * margin
-    inches = (high - low) * CELL * FONT / 72
-    inches *= max(1.0, 4.5 / inches.max())
-    width = max(inches[0] + 0.1, 6.4) if ax is None else ax.bbox.width / ax.figure.dpi
-    key = shared or _Key([result], groups, labels, min_weight, width)
-    is_ours, ax = ax is None, axes(ax, (width, inches[1] + 0.1 + key.height))
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
-    ax.set_axis_off()
-    box = np.array(ax.get_position(original=True).size) * ax.figure.get_size_inches() * 72
-    box[1] -= 72 * key.height * is_ours
-    font = min(float((box / (high - low)).min()) / CELL * 1.15, 10.0)
-
-    i, j, weights = (values[::-1] for values in result._edge_list(min_weight))
-    colours, widths = _strokes(
-        weights, key.heaviest, min(1.0, 3 * len(positions) / max(len(weights), 1))
-    )
-    segments = np.stack([positions[i], positions[j]], axis=1)
-    ax.add_collection(LineCollection(segments, colors=colours, linewidths=widths, zorder=1))
-    if labels:
-        for node, position, colour in zip(result.nodes, positions, palette[codes], strict=True):
-            frame = {"boxstyle": "round,pad=0.2", "fc": 0.5 + 0.5 * colour, "ec": colour, "lw": 1.0}
-            ax.text(
-                *position, str(node), size=font, ha="center", va="center", bbox=frame, **LITERAL
-            )
-    for marker in dict.fromkeys(markers) if not labels else ():
-        own = np.array(markers)[codes] == marker
-        style = {"s": (1.4 * font) ** 2, "ec": "white", "lw": 0.4, "zorder": 2}
-        ax.scatter(*positions[own].T, marker=marker, c=palette[codes[own]], **style)
-    if shared is None:
+    def draw_with_key(self, ax: Axes | None) -> Axes:
+        """Draw on the given axes, or on a new figure that is large enough for the labels."""
+        low, high = self._corners()
+        size = _inches(high - low)
+        size *= max(1.0, LEAST_SIDE / size.max())
+        width = max(size[0] + BORDER, LEAST_WIDTH) if ax is None else ax.bbox.width / ax.figure.dpi
+        key = Key([self.result], self.groups, self.labels, self.min_weight, width)
+        key_height = key.height if ax is None else 0.0
+        ax = axes(ax, (width, size[1] + BORDER + key_height))
+        self.draw(ax, key.heaviest, key_height)
         key.draw(ax, loc="upper center", bbox_to_anchor=(0.5, 0))
-    return ax
+        return ax
+
+    def draw(self, ax: Axes, heaviest: float, key_height: float = 0.0) -> None:
+        """Draw in a font that fits the axes, of which a key will take `key_height` inches."""
+        low, high = self._corners()
+        ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+        ax.set_axis_off()
+        room = np.array(ax.get_position(original=True).size) * ax.figure.get_size_inches() * INCH
+        room[1] -= INCH * key_height
+        points_per_cell = float((room / (high - low)).min())
+        self._draw_edges(ax, heaviest)
+        self._draw_nodes(ax, font=min(points_per_cell / CELL * FILL, LARGEST_FONT))
+
+    def _draw_edges(self, ax: Axes, heaviest: float) -> None:
+        sources, targets, weights = edge_list(self.result, self.min_weight)
+        segments = np.stack([self.positions[sources], self.positions[targets]], axis=1)
+        openness = min(1.0, UNCROWDED * len(self.positions) / max(len(weights), 1))
+        colours, widths = strokes(weights, heaviest, openness)
+        # In reverse, so that the heaviest lie on top.
+        lines = LineCollection(
+            segments[::-1], colors=colours[::-1], linewidths=widths[::-1], zorder=1
+        )
+        ax.add_collection(lines)
+
+    def _draw_nodes(self, ax: Axes, font: float) -> None:
+        codes, names = grouping(self.result, self.groups)
+        palette, markers = group_styles(names, codes.max() + 1)
+        if not names:  # a colour for each lone node would say nothing
+            palette[np.bincount(codes) == 1] = GREY
+        colours = palette[codes]
+        if self.labels:
+            for node, (x, y), colour in zip(
+                self.result.nodes, self.positions, colours, strict=True
+            ):
+                pale = 0.5 + 0.5 * colour
+                frame = {"boxstyle": "round,pad=0.2", "fc": pale, "ec": colour, "lw": 1.0}
+                ax.text(x, y, str(node), size=font, ha="center", va="center", bbox=frame, **LITERAL)
+            return
+        style = {"s": (MARKER_SIZE * font) ** 2, "ec": "white", "lw": 0.4, "zorder": 2}
+        for marker in dict.fromkeys(markers):
+            has_marker = np.array(markers)[codes] == marker
+            x, y = self.positions[has_marker].T
+            ax.scatter(x, y, marker=marker, c=colours[has_marker], **style)
 
 
 def graph(
-    fit: Any,
+    fit: object,
     *,
-    groups: Any = None,
+    groups: Groups = None,
     labels: bool = True,
     min_weight: float = 0.0,
     seed: int = 0,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Axes:
     """Draw each component apart, with heavier edges darker and wider.
 
     Negative partial correlations are red. A key below gives the groups, the signs and the widths.
@@ -165,20 +171,21 @@ def graph(
     """
     result = as_result(fit)
     aspect = _aspect(result, labels)
-    weights = _weights(result, min_weight)
-    positions = packed_layout(weights, connected_components(weights)[1], aspect, seed)
-    return _draw(result, positions, groups, labels, min_weight, ax)
+    sizes = _edge_sizes(result, min_weight)
+    _, components = connected_components(sizes)
+    positions = packed_layout(sizes, components, aspect, seed)
+    return _Picture(result, positions, groups, labels, min_weight).draw_with_key(ax)
 
 
 def graphs(
-    fits: Any,
+    fits: Iterable[object],
     *,
-    titles: Any = None,
-    groups: Any = None,
+    titles: Iterable[Hashable] | None = None,
+    groups: Groups = None,
     labels: bool = True,
     min_weight: float = 0.0,
     seed: int = 0,
-) -> Any:
+) -> Array:
     """Draw several graphs over the same nodes on one layout, and return an array of axes.
 
     `fits` is a joint result or a list of results, and `titles` has a name for each. Widths are on
@@ -188,46 +195,56 @@ def graphs(
     if not 0 < len(results) <= MAX_PANELS:
         raise InputError(f"From 1 to {MAX_PANELS} graphs can be drawn together: pass a slice.")
     first = results[0]
-    orders = [inputs.positions(own.nodes, first.nodes, "A graph") for own in results]
+    orders = [inputs.positions(result.nodes, first.nodes, "A graph") for result in results]
     total = sum(
-        _weights(own, min_weight)[order][:, order]
-        for own, order in zip(results, orders, strict=True)
+        _edge_sizes(result, min_weight)[order][:, order]
+        for result, order in zip(results, orders, strict=True)
     )
-    components = connected_components(total, directed=False)[1]
-    shared = packed_layout(total, components, _aspect(first, labels), seed)
-    columns = int(np.ceil(np.sqrt(len(results)))) if len(results) > 4 else len(results)
-    rows, size = (
-        -(-len(results) // columns),
-        np.clip(np.ptp(shared, axis=0) * CELL * FONT / 72, 3, 9),
-    )
-    key = _Key(results, groups, labels, min_weight, size[0] * columns)
-    inches = size * [columns, rows] + [0, key.height + 0.3 * rows]
-    panels = plt.subplots(rows, columns, figsize=inches, layout="constrained", squeeze=False)[
-        1
-    ].ravel()
-    if groups is not None and not inputs.is_labelled(groups):
-        groups = dict(
-            zip(first.nodes, inputs.one_per_node(groups, first.nodes, "groups"), strict=True)
-        )
-    for k, (own, order) in enumerate(zip(results, orders, strict=True)):
-        _draw(own, shared[np.argsort(order)], groups, labels, min_weight, panels[k], key)
-        panels[k].set_title(str(k if titles is None else list(titles)[k]), **LITERAL)
-    for unused in panels[len(results) :]:
+    _, components = connected_components(total, directed=False)
+    positions = packed_layout(total, components, _aspect(first, labels), seed)
+    if groups is not None and not inputs.is_labelled(groups):  # the others may have another order
+        entries = inputs.one_per_node(groups, first.nodes, "groups")
+        groups = dict(zip(first.nodes, entries, strict=True))
+
+    count = len(results)
+    columns = count if count <= ONE_ROW else math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    width, height = np.clip(_inches(np.ptp(positions, axis=0)), *PANEL_SIDES)
+    key = Key(results, groups, labels, min_weight, width * columns)
+    size = (width * columns, height * rows + (key.height + TITLE_HEIGHT * rows))
+    figure, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
+    panels: Array = grid.ravel()
+
+    names = list(range(count) if titles is None else titles)
+    for k, (result, order) in enumerate(zip(results, orders, strict=True)):
+        picture = _Picture(result, positions[np.argsort(order)], groups, labels, min_weight)
+        picture.draw(panels[k], key.heaviest)
+        panels[k].set_title(str(names[k]), **LITERAL)
+    for unused in panels[count:]:
         unused.remove()
-    key.draw(panels[0].figure, loc="outside lower center")
-    return panels[: len(results)]
+    key.draw(figure, loc="outside lower center")
+    return panels[:count]
 
 
 def bipartite(
-    fit: Any, *, groups: Any = None, labels: bool = True, min_weight: float = 0.0, ax: Any = None
-) -> Any:
+    fit: object,
+    *,
+    groups: Groups = None,
+    labels: bool = True,
+    min_weight: float = 0.0,
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the smaller side in a line, and the larger above it. See `graph` for the options."""
     result = as_result(fit)
     if not hasattr(result, "left"):
         raise InputError("A two-sided layout needs a result for Bipartite: use plot.graph.")
-    larger, B = result.left, result.biadjacency
+    is_above = result.left
+    B = result.biadjacency
     if B.shape[0] < B.shape[1]:
-        larger, B = ~larger, B.T
-    positions = np.zeros((len(larger), 2))
-    positions[larger], positions[~larger] = two_sided_layout(B, _aspect(result, labels))
-    return _draw(result, positions, groups, labels, min_weight, ax)
+        is_above = ~is_above
+        B = B.T
+    above, below = two_sided_layout(B, _aspect(result, labels))
+    positions = np.zeros((len(is_above), 2))
+    positions[is_above] = above
+    positions[~is_above] = below
+    return _Picture(result, positions, groups, labels, min_weight).draw_with_key(ax)

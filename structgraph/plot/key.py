@@ -1,0 +1,73 @@
+"""The legend of a graph: its groups, and the signs and widths of its edges."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from structgraph._util.arrays import Array
+from structgraph.plot.sources import Drawable, Groups, edge_list, grouping, weight_name
+from structgraph.plot.style import group_styles, set_literal_texts, strokes
+
+FONT = 8  # points
+HEAVIEST_PERCENTILE = 97  # so that a few outliers do not make every other edge thin
+SHOWN_SHARES = (1, 0.25)  # of the heaviest weight
+# In inches, at that font.
+SYMBOL_WIDTH = 0.55
+LETTER_WIDTH = 0.06
+ROW_HEIGHT = 0.19
+PADDING = 0.2
+
+
+class Key:
+    """The legend of one or several graphs, in a picture that is `width` inches wide.
+
+    It also sets the `heaviest` weight, which puts all their edges on one scale.
+    """
+
+    def __init__(
+        self, results: list[Drawable], groups: Groups, labels: bool, min_weight: float, width: float
+    ) -> None:
+        weights = np.concatenate([edge_list(result, min_weight).weights for result in results])
+        self.heaviest = 1.0
+        if len(weights):
+            self.heaviest = float(np.percentile(np.abs(weights), HEAVIEST_PERCENTILE))
+        self.handles: list[Line2D] = []
+        self.texts: list[str] = []
+        self._add_groups(results[0], groups, labels)
+        self._add_edges(weights, weight_name(results[0]))
+        entry_width = SYMBOL_WIDTH + LETTER_WIDTH * max(map(len, self.texts))
+        self.columns = int(np.clip(width / entry_width, 1, len(self.texts)))
+        self.height = PADDING + ROW_HEIGHT * math.ceil(len(self.texts) / self.columns)
+
+    def _add(self, text: str, **style: object) -> None:
+        self.handles.append(Line2D([], [], **style))
+        self.texts.append(text)
+
+    def _add_groups(self, result: Drawable, groups: Groups, labels: bool) -> None:
+        names = grouping(result, groups).names
+        colours, markers = group_styles(names, len(names))
+        for name, colour, marker in zip(names, colours, markers, strict=True):
+            self._add(str(name), marker="s" if labels else marker, ls="", color=colour)
+
+    def _add_edges(self, weights: Array, name: str) -> None:
+        signs = [sign for sign in (1, -1) if (sign * weights > 0).any()]
+        if not signs:
+            self._add("no edges", ls="")
+            return
+        rounded = float(f"{self.heaviest:.1g}")
+        shown = np.outer(signs, SHOWN_SHARES).ravel() * rounded
+        colours, widths = strokes(shown, self.heaviest)
+        for weight, colour, width in zip(shown, colours, widths, strict=True):
+            text = f"{name} {weight:.2g}".replace("-", "\N{MINUS SIGN}")
+            self._add(text, color=colour, lw=width)
+
+    def draw(self, owner: Axes | Figure, **place: object) -> None:
+        """Add the legend, where matplotlib's options `place` it."""
+        blanks = [" "] * len(self.texts)
+        legend = owner.legend(
+            self.handles, blanks, frameon=False, fontsize=FONT, ncols=self.columns, **place
+        )
+        set_literal_texts(legend, self.texts)

@@ -1,0 +1,105 @@
+"""What the pictures read. Results draw themselves, so their classes cannot be imported here."""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple, Protocol, TypeAlias, cast
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from structgraph._util import inputs
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.errors import InputError
+
+MAX_NODES = 2000  # past which a picture is a blur, and slow to lay out
+UNLABELLED = "no group"
+
+Groups: TypeAlias = ArrayLike | Mapping[Hashable, Hashable] | None
+
+
+class Drawable(Protocol):
+    """The part of a `Result` that is drawn."""
+
+    @property
+    def nodes(self) -> Nodes: ...
+    @property
+    def labels(self) -> Array: ...
+    @property
+    def matrix(self) -> Array: ...
+    @property
+    def adjacency(self) -> sparse.csr_array: ...
+    @property
+    def left(self) -> Array: ...
+    @property
+    def biadjacency(self) -> Array: ...
+    @property
+    def n_iter(self) -> int: ...
+    @property
+    def residual(self) -> float: ...
+    @property
+    def residual_history(self) -> Array: ...
+    def _edge_list(self, min_weight: float) -> tuple[Array, Array, Array]: ...
+
+
+class DrawablePath(Protocol):
+    """The part of a `Path` that is drawn."""
+
+    @property
+    def parameter(self) -> str: ...
+    @property
+    def table(self) -> pd.DataFrame: ...
+    @property
+    def chosen(self) -> float | None: ...
+
+
+class EdgeList(NamedTuple):
+    """The ends and the weights of the edges, heaviest first."""
+
+    sources: Array
+    targets: Array
+    weights: Array
+
+
+class Grouping(NamedTuple):
+    """Each node's group number, and the groups' names if the caller gave any."""
+
+    codes: Array
+    names: list[Hashable]
+
+
+def as_result(fit: object) -> Drawable:
+    """A result, or that of a fitted estimator."""
+    result = getattr(fit, "result_", fit)
+    if not hasattr(result, "residual_history"):
+        raise InputError(f"Expected a Result or a fitted estimator, not {type(fit).__name__}.")
+    return cast(Drawable, result)
+
+
+def check_drawable(result: Drawable) -> None:
+    """Refuse more nodes than a picture can show."""
+    if len(result.nodes) > MAX_NODES:
+        raise InputError(f"At most {MAX_NODES:,} nodes can be drawn: export with to_networkx().")
+
+
+def edge_list(result: Drawable, min_weight: float) -> EdgeList:
+    """The edges that are drawn."""
+    return EdgeList(*result._edge_list(min_weight))
+
+
+def weight_name(result: Drawable) -> str:
+    """What the graph's weights are."""
+    return "partial correlation" if hasattr(result, "precision") else "edge weight"
+
+
+def grouping(result: Drawable, groups: Groups) -> Grouping:
+    """By default the components. The nodes that have no group form the last one."""
+    if groups is None:
+        return Grouping(result.labels, [])
+    codes, labels = inputs.aligned_groups(groups, result.nodes, "groups")
+    is_missing = np.array([pd.isna(label) is True for label in labels])
+    names = [label for label, missing in zip(labels, is_missing, strict=True) if not missing]
+    numbers = np.where(is_missing, len(names), np.cumsum(~is_missing) - 1)
+    if is_missing.any():
+        names.append(UNLABELLED)
+    return Grouping(numbers[codes], names)
