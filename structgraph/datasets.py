@@ -4,6 +4,7 @@ Edge weights are uniform in `weights`. Every generator is deterministic in its `
 """
 
 from dataclasses import dataclass
+from string import ascii_uppercase
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,8 +18,13 @@ from structgraph.modeling.constraints import lattice
 if TYPE_CHECKING:
     import pandas as pd
 
-WEIGHTS = (0.5, 2.0)
+WEIGHTS = (0.5, 2.0)  # of unit size, and far enough from zero for every edge to be found
 LEVEL = 2.0  # a component's level varies this much more than a node does around it
+DIAGONAL = (0.5, 1.5)  # of a factor graph
+# Beside a stock's own noise of 1, these correlate a sector at about 0.6 and the market at 0.2.
+SECTOR_LOADINGS = (0.7, 1.3)
+MARKET_LOADINGS = (0.5, 1.0)
+DAILY_NOISE = (0.005, 0.015)  # the standard deviation of a stock's own return
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +118,8 @@ def k_component_graph(
     seed: int = 0,
 ) -> Planted:
     """`k` connected groups of equal size, with a share `density` of the pairs in each joined."""
-    labels, rng = _groups(n_nodes, k), np.random.default_rng(seed)
+    labels = _groups(n_nodes, k)
+    rng = np.random.default_rng(seed)
     return _planted(_within_groups(labels, density, rng), labels, weights, rng)
 
 
@@ -126,7 +133,8 @@ def modular_graph(
     seed: int = 0,
 ) -> Planted:
     """A connected graph of `k` communities, with a share `between` of the other pairs joined."""
-    labels, rng = _groups(n_nodes, k), np.random.default_rng(seed)
+    labels = _groups(n_nodes, k)
+    rng = np.random.default_rng(seed)
     bridges = np.triu(rng.random((n_nodes, n_nodes)) < between) | np.eye(n_nodes, k=1, dtype=bool)
     return _planted(_within_groups(labels, density, rng) | bridges, labels, weights, rng)
 
@@ -154,9 +162,10 @@ def bipartite_graph(
     """A connected bipartite graph whose left nodes come first."""
     check_count(n_left, "n_left")
     check_count(n_right, "n_right")
-    rng, walk = np.random.default_rng(seed), np.arange(max(n_left, n_right))
+    rng = np.random.default_rng(seed)
     B = rng.random((n_left, n_right)) < density
     # A zigzag through the smaller side connects the graph, and the rest hang from it.
+    walk = np.arange(max(n_left, n_right))
     B[walk % n_left, walk % n_right] = True
     zigzag = walk[1 : min(n_left, n_right)]
     B[zigzag, zigzag - 1] = True
@@ -176,8 +185,10 @@ def tree_graph(
     n_nodes: int = 64, *, weights: tuple[float, float] = WEIGHTS, seed: int = 0
 ) -> Planted:
     """A random recursive tree: each node joins one earlier node."""
-    labels, rng = _groups(n_nodes, 1), np.random.default_rng(seed)
-    mask, children = np.zeros((n_nodes, n_nodes), dtype=bool), np.arange(1, n_nodes)
+    labels = _groups(n_nodes, 1)
+    rng = np.random.default_rng(seed)
+    children = np.arange(1, n_nodes)
+    mask = np.zeros((n_nodes, n_nodes), dtype=bool)
     mask[rng.integers(children), children] = True
     return _planted(mask, labels, weights, rng)
 
@@ -195,13 +206,20 @@ def factor_graph(
     If `connected`, each group's first node loads on the previous group's factor too. The paper's
     own generator is not published with it; this one draws the diagonal from [0.5, 1.5].
     """
-    labels, rng = _groups(n_nodes, rank), np.random.default_rng(seed)
+    labels = _groups(n_nodes, rank)
+    rng = np.random.default_rng(seed)
     B = np.zeros((n_nodes, rank))
     B[np.arange(n_nodes), labels] = rng.uniform(*loadings, n_nodes)
     if connected:
         factors = np.arange(rank)
         B[np.searchsorted(labels, factors), factors - 1] = rng.uniform(*loadings, rank)
-    return Planted(B @ B.T + np.diag(rng.uniform(0.5, 1.5, n_nodes)), labels, 0)
+    return Planted(B @ B.T + np.diag(rng.uniform(*DIAGONAL, n_nodes)), labels, 0)
+
+
+def _sector_name(label: int) -> str:
+    """A to Z, then AA to ZZ, and so on."""
+    laps, letter = divmod(label, len(ascii_uppercase))
+    return ascii_uppercase[letter] * (1 + laps)
 
 
 def sector_returns(
@@ -215,13 +233,14 @@ def sector_returns(
     """Daily returns with a market factor and one factor per sector, and each stock's sector."""
     import pandas as pd
 
-    labels, rng = _groups(n_stocks, n_sectors), np.random.default_rng(seed)
+    labels = _groups(n_stocks, n_sectors)
+    rng = np.random.default_rng(seed)
     B = np.zeros((n_stocks, n_sectors + 1))
-    B[np.arange(n_stocks), labels] = rng.uniform(0.7, 1.3, n_stocks)
-    B[:, -1] = rng.uniform(0.5, 1.0, n_stocks)
+    B[np.arange(n_stocks), labels] = rng.uniform(*SECTOR_LOADINGS, n_stocks)
+    B[:, -1] = rng.uniform(*MARKET_LOADINGS, n_stocks)
     truth = Planted(np.linalg.inv(B @ B.T + np.eye(n_stocks)), labels, 0)
-    returns = truth.sample(n_days, nu=nu, seed=seed) * rng.uniform(0.005, 0.015, n_stocks)
-    letters = [chr(ord("A") + label % 26) * (1 + label // 26) for label in labels]
+    returns = truth.sample(n_days, nu=nu, seed=seed) * rng.uniform(*DAILY_NOISE, n_stocks)
+    letters = [_sector_name(label) for label in labels]
     names = [f"{letter}{number}" for number, letter in enumerate(letters)]
     days = pd.bdate_range("2020-01-01", periods=n_days)
     return pd.DataFrame(returns, index=days, columns=names), pd.Series(letters, index=names)

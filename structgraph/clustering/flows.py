@@ -8,6 +8,8 @@ from scipy import sparse
 
 from structgraph._util.arrays import Array
 
+TINY = 1e-300  # so that 0 log 0 is 0
+
 
 def cluster_flows(W: sparse.csr_array, labels: Array) -> Array:
     """Sum a graph's weights over each pair of clusters."""
@@ -22,10 +24,11 @@ def modularity(flows: Array) -> float:
 
 
 def _plogp(x: Array) -> Array:
-    return np.asarray(x * np.log2(np.maximum(x, 1e-300)))
+    return np.asarray(x * np.log2(np.maximum(x, TINY)))
 
 
-def _own_code(exits: Array, volumes: Array) -> Array:
+def _cluster_code(exits: Array, volumes: Array) -> Array:
+    """Each cluster's part of the map equation."""
     return np.asarray(_plogp(exits + volumes) - 2 * _plogp(exits))
 
 
@@ -36,7 +39,7 @@ def description_length(flows: Array, markov_time: float = 1.0) -> float:
     """
     volumes = flows.sum(axis=1)
     exits = markov_time * (volumes - flows.diagonal())
-    return float(_plogp(exits.sum()) + _own_code(exits, volumes).sum())
+    return float(_plogp(exits.sum()) + _cluster_code(exits, volumes).sum())
 
 
 def merge_down(flows: Array, k: int) -> Array:
@@ -45,14 +48,15 @@ def merge_down(flows: Array, k: int) -> Array:
     while len(flows) > k:
         volumes = flows.sum(axis=1)
         exits = volumes - flows.diagonal()
-        own = _own_code(exits, volumes)
-        joined = _own_code(exits[:, None] + exits - 2 * flows, volumes[:, None] + volumes)
-        change = _plogp(exits.sum() - 2 * flows) + joined - own[:, None] - own
+        separate = _cluster_code(exits, volumes)
+        joined = _cluster_code(exits[:, None] + exits - 2 * flows, volumes[:, None] + volumes)
+        change = _plogp(exits.sum() - 2 * flows) + joined - separate[:, None] - separate
         change[np.tri(len(flows), dtype=bool)] = np.inf
         a, b = divmod(int(change.argmin()), len(flows))
         flows = flows.copy()
         flows[a] += flows[b]
         flows[:, a] += flows[:, b]
         flows = np.delete(np.delete(flows, b, axis=0), b, axis=1)
-        labels = np.where(labels == b, a, labels - (labels > b))
+        labels = np.where(labels == b, a, labels)
+        labels[labels > b] -= 1
     return labels

@@ -12,68 +12,99 @@ from scipy import sparse
 from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
 
-LOWEST_RESOLUTION = 0.2
-RESOLUTION_STEP = 1.04
+LOWEST_RESOLUTION = 0.2  # at which few graphs split at all
+RESOLUTION_STEP = 1.04  # fine enough to meet most numbers of clusters on the way
+HIGHEST_RESOLUTION_PER_NODE = 10  # only a backstop, since clusters fall apart well before
+MOSTLY_SINGLE = 0.75  # clusters per node
+LEAST_GAIN = 1e-12  # so that rounding cannot move a node to and fro
 
 
 @kernel
 def _move_groups(
-    starts: Array, neighbours: Array, weights: Array, volumes: Array,
-    members: Array, bounds: Array, labels: Array, resolution: float,
-) -> int:  # fmt: skip
-    """Move each group ``members[bounds[g]:bounds[g + 1]]`` to its best cluster, until all stay."""
-    p, sweeps, moved = len(labels), 0, True
-    totals, links, touched = np.zeros(p), np.zeros(p), np.zeros(p, np.intp)
+    starts: Array,
+    neighbours: Array,
+    weights: Array,
+    volumes: Array,
+    members: Array,
+    bounds: Array,
+    labels: Array,
+    resolution: float,
+) -> int:
+    """Move each group ``members[bounds[g]:bounds[g + 1]]`` to its best cluster, until all stay.
+
+    The first three arrays are the graph's compressed rows. Returns the number of sweeps.
+    """
+    p = len(labels)
+    cluster_volumes = np.zeros(p)
     for i in range(p):
-        totals[labels[i]] += volumes[i]
-    while moved:
-        sweeps, moved = sweeps + 1, False
+        cluster_volumes[labels[i]] += volumes[i]
+    links = np.zeros(p)  # from the group to each cluster
+    linked = np.zeros(p, np.intp)  # the clusters that it has a link to
+    sweeps = 0
+    has_moved = True
+    while has_moved:
+        sweeps += 1
+        has_moved = False
         for g in range(len(bounds) - 1):
             group = members[bounds[g] : bounds[g + 1]]
-            home, volume, count = labels[group[0]], 0.0, 0
+            home = labels[group[0]]
+            volume = 0.0
             for i in group:
-                volume, labels[i] = volume + volumes[i], -1
+                volume += volumes[i]
+                labels[i] = -1
+            cluster_volumes[home] -= volume
+
+            n_linked = 0
             for i in group:
                 for e in range(starts[i], starts[i + 1]):
                     cluster = labels[neighbours[e]]
                     if cluster >= 0:
-                        touched[count] = cluster
-                        count += links[cluster] == 0
+                        # Always written and only sometimes counted, which needs no branch.
+                        linked[n_linked] = cluster
+                        n_linked += links[cluster] == 0
                         links[cluster] += weights[e]
-            totals[home] -= volume
-            best, bar = home, links[home] - resolution * volume * totals[home] + 1e-12
-            for cluster in touched[:count]:
-                gain = links[cluster] - resolution * volume * totals[cluster]
-                if gain > bar:
-                    best, bar = cluster, gain
+
+            best = home
+            best_gain = links[home] - resolution * volume * cluster_volumes[home] + LEAST_GAIN
+            for cluster in linked[:n_linked]:
+                gain = links[cluster] - resolution * volume * cluster_volumes[cluster]
+                if gain > best_gain:
+                    best = cluster
+                    best_gain = gain
                 links[cluster] = 0.0
-            totals[best] += volume
+
+            cluster_volumes[best] += volume
             for i in group:
                 labels[i] = best
-            moved |= best != home
+            if best != home:
+                has_moved = True
     return sweeps
 
 
 def louvain(W: sparse.csr_array, resolution: float, rng: np.random.Generator) -> Array:
     """Move nodes, then whole clusters while that gains anything, then nodes once more."""
     p = W.shape[0]
-    graph, labels = (W.indptr, W.indices, W.data, W @ np.ones(p)), np.arange(p)
+    graph = (W.indptr, W.indices, W.data, W @ np.ones(p))
+    labels = np.arange(p)
     while True:
-        turns = rng.permutation(p)[labels]
+        turns = rng.permutation(p)[labels]  # the clusters move in a random order
         members = np.argsort(turns, kind="stable")
         bounds = np.flatnonzero(np.diff(turns[members], prepend=-1, append=p))
         if _move_groups(*graph, members, bounds, labels, resolution) == 1:
             break
     _move_groups(*graph, rng.permutation(p), np.arange(p + 1), labels, resolution)
-    return np.asarray(np.unique(labels, return_inverse=True)[1])
+    _, consecutive = np.unique(labels, return_inverse=True)
+    return consecutive
 
 
 def ever_finer(W: sparse.csr_array) -> Iterator[tuple[float, Array]]:
     """Partitions at rising resolutions, until the clusters are mostly single nodes."""
-    rng, resolution = np.random.default_rng(0), LOWEST_RESOLUTION
-    while resolution < 10 * W.shape[0]:
+    p = W.shape[0]
+    rng = np.random.default_rng(0)
+    resolution = LOWEST_RESOLUTION
+    while resolution < HIGHEST_RESOLUTION_PER_NODE * p:
         labels = louvain(W, resolution, rng)
-        if labels.max() >= 0.75 * len(labels):
+        if labels.max() >= MOSTLY_SINGLE * p:
             return
         yield resolution, labels
         resolution *= RESOLUTION_STEP
