@@ -98,7 +98,7 @@ class HeldOutLoss(Criterion):
 
     def __init__(self, tuner: Tuner, parameter: Parameter, values: Values) -> None:
         super().__init__(tuner, parameter)
-        self.cross_validation = CrossValidation(tuner, values)
+        self.cross_validation = CrossValidation(tuner, values, simplest_first=True)
 
     def judge(self, values: Values, relaxations: Sequence[float]) -> Verdict | None:
         held_out = self.cross_validation.scores(values, relaxations)

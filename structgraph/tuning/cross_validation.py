@@ -52,11 +52,16 @@ def _pooled(scores: list[HeldOutScore]) -> HeldOutScore:
 class CrossValidation:
     """Scores one set of values after another. Each fold starts from its own last fit.
 
+    If the values come `simplest_first`, a fold that has had no solution so far will have none at
+    all, as when two rare answers coincide. It then has no say. In any other order a stronger
+    penalty may yet solve it, so every fold counts.
+
     `refusal` is the last reason that a fold gave for having no fit.
     """
 
-    def __init__(self, tuner: Tuner, values: Values) -> None:
+    def __init__(self, tuner: Tuner, values: Values, *, simplest_first: bool) -> None:
         self.tuner = tuner
+        self.simplest_first = simplest_first
         self.tasks = [_Task(fold, None) for fold in tuner.folds(values)]
         self.refusal: InputError | None = None
 
@@ -74,8 +79,9 @@ class CrossValidation:
 
     def scores(self, values: Values, relaxations: Sequence[float]) -> dict[float, HeldOutScore]:
         """The score of each relaxation for which the folds have a solution."""
-        # A fold with no solution at any value, as when two rare answers coincide, has no say.
-        trials = [trial for trial in self._run(values, relaxations) if trial.start is not None]
+        trials = self._run(values, relaxations)
+        if self.simplest_first:
+            trials = [trial for trial in trials if trial.start is not None]
         return {
             relax: _pooled([trial.scores[relax] for trial in trials])
             for relax in relaxations

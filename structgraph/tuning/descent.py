@@ -59,7 +59,7 @@ class _Descent:
         self.ladders = ladders
         self.relaxations = relaxation.to_try()
         self.values = values
-        self.cross_validation = CrossValidation(tuner, values)
+        self.cross_validation = CrossValidation(tuner, values, simplest_first=False)
         self.judged: dict[Point, list[_PointCandidate]] = {}
         self.here: Point = (0,) * len(ladders)
         self.bar = progress_bar(tuner.settings.progress, desc="penalties")

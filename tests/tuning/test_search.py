@@ -101,12 +101,18 @@ def test_a_column_that_is_constant_in_one_groups_fold_leaves_all_the_groups():
     assert widths == [[(9, 9)] * 2] + [[(10, 10)] * 2] * 4
 
 
-def test_a_joint_fold_with_no_solution_has_no_say():
-    twins = X.copy()
-    twins[12:60, 1] = twins[12:60, 0]  # in the first group, they differ only in the first fold
-    model = sg.JointGraph(sg.AttractiveGraph(), "fused").fit(twins, groups=HALVES)
-    assert np.isfinite(model.selection_.cv_loss).all()
-    assert model.result_.status.solved
+def test_a_descent_compares_only_penalties_that_every_fold_can_fit():
+    holed = np.where(np.random.default_rng(0).random((40, 10)) < 0.3, np.nan, X[:40])
+    weak = 0.02  # too weak for the indefinite correlations of some of the folds
+    refusals = 0
+    for test in np.split(np.arange(40), 5):
+        try:
+            sg.GraphicalLasso(weak, missing="pairwise").fit(np.delete(holed, test, axis=0))
+        except sg.InputError:
+            refusals += 1
+    assert 0 < refusals < 5
+    table = Lasso(likely=weak, missing="pairwise").fit(holed).selection_["lam"].table
+    assert table.lam.min() > weak
 
 
 def test_a_joint_with_no_solution_says_why_and_is_left_unfitted():
