@@ -16,7 +16,7 @@ from structgraph.api.joint_result import JointResult
 from structgraph.api.problem import Problem, declare
 from structgraph.api.result import Result
 from structgraph.canonical.canonicalize import convex_part
-from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, PrecisionSpace
+from structgraph.modeling.spaces import FactorSpace, PrecisionSpace
 from structgraph.outer.support.components import is_valid_partition
 
 __all__ = ["declare"]
@@ -113,7 +113,6 @@ class FittedMatrix:
         x = result._solution.x
         self._space, index = space.restrict(space.weights(x) != 0)
         self._x = x[index]
-        self.is_laplacian = isinstance(space, LaplacianSpace)
         self.nullity = self._space.nullity
         if isinstance(space, FactorSpace):
             self.log_gdet = float(np.linalg.slogdet(result.precision).logabsdet)

@@ -46,7 +46,7 @@ class Density:
     def _in_callers_units(self, marginals: Marginals) -> Array:
         present = marginals.present
         log_gdet = marginals.log_gdet - 2 * present @ np.log(self.scale)
-        if self.matrix.is_laplacian:  # by the matrix-tree theorem
+        if self.matrix.nullity:  # each component's level is left out, by the matrix-tree theorem
             squares = self._sum_by_component(present * self.scale**2)
             log_gdet = log_gdet + np.log(squares / np.bincount(self.result.labels)).sum(axis=1)
         dimensions = present.sum(axis=1) - self.matrix.nullity
@@ -60,7 +60,7 @@ class Density:
         gaps = np.isnan(Z)
         if not gaps.any():
             return Marginals(self.matrix.energies(Z), self.matrix.log_gdet, ~gaps[:1])
-        if self.matrix.is_laplacian:
+        if self.matrix.nullity:
             # A component that is wholly absent has a free level, which one of its nodes fixes.
             _, first_nodes = np.unique(self.result.labels, return_index=True)
             gaps[:, first_nodes] &= self._sum_by_component(~gaps) > 0
