@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Nodes: TypeAlias = tuple[Hashable, ...]
-TILE = 256
+TILE = 256  # rows and columns of a square that fits in the cache
 
 
 def read_only(array: Array) -> Array:
@@ -25,7 +25,8 @@ def symmetrise(matrix: Array) -> Array:
         total = np.empty_like(matrix)
         for i in range(0, len(matrix), TILE):
             for j in range(0, len(matrix), TILE):
-                rows, columns = slice(i, i + TILE), slice(j, j + TILE)
+                rows = slice(i, i + TILE)
+                columns = slice(j, j + TILE)
                 np.add(matrix[rows, columns], matrix[columns, rows].T, out=total[rows, columns])
     total *= 0.5
     return total

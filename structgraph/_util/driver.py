@@ -7,11 +7,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from math import inf, nan
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from structgraph._util.inputs import check_choice, check_count, check_number
 
 PROGRESS_DELAY = 2.0  # seconds before an automatic bar appears
+GAIN = 0.9  # of the best residual; a smaller fall may be a crawl or noise, so it does not count
 
 
 class Status(StrEnum):
@@ -42,6 +43,14 @@ class Status(StrEnum):
         }.get(self, "")
 
 
+class Bar(Protocol):
+    """What is used of a tqdm bar."""
+
+    def update(self, count: int = 1, /) -> object: ...
+    def set_postfix_str(self, text: str, /, refresh: bool) -> None: ...
+    def close(self) -> None: ...
+
+
 class _NoBar:
     """Stands in for a bar that is not shown."""
 
@@ -50,15 +59,17 @@ class _NoBar:
     def close(self) -> None: ...
 
 
-def progress_bar(progress: bool | str, **options: Any) -> Any:
+def progress_bar(progress: bool | str, **options: object) -> Bar:
     """Open a tqdm bar, if one is wanted. "auto" needs a terminal or a notebook, and waits."""
     check_choice(progress, "progress", ("auto", True, False))
     interactive = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (interactive if progress == "auto" else progress):
+    is_automatic = progress == "auto"
+    if not progress or (is_automatic and not interactive):
         return _NoBar()
     from tqdm.auto import tqdm
 
-    return tqdm(delay=PROGRESS_DELAY if progress == "auto" else 0, leave=False, **options)
+    bar: Bar = tqdm(delay=PROGRESS_DELAY if is_automatic else 0, leave=False, **options)
+    return bar
 
 
 class Progress(NamedTuple):
@@ -88,7 +99,7 @@ class Monitor:
     tol: float
     max_iter: int | None = None
     deadline: float = float("inf")
-    bar: Any = None
+    bar: Bar | None = None
     history: list[tuple[float, float, float]] = field(default_factory=list)
 
     @classmethod
@@ -100,9 +111,8 @@ class Monitor:
         if time_limit is None:
             return cls(tol, max_iter)
         check_number(time_limit, "time_limit")
-        return cls(
-            tol, max_iter, time.time() + time_limit
-        )  # workers on other hosts share this clock
+        deadline = time.time() + time_limit  # workers on other hosts share this clock
+        return cls(tol, max_iter, deadline)
 
     @contextmanager
     def showing(self, progress: bool | str) -> Iterator[None]:
@@ -141,17 +151,21 @@ class Monitor:
         out, or if more than `patience` of them in a row gain nothing. Control comes back here
         between any two, so Ctrl-C is noticed within one.
         """
-        residual, best, idle = inf, inf, 0
+        residual = inf
+        best = inf
+        idle = 0
         for residual, objective, counted, improving in iterations:
             if counted:
                 self.record(objective, residual)
             if residual <= self.tol:
                 return Ending(Status.OPTIMAL, residual)
-            if status := self.limit(max_iter):
+            status = self.limit(max_iter)
+            if status is not None:
                 return Ending(status, residual)
             idle += 1
-            if improving or residual < 0.9 * best:
-                best, idle = min(best, residual), 0
+            if improving or residual < GAIN * best:
+                best = min(best, residual)
+                idle = 0
             if idle > patience:
                 break
         return Ending(Status.STALLED, residual)

@@ -7,13 +7,19 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from structgraph._util.arrays import Array, Nodes, read_only, symmetrise
 from structgraph._util.errors import InputError, SizeError
+from structgraph._util.floats import ROUNDING
 
-MAX_NODES = 10_000
+# Reading input needs these two sizes. Everything else asks `linalg.storage` about them.
+MAX_NODES = 10_000  # of a dense matrix, with which a solve takes 8 GB
 LARGE = 1000  # nodes, above which sparse input stays sparse, and samples stand for their covariance
+
+GIGABYTES_PER_ENTRY = 8e-9
+MOST_NAMES = 8  # in a message
 WORKING_MATRICES = 10  # peak memory of a dense solve, in p x p arrays
 ASYMMETRY = 1e-5  # relative; rounding in float32 stays below it
 ROUNDING_VARIANCE = 1e-26  # relative; what rounding leaves of a constant column's variance
@@ -22,11 +28,14 @@ MAGNITUDE = 1e100  # squares and reciprocals of anything larger overflow
 
 def listing(names: Iterable[Hashable]) -> str:
     """Quote the first few names for a message."""
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:8]) + (f" and {len(shown) - 8} more" if len(shown) > 8 else "")
+    quoted = [repr(name) for name in names]
+    text = ", ".join(quoted[:MOST_NAMES])
+    if len(quoted) > MOST_NAMES:
+        text += f" and {len(quoted) - MOST_NAMES} more"
+    return text
 
 
-def flagged(nodes: Nodes, flags: Any) -> str:
+def flagged(nodes: Nodes, flags: ArrayLike) -> str:
     """Quote the names of the flagged nodes."""
     return listing(nodes[i] for i in np.flatnonzero(flags))
 
@@ -46,13 +55,13 @@ def check_share(value: Any, what: str) -> None:
         raise InputError(f"{what} is a share, so it is at most 1, not {value!r}.")
 
 
-def check_count(value: Any, what: str, low: int = 1) -> None:
+def check_count(value: object, what: str, low: int = 1) -> None:
     """Require a whole number that is at least `low`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < low:
         raise InputError(f"{what} must be a whole number of at least {low}, not {value!r}.")
 
 
-def check_choice(value: Any, what: str, choices: tuple[Any, ...]) -> None:
+def check_choice(value: object, what: str, choices: tuple[Hashable, ...]) -> None:
     """Require one of a few options."""
     if not isinstance(value, Hashable) or value not in choices:
         raise InputError(f"{what} must be one of {listing(choices)}, not {value!r}.")
@@ -69,9 +78,12 @@ def check_size(
     """Refuse, before allocating, a solve whose p x `width` arrays (p x p by default) are huge."""
     entries = n_nodes * (width or n_nodes)
     if entries > MAX_NODES**2:
-        shape = f"p = {n_nodes:,} nodes" + (f" and n = {n_samples:,} samples" if n_samples else "")
+        shape = f"p = {n_nodes:,} nodes"
+        if n_samples:
+            shape += f" and n = {n_samples:,} samples"
+        gigabytes = GIGABYTES_PER_ENTRY * WORKING_MATRICES * entries
         raise SizeError(
-            f"A problem with {shape} would need about {8e-9 * WORKING_MATRICES * entries:,.0f} GB;"
+            f"A problem with {shape} would need about {gigabytes:,.0f} GB;"
             f" the limit for dense matrices is {MAX_NODES:,} nodes. {advice}"
         )
 
@@ -82,7 +94,7 @@ def check_enough_samples(n_nodes: int, n_samples: int | None) -> None:
         check_size(n_nodes, n_samples)
 
 
-def _floats(data: Any, what: str) -> Array:
+def _floats(data: object, what: str) -> Array:
     try:
         values = np.asarray(data)
         if values.dtype.kind not in "biufO":
@@ -94,7 +106,8 @@ def _floats(data: Any, what: str) -> Array:
 
 def _unique(names: Iterable[Hashable], what: str) -> Nodes:
     nodes = tuple(names)
-    if repeated := [name for name, count in Counter(nodes).items() if count > 1]:
+    repeated = [name for name, count in Counter(nodes).items() if count > 1]
+    if repeated:
         raise InputError(f"{what} repeats the names {listing(repeated)}. Rename or drop them.")
     return nodes
 
@@ -162,7 +175,7 @@ def check_varies(constant: Array, nodes: Nodes) -> None:
         )
 
 
-def as_samples(data: Any, what: str = "X") -> tuple[Array, Nodes]:
+def as_samples(data: object, what: str = "X") -> tuple[Array, Nodes]:
     """Convert samples in rows and nodes in columns."""
     values, nodes = as_table(data, what)
     if min(values.shape) < 2:
@@ -181,16 +194,38 @@ def positions(names: Iterable[Hashable], nodes: Nodes, what: str) -> Array:
     known = set(nodes)
     unknown = [name for name in index if name not in known]
     missing = [node for node in nodes if node not in index]
-    if unknown or missing:
-        faults = [f"has unknown names {listing(unknown)}"] * bool(unknown)
-        faults += [f"lacks the nodes {listing(missing)}"] * bool(missing)
+    faults = []
+    if unknown:
+        faults.append(f"has unknown names {listing(unknown)}")
+    if missing:
+        faults.append(f"lacks the nodes {listing(missing)}")
+    if faults:
         raise InputError(f"{what} {' and '.join(faults)}. Its labels must match the nodes.")
     return np.array([index[node] for node in nodes], dtype=np.intp)
 
 
-def is_networkx(data: Any) -> bool:
+def is_networkx(data: object) -> bool:
     """Tell a networkx graph without importing networkx."""
     return hasattr(data, "adjlist_outer_dict_factory")
+
+
+def _symmetric_part(values: Array, nodes: Nodes, what: str) -> Array:
+    """Refuse a matrix that is further from symmetric than rounding explains. It is overwritten."""
+    mean = symmetrise(values)
+    diagonal = np.abs(values.diagonal())
+    difference = np.subtract(values, mean, out=values)
+    if 2 * difference.max() <= ASYMMETRY * diagonal.min():
+        return mean
+    values = mean + difference
+    scale = np.sqrt(diagonal)
+    excess = 2 * np.abs(difference) - ASYMMETRY * (np.outer(scale, scale) + np.abs(values))
+    i, j = np.unravel_index(excess.argmax(), excess.shape)
+    if excess[i, j] > ROUNDING * np.abs(values).max():
+        raise InputError(
+            f"{what} is not symmetric: it has {values[i, j]:g} at ({nodes[i]!r}, {nodes[j]!r})"
+            f" and {values[j, i]:g} opposite. Pass (A + A.T) / 2 if that is what you mean."
+        )
+    return mean
 
 
 def as_symmetric(data: Any, what: str) -> tuple[Array, Nodes]:
@@ -200,7 +235,8 @@ def as_symmetric(data: Any, what: str) -> tuple[Array, Nodes]:
 
         check_size(len(data))
         return as_symmetric(nx.to_numpy_array(data), what)[0], tuple(data)
-    if len(set(shape := getattr(data, "shape", ()))) == 1:
+    shape = getattr(data, "shape", ())
+    if len(set(shape)) == 1:
         check_size(max(shape))
     values, nodes = as_table(data, what)
     if values.shape[0] != values.shape[1] or len(values) < 2:
@@ -211,21 +247,10 @@ def as_symmetric(data: Any, what: str) -> tuple[Array, Nodes]:
     if rows != nodes and (set(rows) == set(nodes) or rows != tuple(range(len(rows)))):
         values = values[positions(rows, nodes, f"The index of {what}")]
     check_finite(values, nodes, what)
-    mean, diagonal = symmetrise(values), np.abs(values.diagonal())
-    difference = np.subtract(values, mean, out=values)
-    if 2 * difference.max() > ASYMMETRY * diagonal.min():
-        values, scale = mean + difference, np.sqrt(diagonal)
-        excess = 2 * np.abs(difference) - ASYMMETRY * (np.outer(scale, scale) + np.abs(values))
-        i, j = np.unravel_index(excess.argmax(), excess.shape)
-        if excess[i, j] > 1e-14 * np.abs(values).max():
-            raise InputError(
-                f"{what} is not symmetric: it has {values[i, j]:g} at ({nodes[i]!r}, {nodes[j]!r})"
-                f" and {values[j, i]:g} opposite. Pass (A + A.T) / 2 if that is what you mean."
-            )
-    return read_only(mean), nodes
+    return read_only(_symmetric_part(values, nodes, what)), nodes
 
 
-def as_covariance(data: Any, what: str = "S") -> tuple[Array, Nodes]:
+def as_covariance(data: object, what: str = "S") -> tuple[Array, Nodes]:
     """Convert a covariance, which may be singular or indefinite."""
     values, nodes = as_symmetric(data, what)
     variances = values.diagonal()
@@ -233,7 +258,7 @@ def as_covariance(data: Any, what: str = "S") -> tuple[Array, Nodes]:
     return values, nodes
 
 
-def aligned_matrix(data: Any, nodes: Nodes, what: str) -> Array:
+def aligned_matrix(data: object, nodes: Nodes, what: str) -> Array:
     """Convert a symmetric matrix over the nodes: by name if it has labels, else by position."""
     values, names = as_symmetric(data, what)
     if hasattr(data, "columns") or is_networkx(data):
@@ -244,7 +269,7 @@ def aligned_matrix(data: Any, nodes: Nodes, what: str) -> Array:
     return values
 
 
-def aligned_sparse(data: Any, nodes: Nodes, what: str) -> Any:
+def aligned_sparse(data: Any, nodes: Nodes, what: str) -> sparse.csr_array | None:
     """Convert a large sparse matrix or networkx graph to a CSR array. Anything else gives None."""
     if len(nodes) <= LARGE or not (sparse.issparse(data) or is_networkx(data)):
         return None
@@ -263,17 +288,19 @@ def aligned_sparse(data: Any, nodes: Nodes, what: str) -> Any:
     return sparse.csr_array((matrix + matrix.T) / 2)
 
 
-def aligned_mask(data: Any, nodes: Nodes, what: str) -> Array:
+def aligned_mask(data: object, nodes: Nodes, what: str) -> Array | sparse.csr_array:
     """Flag the non-zero entries of a symmetric matrix over the nodes."""
-    boolean = type(data) is np.ndarray and data.dtype == bool and data.shape == (len(nodes),) * 2
-    if (found := aligned_sparse(data, nodes, what)) is not None:
-        return found != 0  # type: ignore[no-any-return]
-    if boolean and np.array_equal(data, data.T):  # an eighth of the memory of the general way
-        return read_only(data.copy())
+    matrix = aligned_sparse(data, nodes, what)
+    if matrix is not None:
+        return matrix != 0
+    if type(data) is np.ndarray and data.dtype == bool:
+        is_square = data.shape == (len(nodes), len(nodes))
+        if is_square and np.array_equal(data, data.T):
+            return read_only(data.copy())  # an eighth of the memory of the general way
     return read_only(aligned_matrix(data, nodes, what) != 0)
 
 
-def is_labelled(data: Any) -> bool:
+def is_labelled(data: object) -> bool:
     """Tell a dict or a pandas Series from a plain sequence."""
     return isinstance(data, Mapping) or hasattr(data, "iloc")
 
@@ -293,7 +320,7 @@ def aligned_vector(data: Any, nodes: Nodes, what: str) -> Array:
     return read_only(values)
 
 
-def node_subset(data: Any, nodes: Nodes, what: str) -> Array:
+def node_subset(data: object, nodes: Nodes, what: str) -> Array:
     """Convert a boolean mask or a collection of node names to a mask."""
     if isinstance(data, str) or not isinstance(data, Iterable):
         raise InputError(f"{what} must be a boolean mask or a list of node names, not {data!r}.")
@@ -301,7 +328,8 @@ def node_subset(data: Any, nodes: Nodes, what: str) -> Array:
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         return read_only(aligned_vector(data, nodes, what) > 0)
     known = set(nodes)
-    if unknown := [item for item in items if not isinstance(item, Hashable) or item not in known]:
+    unknown = [item for item in items if not isinstance(item, Hashable) or item not in known]
+    if unknown:
         raise InputError(
             f"{what} has unknown names {listing(unknown)}. Give node names or a boolean mask."
         )
@@ -313,7 +341,8 @@ def one_per_node(data: Any, nodes: Nodes, what: str) -> list[Any]:
     """List an entry for each node. Labelled data may cover more nodes."""
     if is_labelled(data):
         lookup = dict(data.items())
-        if missing := [node for node in nodes if node not in lookup]:
+        missing = [node for node in nodes if node not in lookup]
+        if missing:
             raise InputError(f"{what} lacks the nodes {listing(missing)}.")
         data = [lookup[node] for node in nodes]
     if len(data) != len(nodes):
@@ -321,7 +350,7 @@ def one_per_node(data: Any, nodes: Nodes, what: str) -> list[Any]:
     return list(data)
 
 
-def aligned_groups(data: Any, nodes: Nodes, what: str) -> tuple[Array, list[Hashable]]:
+def aligned_groups(data: object, nodes: Nodes, what: str) -> tuple[Array, list[Hashable]]:
     """Number each node's group, and list the groups."""
     import pandas as pd
 

@@ -1,7 +1,7 @@
 """Run many fits through joblib, in chains that are the same for any number of workers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
@@ -15,7 +15,9 @@ Output = TypeVar("Output")
 CHAIN = 10  # fits that warm-start each other; a fixed length keeps results free of n_jobs
 
 
-def _run_chain(work: Callable[[Task, Any], Output], tasks: Sequence[Task]) -> list[Output]:
+def _run_chain(
+    work: Callable[[Task, Output | None], Output], tasks: Sequence[Task]
+) -> list[Output]:
     outputs: list[Output] = []
     with single_threaded():
         for task in tasks:
@@ -24,7 +26,7 @@ def _run_chain(work: Callable[[Task, Any], Output], tasks: Sequence[Task]) -> li
 
 
 def run_chains(
-    work: Callable[[Task, Any], Output],
+    work: Callable[[Task, Output | None], Output],
     tasks: Sequence[Task],
     length: int,
     n_jobs: int | None,
@@ -32,7 +34,8 @@ def run_chains(
 ) -> list[Output]:
     """Call ``work(task, previous output or None)`` on each task, on one BLAS thread per worker."""
     chains = [tasks[first : first + length] for first in range(0, len(tasks), length)]
-    bar, outputs = progress_bar(progress, total=len(tasks), desc="fits"), list[Output]()
+    outputs: list[Output] = []
+    bar = progress_bar(progress, total=len(tasks), desc="fits")
     try:
         # Only the bar needs the results as they come, which not every back end can give.
         streams = get_active_backend()[0].supports_return_generator

@@ -5,21 +5,41 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import NamedTuple, Protocol
 
 from threadpoolctl import ThreadpoolController
 
 PARALLEL_NODES = 1500  # below this, factorisations are too short to share
 
 
-@cache
-def _libraries() -> tuple[Any, Any, Any]:
+class _Libraries(NamedTuple):
     """The BLAS libraries with one pool for the whole process; the others; and none."""
+
+    shared: ThreadpoolController
+    others: ThreadpoolController
+    none: ThreadpoolController
+
+
+class _Limiter(Protocol):
+    def restore_original_limits(self) -> None: ...
+
+
+@cache
+def _libraries() -> _Libraries:
     blas = ThreadpoolController().select(user_api="blas")
     pooled = {"internal_api": "openblas", "threading_layer": "pthreads"}
     shared = [info["filepath"] for info in blas.info() if pooled.items() <= info.items()]
     others = [info["filepath"] for info in blas.info() if info["filepath"] not in shared]
-    return blas.select(filepath=shared), blas.select(filepath=others), blas.select(filepath=[])
+    return _Libraries(
+        blas.select(filepath=shared), blas.select(filepath=others), blas.select(filepath=[])
+    )
+
+
+def _blas_threads() -> int:
+    """The fewest threads that any BLAS library may use now."""
+    libraries = _libraries()
+    pools = libraries.shared.info() + libraries.others.info()
+    return min((int(pool["num_threads"]) for pool in pools), default=1)
 
 
 class _SingleThreaded:
@@ -32,7 +52,7 @@ class _SingleThreaded:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.holders = 0
-        self.limiter: Any = None
+        self.limiter: _Limiter | None = None
         self.this_thread = threading.local()
 
     def __call__(self) -> AbstractContextManager[None]:
@@ -53,7 +73,7 @@ class _SingleThreaded:
             self.this_thread.holds = False
             with self.lock, none.limit():
                 self.holders -= 1
-                if self.holders == 0:
+                if self.holders == 0 and self.limiter is not None:
                     self.limiter.restore_original_limits()
 
 
@@ -71,14 +91,11 @@ def shared_between_cores(n_nodes: int) -> Callable[[Callable[[int, int], None], 
     So a limit on BLAS limits these too, as within a worker of `n_jobs`. Each item must write only
     its own output, which makes the result the same for any number of threads.
     """
-    pools = (
-        [info["num_threads"] for own in _libraries()[:2] for info in own.info()]
-        if n_nodes >= PARALLEL_NODES
-        else []
-    )
+    most_threads = _blas_threads() if n_nodes >= PARALLEL_NODES else 1
 
     def split(work: Callable[[int, int], None], count: int) -> None:
-        if (threads := min(count, *pools) if pools else 1) == 1:
+        threads = min(count, most_threads)
+        if threads == 1:
             return work(0, count)
         ends = [count * n // threads for n in range(threads + 1)]
         with ThreadPoolExecutor(threads - 1) as pool:

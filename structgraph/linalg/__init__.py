@@ -1,1 +1,1 @@
-"""Edge lists, log-dets, projections, and the line search and accelerator that solvers share."""
+"""Edge lists, dense and sparse factorisations, projections, and the steps that solvers share."""

@@ -24,25 +24,30 @@ class Conditional(NamedTuple):
 def _condition(
     A: Array, Z: Array, pull: Array, gaps: Array, order: Array, weights: Array
 ) -> tuple[Array, Array]:
-    log_det, total, first = np.zeros(len(Z)), np.zeros(A.shape), 0
+    """For each run in `order` of rows with the gaps u, set ``Z_u = -inv(A_uu) pull_u``."""
+    log_det = np.zeros(len(Z))
+    total = np.zeros(A.shape)
+    first = 0
     while first < len(order):
         end = first + 1
         while end < len(order) and np.array_equal(gaps[order[end]], gaps[order[first]]):
             end += 1
-        unseen = np.flatnonzero(gaps[order[first]])
-        block = np.empty((len(unseen), len(unseen)))
-        for a, i in enumerate(unseen):
-            for b, j in enumerate(unseen):
+        missing = np.flatnonzero(gaps[order[first]])
+        block = np.empty((len(missing), len(missing)))
+        for a, i in enumerate(missing):
+            for b, j in enumerate(missing):
                 block[a, b] = A[i, j]
         logarithm = 2 * np.log(np.diag(np.linalg.cholesky(block))).sum()
-        covariance, weight = np.linalg.inv(block), 0.0
+        covariance = np.linalg.inv(block)
+        weight = 0.0
         for row in order[first:end]:
-            log_det[row], weight = logarithm, weight + weights[row]
-            for a, i in enumerate(unseen):
-                for b, j in enumerate(unseen):
+            log_det[row] = logarithm
+            weight += weights[row]
+            for a, i in enumerate(missing):
+                for b, j in enumerate(missing):
                     Z[row, i] -= covariance[b, a] * pull[row, j]
-        for a, i in enumerate(unseen):
-            for b, j in enumerate(unseen):
+        for a, i in enumerate(missing):
+            for b, j in enumerate(missing):
                 total[i, j] += weight * covariance[b, a]
         first = end
     return log_det, total
@@ -50,8 +55,9 @@ def _condition(
 
 def conditional(A: Array, rows: Array, gaps: Array, weights: Array) -> Conditional:
     """Condition centred rows under the precision A. Rows with the same gaps share a factor."""
-    Z, holed = np.ascontiguousarray(np.where(gaps, 0.0, rows)), np.flatnonzero(gaps.any(axis=1))
-    order = holed[np.lexsort(np.packbits(gaps[holed], axis=1).T)]
-    return Conditional(
-        Z, *_condition(np.array(A), Z, Z @ A, np.ascontiguousarray(gaps), order, weights)
-    )
+    Z = np.ascontiguousarray(np.where(gaps, 0.0, rows))
+    incomplete = np.flatnonzero(gaps.any(axis=1))
+    order = incomplete[np.lexsort(np.packbits(gaps[incomplete], axis=1).T)]
+    gaps = np.ascontiguousarray(gaps)
+    log_det, covariance = _condition(np.array(A), Z, Z @ A, gaps, order, weights)
+    return Conditional(Z, log_det, covariance)

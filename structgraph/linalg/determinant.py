@@ -3,10 +3,9 @@
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.floats import EPS, ROUNDING
 from structgraph.linalg.dense import cholesky, inverse, log_determinant
 from structgraph.linalg.edges import Edges
-
-ROUNDING = 1e-14  # relative; a split graph leaves a pivot of this size
 
 
 def reduce_laplacian(edges: Edges, weights: Array, degrees: Array) -> tuple[Array, Array | None]:
@@ -43,7 +42,9 @@ class SparseLaplacianFactor:
     """As `LaplacianFactor`, for weights among `allowed` edges that leave little fill-in."""
 
     def __init__(self, allowed: Edges, edges: Edges, weights: Array) -> None:
-        self.allowed, self.degrees, components = allowed, edges.degrees(weights), allowed.components
+        self.allowed = allowed
+        self.degrees = edges.degrees(weights)
+        components = allowed.components
         roots, to_ground, offset = _grounding(self.degrees, components, np.bincount(components))
         entries = np.append(-weights, self.degrees)
         entries[len(weights) + roots] += to_ground
@@ -54,7 +55,7 @@ class SparseLaplacianFactor:
         """The effective resistances across some edges, from the selected inverse."""
         entries = inverse[self.allowed.places(edges)]
         sums = edges.end_sums(entries[len(edges) :])
-        return np.asarray(np.maximum(sums - 2 * entries[: len(edges)], 1e-16 * sums))
+        return np.asarray(np.maximum(sums - 2 * entries[: len(edges)], EPS * sums))
 
 
 class LaplacianFactor:
@@ -86,7 +87,7 @@ class LaplacianFactor:
             if (pivots <= 0).any():
                 return
             offset += np.log(pivots).sum()
-        floor = ROUNDING * reduced.diagonal()
+        floor = ROUNDING * reduced.diagonal()  # a split graph leaves a pivot of this size
         factor = cholesky(reduced)
         if factor is not None and (factor.diagonal() ** 2 > floor).all():
             self.factor = factor
@@ -114,6 +115,7 @@ def resistances(edges: Edges, weights: Array) -> Array | None:
     if grounded.shares is None:
         return edges.distances(Z)
     heads, _, row, column = edges.blocks
-    UZ, degrees = grounded.shares @ Z, grounded.degrees[heads]
-    own = np.einsum("ij,ij->i", UZ, grounded.shares) + 1 / np.where(degrees > 0, degrees, 1.0)
-    return np.asarray(own[row] - 2 * UZ[row, column] + Z.diagonal()[column])
+    UZ = grounded.shares @ Z
+    degrees = grounded.degrees[heads]
+    of_heads = np.einsum("ij,ij->i", UZ, grounded.shares) + 1 / np.where(degrees > 0, degrees, 1.0)
+    return np.asarray(of_heads[row] - 2 * UZ[row, column] + Z.diagonal()[column])

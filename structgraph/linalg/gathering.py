@@ -9,7 +9,9 @@ from structgraph._util.jit import kernel
 @kernel
 def column_products(X: Array, head: Array, tail: Array) -> Array:
     """X'X at the edges."""
-    out, head, tail = np.zeros(len(head)), head.view(np.uintp), tail.view(np.uintp)
+    head = head.view(np.uintp)  # unsigned, which spares a test at every index
+    tail = tail.view(np.uintp)
+    out = np.zeros(len(head))
     for row in X:
         for e in range(len(out)):
             out[e] += row[head[e]] * row[tail[e]]
@@ -19,7 +21,9 @@ def column_products(X: Array, head: Array, tail: Array) -> Array:
 @kernel
 def row_forms(X: Array, head: Array, tail: Array, weights: Array) -> Array:
     """For each row, the sum over the edges of the weight times the values at its two ends."""
-    out, head, tail = np.zeros(len(X)), head.view(np.uintp), tail.view(np.uintp)
+    head = head.view(np.uintp)
+    tail = tail.view(np.uintp)
+    out = np.zeros(len(X))
     for t, row in enumerate(X):
         total = 0.0
         for e in range(len(weights)):

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from structgraph._util.arrays import Array, symmetrise
 from structgraph._util.errors import ConvergenceWarning
+from structgraph._util.floats import TINY
 from structgraph._util.inputs import check_count, check_number
 
 Projection: TypeAlias = Callable[[Array], Array]
@@ -50,7 +51,7 @@ def soft_threshold(values: Array, level: Array | float) -> Array:
 def prox_of_minus_log(v: Array, weight: float) -> Array:
     """Minimise ``-weight log u + (u - v)^2 / 2``, without cancellation for negative v."""
     larger = (np.abs(v) + np.sqrt(v**2 + 4 * weight)) / 2
-    return np.asarray(np.where(v >= 0, larger, weight / np.maximum(larger, 1e-300)))
+    return np.asarray(np.where(v >= 0, larger, weight / np.maximum(larger, TINY)))
 
 
 def project_simplex(vector: ArrayLike, total: float = 1.0) -> Array:
