@@ -2,31 +2,37 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import SizeError
-from structgraph._util.inputs import MAX_NODES, check_size
+from structgraph._util.floats import ROUNDING
+from structgraph._util.inputs import check_size
+from structgraph.linalg import storage
 
-# Gathering columns edge by edge beats a full Gram matrix only below this share of all pairs.
-GATHER_DENSITY = 0.005
-COPY_TOLERANCE = 2e-14
+COPY_TOLERANCE = 2 * ROUNDING  # of two variances: what is left of the distance between copies
 FILLS_IN = (
     "The factor of a matrix on these edges would fill in to more than the limit of 4 GB. "
     "Allow fewer edges, above all between nodes that are far apart, or raise the penalty."
 )
-FEWEST_SPARSE, SPARSE_DENSITY = 300, 0.01  # nodes, and edges over p squared, worth an ordering
-# A dense inverse takes this times p cubed, in the seconds of an Elimination. A sparse solve takes
-# several times as many factorisations as a dense one, which is in this figure too.
-DENSE_SECONDS = 6e-12
 
 if TYPE_CHECKING:
     from structgraph.linalg.elimination import Elimination
     from structgraph.linalg.sparse_cholesky import SparseFactor
+
+
+class Sides(NamedTuple):
+    """The nodes that index the rows and columns of B, and each edge's row and column."""
+
+    large: Array
+    small: Array
+    row: Array
+    column: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +72,8 @@ class Edges:
             head, tail = np.where(heads[some.head], [some.head, some.tail], [some.tail, some.head])
             order = np.lexsort((tail, head))
             return cls(len(left), head[order], tail[order], heads)
-        large, small = np.flatnonzero(heads), np.flatnonzero(~heads)
+        large = np.flatnonzero(heads)
+        small = np.flatnonzero(~heads)
         return cls(len(left), np.repeat(large, len(small)), np.tile(small, len(large)), heads)
 
     @classmethod
@@ -75,14 +82,14 @@ class Edges:
         return cls(n_nodes, *np.divmod(keys, n_nodes))
 
     @classmethod
-    def of_matrix(cls, matrix: Any) -> "Edges":
+    def of_matrix(cls, matrix: Array | sparse.sparray) -> "Edges":
         """The non-zero entries off the diagonal of a symmetric matrix, dense or sparse."""
         if not sparse.issparse(matrix):
             return cls.of_mask(np.triu(matrix, 1) != 0)
         head, tail = sparse.triu(matrix, 1, format="csr").sorted_indices().nonzero()
         return cls(matrix.shape[0], head.astype(np.intp), tail.astype(np.intp))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in ("n_nodes", "head", "tail", "heads")}
 
     def __len__(self) -> int:
@@ -108,10 +115,15 @@ class Edges:
         """The sorted edges on the nodes taken in this order, and their index in this list."""
         if self.is_complete and self.heads is None:
             return self, self.renumbered(order).triangle_index()
-        moved, heads = self.renumbered(np.argsort(order)), None
-        head, tail = np.minimum(moved.head, moved.tail), np.maximum(moved.head, moved.tail)
-        if self.heads is not None:
-            head, tail, heads = moved.head, moved.tail, self.heads[order]
+        moved = self.renumbered(np.argsort(order))
+        if self.heads is None:
+            head = np.minimum(moved.head, moved.tail)
+            tail = np.maximum(moved.head, moved.tail)
+            heads = None
+        else:
+            head = moved.head
+            tail = moved.tail
+            heads = self.heads[order]
         index = np.argsort(head * self.n_nodes + tail)
         return Edges(self.n_nodes, head[index], tail[index], heads), index
 
@@ -177,22 +189,18 @@ class Edges:
     @cached_property
     def is_sparse(self) -> bool:
         """Whether a sparse factor is the faster, given its fill-in, or the only one that fits."""
-        p, is_huge = self.width, self.width * self.n_nodes > MAX_NODES**2
-        if p < FEWEST_SPARSE or len(self) > SPARSE_DENSITY * p**2:
-            return False
-        return self.elimination.fits and (
-            is_huge or self.elimination.seconds < DENSE_SECONDS * p**3
+        return storage.factors_sparsely(
+            self.n_nodes, self.width, len(self), lambda: self.elimination
         )
 
     def places(self, some: "Edges") -> Array:
         """Where some of these edges, and then the diagonal, stand in a sparse factor."""
-        known = vars(some).get("_places")
-        if known is None or known[0] is not self.elimination:
-            known = vars(some)["_places"] = (
-                self.elimination,
-                self.elimination.places(some.head, some.tail),
-            )
-        return np.asarray(known[1])
+        # A line search asks again and again about the same edges, so they keep the last answer.
+        plan, places = vars(some).get("_places", (None, None))
+        if plan is not self.elimination:
+            places = self.elimination.places(some.head, some.tail)
+            vars(some)["_places"] = (self.elimination, places)
+        return np.asarray(places)
 
     def sparse_factor(self, some: "Edges", entries: Array, rounding: float = 0.0) -> "SparseFactor":
         """Factor the matrix with these entries on some of the edges, and then on the diagonal."""
@@ -203,12 +211,13 @@ class Edges:
         return SparseFactor(self.elimination, self.places(some), entries, rounding)
 
     @cached_property
-    def blocks(self) -> tuple[Array, Array, Array, Array]:
-        """The nodes that index the rows and columns of B, and each edge's row and column."""
+    def blocks(self) -> Sides:
+        """The layout of a bipartite list's matrix B."""
         assert self.heads is not None
         number = np.where(self.heads, np.cumsum(self.heads), np.cumsum(~self.heads)) - 1
-        large, small = np.flatnonzero(self.heads), np.flatnonzero(~self.heads)
-        return large, small, number[self.head], number[self.tail]
+        large = np.flatnonzero(self.heads)
+        small = np.flatnonzero(~self.heads)
+        return Sides(large, small, number[self.head], number[self.tail])
 
     def block(self, weights: Array) -> Array:
         """The matrix B of a bipartite list, with the larger side in rows."""
@@ -219,23 +228,26 @@ class Edges:
 
     def triangle_index(self) -> Array:
         """Where each edge stands in ``np.triu_indices(n_nodes, 1)``."""
-        i, j = np.minimum(self.head, self.tail), np.maximum(self.head, self.tail)
+        i = np.minimum(self.head, self.tail)
+        j = np.maximum(self.head, self.tail)
         return np.asarray(i * (2 * self.n_nodes - i - 1) // 2 + j - i - 1)
 
     def keys(self) -> Array:
         """A number for each edge that is the same for both directions, and sorts by the ends."""
-        low, high = np.minimum(self.head, self.tail), np.maximum(self.head, self.tail)
+        low = np.minimum(self.head, self.tail)
+        high = np.maximum(self.head, self.tail)
         return np.asarray(low * self.n_nodes + high)
 
-    def entries(self, values: Any) -> Array:
+    def entries(self, values: ArrayLike | sparse.sparray) -> Array:
         """Read a dense or sparse matrix at the edges. A number stands for a constant matrix."""
         if np.ndim(values) == 0:
             return np.full(len(self), values, dtype=float)
-        if sparse.issparse(values):
-            return (
-                np.asarray(values[self.head, self.tail]) if len(self) else np.zeros(0, values.dtype)
-            )
-        return np.asarray(values)[self.head, self.tail]
+        if not sparse.issparse(values):
+            return np.asarray(values)[self.head, self.tail]
+        matrix: sparse.sparray = values
+        if not len(self):  # SciPy would return an empty sparse array
+            return np.zeros(0, matrix.dtype)
+        return np.asarray(matrix[self.head, self.tail])
 
     def degrees(self, weights: Array) -> Array:
         """Sum the weights at each node."""
@@ -248,21 +260,23 @@ class Edges:
 
     def symmetric(self, off_diagonal: Array, diagonal: Array | float = 0.0) -> Array:
         """Build a dense symmetric matrix."""
-        if self.n_nodes > 2 * MAX_NODES:  # one such array alone is 3 GB
+        if not storage.one_matrix_fits(self.n_nodes):
             check_size(self.n_nodes, advice="A result's to_sparse() and edges() work at any size.")
         matrix = np.zeros((self.n_nodes, self.n_nodes))
-        head, tail = self.head, self.tail
-        if len(self) > 100_000 and 4 * np.count_nonzero(off_diagonal) < len(self):
-            used = np.flatnonzero(off_diagonal)  # writing down the columns is slow
-            head, tail, off_diagonal = head[used], tail[used], off_diagonal[used]
-        matrix[head, tail] = matrix[tail, head] = off_diagonal
+        edges = self
+        if storage.skips_zeros(off_diagonal):
+            used = np.flatnonzero(off_diagonal)
+            edges = self.select(used)
+            off_diagonal = off_diagonal[used]
+        matrix[edges.head, edges.tail] = matrix[edges.tail, edges.head] = off_diagonal
         np.fill_diagonal(matrix, diagonal)
         return matrix
 
     def adjacency(self, weights: Array) -> sparse.csr_array:
         """Build a sparse symmetric matrix that stores no zero."""
         used = np.flatnonzero(weights)
-        i, j = self.head[used].astype(np.int32), self.tail[used].astype(np.int32)
+        i = self.head[used].astype(np.int32)
+        j = self.tail[used].astype(np.int32)
         entries = (np.tile(weights[used], 2), (np.concatenate([i, j]), np.concatenate([j, i])))
         return sparse.csr_array(entries, shape=(self.n_nodes, self.n_nodes))
 
@@ -283,12 +297,11 @@ class Edges:
 
     def sample_products(self, X: Array) -> tuple[Array, Array]:
         """X'X on the diagonal and on the edges, forming only the part of it that they need."""
-        if self.heads is not None and self.n_nodes * self.width <= 100 * len(self) + 1e6:
-            _, small, _, column = self.blocks
-            products = (X[:, small].T @ X)[column, self.head]
-        elif (
-            self.n_nodes >= FEWEST_SPARSE and len(self) < GATHER_DENSITY * self.n_nodes**2
-        ) or self.n_nodes > MAX_NODES:
+        is_bipartite = self.heads is not None
+        if is_bipartite and storage.forms_bipartite_block(self.n_nodes, self.width, len(self)):
+            sides = self.blocks
+            products = (X[:, sides.small].T @ X)[sides.column, self.head]
+        elif storage.gathers_products(self.n_nodes, len(self)):
             from structgraph.linalg.gathering import column_products
 
             products = column_products(np.ascontiguousarray(X), self.head, self.tail)
@@ -302,10 +315,7 @@ class Edges:
 
     def quadratic_forms(self, off_diagonal: Array, diagonal: Array, X: Array) -> Array:
         """Return ``x' A x`` for each row x of X, where A is as `symmetric` builds it."""
-        if (
-            self.n_nodes < FEWEST_SPARSE
-            or np.count_nonzero(off_diagonal) > 4 * GATHER_DENSITY * self.n_nodes**2
-        ):
+        if not storage.gathers_forms(self.n_nodes, off_diagonal):
             return np.asarray(np.einsum("ti,ti->t", X @ self.symmetric(off_diagonal, diagonal), X))
         from structgraph.linalg.gathering import row_forms
 

@@ -1,0 +1,103 @@
+"""Dense or sparse: each such question about a problem, with its threshold.
+
+The answers change only time and memory, never a result.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.inputs import LARGE, MAX_NODES
+
+FEWEST_NODES = 300  # below this, dense algebra costs less than planning or compiling a sparse way
+FACTOR_DENSITY = 0.01  # edges over p squared; more fill in so much that ordering them is wasted
+# A dense inverse takes this times p cubed, in the seconds of a plan. A sparse solve takes several
+# times as many factorisations as a dense one, which is in this figure too.
+DENSE_SECONDS = 6e-12
+
+# Edges over p squared, below which a pass over the edges beats BLAS on the whole matrix
+PRODUCTS_DENSITY = 0.005
+FORMS_DENSITY = 0.02  # higher, since BLAS cannot halve this work by symmetry
+HESSIAN_DENSITY = 0.3  # higher still, since each edge works on whole rows, as BLAS does
+HESSIAN_NODES = 32  # up to which a row is a few vector instructions, and less than a call of BLAS
+
+# A bipartite graph's whole block of X'X is formed if it is small, or if enough of it is used.
+SMALL_BLOCK = 1_000_000
+ENTRIES_PER_EDGE = 100
+
+# Writing down a dense matrix's columns is slow once it outgrows the cache.
+MANY_WRITES = 100_000
+FEW_NONZERO = 0.25
+
+
+class Plan(Protocol):
+    """What a sparse factorisation would take."""
+
+    @property
+    def seconds(self) -> float:
+        """About how long."""
+
+    @property
+    def fits(self) -> bool:
+        """Whether it is within the limit on memory."""
+
+
+def is_large(n_nodes: int) -> bool:
+    """Whether to keep samples or sparse input as they are, and not form a p x p array."""
+    return n_nodes > LARGE
+
+
+def fits_densely(n_nodes: int, width: int | None = None) -> bool:
+    """Whether a solve can hold arrays of p x `width` entries, or by default p x p."""
+    return n_nodes * (n_nodes if width is None else width) <= MAX_NODES**2
+
+
+def one_matrix_fits(n_nodes: int) -> bool:
+    """Whether a single p x p array can be built, for a caller who asks for it. That is 3 GB."""
+    return n_nodes <= 2 * MAX_NODES
+
+
+def factors_sparsely(n_nodes: int, width: int, n_edges: int, plan: Callable[[], Plan]) -> bool:
+    """Whether a sparse factor is the faster, given its fill-in, or the only one that fits.
+
+    `width` is the order of the dense factor. `plan` is called only if the sizes leave a doubt.
+    """
+    if width < FEWEST_NODES or n_edges > FACTOR_DENSITY * width**2:
+        return False
+    planned = plan()
+    if not planned.fits:
+        return False
+    return not fits_densely(n_nodes, width) or planned.seconds < DENSE_SECONDS * width**3
+
+
+def forms_bipartite_block(n_nodes: int, width: int, n_edges: int) -> bool:
+    """Whether to form every product of a column with one of a bipartite graph's smaller side."""
+    return n_nodes * width <= ENTRIES_PER_EDGE * n_edges + SMALL_BLOCK
+
+
+def gathers_products(n_nodes: int, n_edges: int) -> bool:
+    """Whether to compute X'X edge by edge, rather than form it."""
+    if n_nodes < FEWEST_NODES:
+        return False
+    return n_edges < PRODUCTS_DENSITY * n_nodes**2 or not fits_densely(n_nodes)
+
+
+def gathers_forms(n_nodes: int, entries: Array) -> bool:
+    """Whether to sum each row's ``x' A x`` over A's entries on the edges, rather than form A."""
+    if n_nodes < FEWEST_NODES:
+        return False
+    return int(np.count_nonzero(entries)) <= FORMS_DENSITY * n_nodes**2
+
+
+def multiplies_densely(n_nodes: int, n_edges: int) -> bool:
+    """Whether a product ``Sigma L(v) Sigma`` should form L(v), rather than pass over its edges."""
+    return n_nodes > HESSIAN_NODES and n_edges > HESSIAN_DENSITY * n_nodes**2
+
+
+def skips_zeros(entries: Array) -> bool:
+    """Whether to pick out the entries that are not zero before writing them into a dense matrix."""
+    if len(entries) <= MANY_WRITES:
+        return False
+    return int(np.count_nonzero(entries)) < FEW_NONZERO * len(entries)
