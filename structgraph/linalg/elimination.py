@@ -5,6 +5,7 @@ its own nodes and on the later ones that they touch. Its *panel* is its own rows
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,9 +14,47 @@ from scipy.sparse.linalg import spilu
 from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
 
-WIDEST = 96  # nodes in a supernode
-PADDING, PADDED_SHARE = 12, 0.15  # the zeros that a column may gain by joining one
+WIDEST = 96  # nodes in a supernode, whose square is inverted without BLAS
+# The zeros that a column may gain by joining a supernode: a few cost less than a front of its own.
+PADDING = 12
+PADDED_SHARE = 0.15
+FAINT = 1e-9  # an entry that an incomplete factorisation drops
+
 MAX_BYTES = 4e9
+BYTES_PER_ENTRY = 32  # of the factor: it, its selected inverse, and both again for a derivative
+BYTES_PER_FRONT_ENTRY = 40  # the working copies of the largest front
+
+# The time of a front is that of its calls, of moving its entries, and of its matrix products.
+SECONDS_PER_FRONT = 3e-6
+SECONDS_PER_ENTRY = 3e-9
+SECONDS_PER_PRODUCT = 1e-10
+
+
+class Fronts(NamedTuple):
+    """The supernodes, children first. Supernode s has the range ``[s], [s + 1]`` of each offset.
+
+    Attributes
+    ----------
+    firsts
+        The offsets of their own nodes.
+    parents
+        The supernode that each passes its update to, or -1.
+    ends
+        The offsets of their fronts, in `nodes` and `relative`.
+    panels
+        The offsets of their panels, among the factor's values.
+    nodes
+        Each front's nodes, in order.
+    relative
+        Where each of a front's later nodes stands in its parent's front.
+    """
+
+    firsts: Array
+    parents: Array
+    ends: Array
+    panels: Array
+    nodes: Array
+    relative: Array
 
 
 @kernel
@@ -25,13 +64,19 @@ def _tree(starts: Array, others: Array, limit: float) -> tuple[Array, Array]:
     It gives up once the factor has more entries than the limit, and the lengths then exceed that.
     """
     p = len(starts) - 1
-    parent, seen, counts, total = np.full(p, -1), np.full(p, -1), np.ones(p, np.intp), 0
+    parent = np.full(p, -1)
+    last_row = np.full(p, -1)  # in which each column has an entry
+    counts = np.ones(p, np.intp)
+    total = 0
     for j in range(p):
-        seen[j] = j
+        last_row[j] = j
         for i in others[starts[j] : starts[j + 1]]:
-            while i < j and seen[i] != j:
-                parent[i] = j if parent[i] < 0 else parent[i]
-                seen[i], counts[i], total = j, counts[i] + 1, total + 1
+            while i < j and last_row[i] != j:
+                if parent[i] < 0:
+                    parent[i] = j
+                last_row[i] = j
+                counts[i] += 1
+                total += 1
                 i = parent[i]
         if total > limit:
             break
@@ -42,13 +87,16 @@ def _tree(starts: Array, others: Array, limit: float) -> tuple[Array, Array]:
 def _postorder(parent: Array, counts: Array) -> Array:
     """A new number for each node, so that every subtree is a run and the fullest child is last."""
     p = len(parent)
-    sizes, fullest = np.ones(p + 1, np.intp), np.full(p + 1, -1)
+    sizes = np.ones(p + 1, np.intp)  # the last entry, at -1, is a parent for all the roots
+    fullest = np.full(p + 1, -1)
     for j in range(p):
         sizes[parent[j]] += sizes[j]
         if fullest[parent[j]] < 0 or counts[j] >= counts[fullest[parent[j]]]:
             fullest[parent[j]] = j
-    number, free = np.empty(p + 1, np.intp), np.empty(p + 1, np.intp)
-    number[p], free[p] = p, 0
+    number = np.empty(p + 1, np.intp)
+    free = np.empty(p + 1, np.intp)  # the lowest number that is left in each subtree
+    number[p] = p
+    free[p] = 0
     for j in range(p - 1, -1, -1):
         up = parent[j]
         if fullest[up] == j:
@@ -63,52 +111,75 @@ def _postorder(parent: Array, counts: Array) -> Array:
 @kernel
 def _supernodes(parent: Array, counts: Array) -> Array:
     """Where each supernode begins, and last where they all end."""
-    firsts, last = [len(parent)], len(parent) - 1
+    firsts = [len(parent)]
+    last = len(parent) - 1
     while last >= 0:
-        j, size = last - 1, counts[last]
+        j = last - 1
+        size = counts[last]
         while j >= 0 and j < parent[j] <= last and last - j < WIDEST:
             if size - counts[j] > max(PADDING, PADDED_SHARE * size):
                 break
-            j, size = j - 1, size + 1
+            j -= 1
+            size += 1
         firsts.append(j + 1)
         last = j
     return np.array(firsts[::-1])
 
 
 @kernel
+def _insertion_sort(nodes: Array, begin: int, end: int) -> None:
+    """Quick here, since a front is a few runs that are sorted already."""
+    for a in range(begin + 1, end):
+        node = nodes[a]
+        b = a
+        while b > begin and nodes[b - 1] > node:
+            nodes[b] = nodes[b - 1]
+            b -= 1
+        nodes[b] = node
+
+
+@kernel
 def _fronts(
-    starts: Array, others: Array, firsts: Array, ups: Array, ends: Array
+    starts: Array, others: Array, firsts: Array, parents: Array, ends: Array
 ) -> tuple[Array, Array]:
-    """Each front's nodes in order, and where those that are not its own stand in its parent's."""
-    count = len(ups)
-    nodes, relative = np.empty(ends[-1], np.intp), np.zeros(ends[-1], np.intp)
-    child, sibling = np.full(count + 1, -1), np.full(count, -1)
-    seen, place = np.full(firsts[-1], -1), np.empty(firsts[-1], np.intp)
+    """The `nodes` and `relative` of `Fronts`."""
+    count = len(parents)
+    nodes = np.empty(ends[-1], np.intp)
+    relative = np.zeros(ends[-1], np.intp)
+    first_child = np.full(count + 1, -1)
+    sibling = np.full(count, -1)
+    last_front = np.full(firsts[-1], -1)  # that each node was put in
+    place = np.empty(firsts[-1], np.intp)
     for s in range(count):
-        end, c = ends[s], child[s]
+        # A front has the supernode, its neighbours, and what is left of its children's fronts.
+        end = ends[s]
         for j in range(firsts[s], firsts[s + 1]):
-            nodes[end], seen[j], end = j, s, end + 1
+            nodes[end] = j
+            last_front[j] = s
+            end += 1
         touched = others[starts[firsts[s]] : starts[firsts[s + 1]]]
+        child = first_child[s]
         while True:
             for i in touched:
-                if i >= firsts[s] and seen[i] != s:
-                    nodes[end], seen[i], end = i, s, end + 1
-            if c < 0:
+                if i >= firsts[s] and last_front[i] != s:
+                    nodes[end] = i
+                    last_front[i] = s
+                    end += 1
+            if child < 0:
                 break
-            touched, c = nodes[ends[c] : ends[c + 1]], sibling[c]
-        for a in range(ends[s] + 1, end):  # the runs are sorted already, so insertion is quick
-            i, b = nodes[a], a
-            while b > ends[s] and nodes[b - 1] > i:
-                nodes[b], b = nodes[b - 1], b - 1
-            nodes[b] = i
+            touched = nodes[ends[child] : ends[child + 1]]
+            child = sibling[child]
+        _insertion_sort(nodes, ends[s], end)
+
         for a in range(ends[s], end):
             place[nodes[a]] = a - ends[s]
-        c = child[s]
-        while c >= 0:
-            for a in range(ends[c] + firsts[c + 1] - firsts[c], ends[c + 1]):
+        child = first_child[s]
+        while child >= 0:
+            for a in range(ends[child] + firsts[child + 1] - firsts[child], ends[child + 1]):
                 relative[a] = place[nodes[a]]
-            c = sibling[c]
-        sibling[s], child[ups[s]] = child[ups[s]], s
+            child = sibling[child]
+        sibling[s] = first_child[parents[s]]
+        first_child[parents[s]] = s
     return nodes, relative
 
 
@@ -117,9 +188,14 @@ def _pattern(head: Array, tail: Array, p: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(2 * len(head)), ends), shape=(p, p))
 
 
+def _rows(pattern: sparse.csr_array) -> tuple[Array, Array]:
+    """Where each node's neighbours begin, and the neighbours."""
+    return pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
+
+
 def _minimum_degree(pattern: sparse.csr_array) -> Array:
     """SuperLU's ordering. SciPy gives it only with a factor, so ask for an empty one."""
-    A = sparse.csc_array(1e-9 * pattern + sparse.eye_array(pattern.shape[0]))
+    A = sparse.csc_array(FAINT * pattern + sparse.eye_array(pattern.shape[0]))
     options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}, "panel_size": 1}
     return np.asarray(spilu(A, 1.0, 1, permc_spec="MMD_AT_PLUS_A", **options).perm_c, dtype=np.intp)
 
@@ -135,25 +211,34 @@ class Elimination:
     """
 
     def __init__(self, head: Array, tail: Array, p: int) -> None:
-        self.head, self.tail, self.p, self.seconds, self.bytes = head, tail, p, np.inf, np.inf
+        self.head = head
+        self.tail = tail
+        self.p = p
+        self.seconds = self.bytes = np.inf
         number = _minimum_degree(_pattern(head, tail, p))
-        pattern = _pattern(number[head], number[tail], p)
-        parent, counts = _tree(
-            pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp), MAX_BYTES / 32
-        )
-        if counts.sum() > MAX_BYTES / 32:
+        most_entries = MAX_BYTES / BYTES_PER_ENTRY
+        parent, counts = _tree(*_rows(_pattern(number[head], number[tail], p)), most_entries)
+        if counts.sum() > most_entries:
             return
-        again = _postorder(parent, counts)
-        order, self.number = np.argsort(again), again[number]
-        parent, counts = np.where(parent < 0, -1, again[parent])[order], counts[order]
+
+        postorder = _postorder(parent, counts)
+        order = np.argsort(postorder)
+        self.number = postorder[number]
+        parent = np.where(parent < 0, -1, postorder[parent])[order]
+        counts = counts[order]
+
         self.firsts = _supernodes(parent, counts)
-        self.widths, lasts = np.diff(self.firsts), self.firsts[1:] - 1
-        self.owner = np.repeat(np.arange(len(lasts)), self.widths)
-        self.ups = np.where(parent[lasts] < 0, -1, self.owner[parent[lasts]])
+        self.widths = np.diff(self.firsts)
+        lasts = self.firsts[1:] - 1
+        self.supernode = np.repeat(np.arange(len(lasts)), self.widths)
+        self.parents = np.where(parent[lasts] < 0, -1, self.supernode[parent[lasts]])
         self.sizes = self.widths + counts[lasts] - 1
+
         squares = self.sizes.astype(float) ** 2
-        self.seconds = float(3e-6 * len(lasts) + squares @ (3e-9 + 1e-10 * self.widths))
-        self.bytes = float(32 * self.widths @ self.sizes + 40 * squares.max())
+        per_entry = SECONDS_PER_ENTRY + SECONDS_PER_PRODUCT * self.widths
+        self.seconds = float(SECONDS_PER_FRONT * len(lasts) + squares @ per_entry)
+        entries = self.widths @ self.sizes
+        self.bytes = float(BYTES_PER_ENTRY * entries + BYTES_PER_FRONT_ENTRY * squares.max())
 
     @property
     def fits(self) -> bool:
@@ -161,26 +246,27 @@ class Elimination:
         return self.bytes <= MAX_BYTES
 
     @cached_property
-    def fronts(self) -> tuple[Array, Array, Array, Array, Array, Array]:
+    def fronts(self) -> Fronts:
         """What the numerical kernels take."""
         pattern = _pattern(self.number[self.head], self.number[self.tail], self.p)
-        ends, panels = (
-            np.r_[0, np.cumsum(self.sizes)],
-            np.r_[0, np.cumsum(self.widths * self.sizes)],
-        )
-        rows = pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
-        return self.firsts, self.ups, ends, panels, *_fronts(*rows, self.firsts, self.ups, ends)
+        ends = np.r_[0, np.cumsum(self.sizes)]
+        panels = np.r_[0, np.cumsum(self.widths * self.sizes)]
+        nodes, relative = _fronts(*_rows(pattern), self.firsts, self.parents, ends)
+        return Fronts(self.firsts, self.parents, ends, panels, nodes, relative)
 
     @cached_property
     def _keys(self) -> Array:
-        return np.asarray(
-            np.repeat(np.arange(len(self.sizes)), self.sizes) * self.p + self.fronts[4]
-        )
+        """A rising number for each node of each front, to search for."""
+        supernodes = np.repeat(np.arange(len(self.sizes)), self.sizes)
+        return np.asarray(supernodes * self.p + self.fronts.nodes)
 
     def places(self, head: Array, tail: Array) -> Array:
         """Where some of the edges stand in the panels, and then where the diagonal does."""
-        firsts, _, ends, panels, _, _ = self.fronts
-        a, b = np.append(self.number[head], self.number), np.append(self.number[tail], self.number)
-        low, s = np.minimum(a, b), self.owner[np.minimum(a, b)]
-        column = np.searchsorted(self._keys, s * self.p + np.maximum(a, b)) - ends[s]
-        return np.asarray(panels[s] + (low - firsts[s]) * self.sizes[s] + column)
+        fronts = self.fronts
+        i = np.append(self.number[head], self.number)
+        j = np.append(self.number[tail], self.number)
+        earlier = np.minimum(i, j)
+        s = self.supernode[earlier]
+        row = earlier - fronts.firsts[s]
+        column = np.searchsorted(self._keys, s * self.p + np.maximum(i, j)) - fronts.ends[s]
+        return np.asarray(fronts.panels[s] + row * self.sizes[s] + column)

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.jit import kernel
-from structgraph.linalg.elimination import Elimination
+from structgraph._util.floats import LONG_ROUNDING
+from structgraph._util.jit import inlined, kernel
+from structgraph.linalg.elimination import Elimination, Fronts
 
-COLUMNS = 128  # of the whole inverse at a time
-NUDGE = 1e-6  # the relative step of a difference
-NEGLIGIBLE = 1e-13  # of the diagonal: an entry of the inverse that rounding would hide
+COLUMNS = 128  # of the whole inverse at a time: enough for BLAS, and far from p x p
+NUDGE = 1e-6  # the relative step of a difference, which keeps both of its errors small
 
 
 @kernel
@@ -24,17 +24,20 @@ def invert(matrix: Array, floors: Array) -> float:
 
     Each pivot must be above its floor.
     """
-    q, log_det = len(matrix), 0.0
+    q = len(matrix)
+    log_det = 0.0
     row = np.empty(q)
     for k in range(q):
         pivot = matrix[k, k]
         if not pivot > floors[k]:
             return np.nan
-        log_det, matrix[k, k] = log_det + np.log(pivot), 1.0
+        log_det += np.log(pivot)
+        matrix[k, k] = 1.0
         for j in range(q):
             row[j] = matrix[k, j] / pivot
         for i in range(q):
-            factor, matrix[i, k] = matrix[i, k], 0.0
+            factor = matrix[i, k]
+            matrix[i, k] = 0.0
             for j in range(q):
                 matrix[i, j] -= factor * row[j]
         for j in range(q):
@@ -46,7 +49,8 @@ def invert(matrix: Array, floors: Array) -> float:
 def _halves(panel: Array, width: int) -> tuple[Array, Array]:
     """Copies of a panel's square part, and of the rest."""
     size = len(panel) // width
-    square, rest = np.empty((width, width)), np.empty((width, size - width))
+    square = np.empty((width, width))
+    rest = np.empty((width, size - width))
     for a in range(width):
         for b in range(width):
             square[a, b] = panel[a * size + b]
@@ -57,7 +61,9 @@ def _halves(panel: Array, width: int) -> tuple[Array, Array]:
 
 @kernel
 def _store(panel: Array, square: Array, rest: Array) -> None:
-    width, size = len(square), len(panel) // len(square)
+    """The reverse of `_halves`."""
+    width = len(square)
+    size = len(panel) // width
     for a in range(width):
         for b in range(width):
             panel[a * size + b] = square[a, b]
@@ -65,24 +71,38 @@ def _store(panel: Array, square: Array, rest: Array) -> None:
             panel[a * size + width + b] = rest[a, b]
 
 
+@inlined
+def _pass_up(target: Array, where: Array, update: Array, front: Array, width: int) -> None:
+    """Add ``H - update`` to the upper triangle of the parent's front. An empty front has H = 0."""
+    for a in range(len(update)):
+        passed = update[a, a:]
+        if len(front):
+            H = front[width + a, width + a :]
+            for b in range(len(passed)):
+                passed[b] -= H[b]
+        row = target[where[a]]
+        columns = where[a:]
+        for b in range(len(passed)):
+            row[columns[b]] -= passed[b]
+
+
 @kernel
-def _factor(
-    firsts: Array, ups: Array, ends: Array, panels: Array, nodes: Array, relative: Array,
-    values: Array, floors: Array,
-) -> float:  # fmt: skip
+def _factor(fronts: Fronts, values: Array, floors: Array) -> float:
     """Turn the upper triangle, held in the panels, into P and M. Return the log-det."""
-    none, log_det = np.empty((0, 0)), 0.0
-    waiting = [none for _ in range(len(ups))]  # what its children have passed to each front
-    for s in range(len(ups)):
-        width, size, panel = (
-            firsts[s + 1] - firsts[s],
-            ends[s + 1] - ends[s],
-            values[panels[s] : panels[s + 1]],
-        )
-        front, waiting[s] = waiting[s], none
+    firsts, parents, ends, panels, _, relative = fronts
+    log_det = 0.0
+    none = np.empty((0, 0))
+    waiting = [none for _ in range(len(parents))]  # what its children have passed to each front
+    for s in range(len(parents)):
+        width = firsts[s + 1] - firsts[s]
+        size = ends[s + 1] - ends[s]
+        panel = values[panels[s] : panels[s + 1]]
+        front = waiting[s]
+        waiting[s] = none
         for a in range(min(width, len(front))):
             for b in range(a, size):
                 panel[a * size + b] += front[a, b]
+
         P, G = _halves(panel, width)
         for a in range(width):
             for b in range(a):
@@ -92,111 +112,156 @@ def _factor(
             break
         M = P @ G if size > width else G
         _store(panel, P, M)
+
         if size > width:
-            up, update = ups[s], G.T @ M
-            if not len(waiting[up]):
-                waiting[up] = np.zeros((ends[up + 1] - ends[up], ends[up + 1] - ends[up]))
-            target, where = waiting[up], relative[ends[s] + width : ends[s + 1]].view(np.uintp)
-            for a in range(size - width):
-                row, own = target[where[a]], update[a, a:]
-                if len(front):
-                    earlier = front[width + a, width + a :]
-                    for b in range(len(own)):
-                        own[b] -= earlier[b]
-                columns = where[a:]
-                for b in range(len(own)):
-                    row[columns[b]] -= own[b]
+            parent = parents[s]
+            if not len(waiting[parent]):
+                parent_size = ends[parent + 1] - ends[parent]
+                waiting[parent] = np.zeros((parent_size, parent_size))
+            where = relative[ends[s] + width : ends[s + 1]].view(np.uintp)
+            _pass_up(waiting[parent], where, G.T @ M, front, width)
     return log_det
 
 
+@inlined
+def _gather(matrix: Array, where: Array, out: Array) -> None:
+    """Copy the rows and columns `where`."""
+    for a in range(len(out)):
+        row = matrix[where[a]]
+        target = out[a]
+        for b in range(len(out)):
+            target[b] = row[where[b]]
+
+
+@inlined
+def _assembled(square: Array, across: Array, Z: Array) -> Array:
+    """``[[square, across], [across', Z]]``."""
+    width = len(square)
+    matrix = np.empty((width + len(Z), width + len(Z)))
+    _store(matrix[:width].reshape(-1), square, across)
+    for a in range(len(Z)):
+        left = matrix[width + a]
+        for b in range(width):
+            left[b] = across[b, a]
+        right = left[width:]
+        row = Z[a]
+        for b in range(len(Z)):
+            right[b] = row[b]
+    return matrix
+
+
 @kernel
-def _select(
-    firsts: Array, ups: Array, ends: Array, panels: Array, nodes: Array, relative: Array,
-    values: Array,
-) -> Array:  # fmt: skip
+def _select(fronts: Fronts, values: Array) -> Array:
     """The inverse, in the layout of the panels."""
-    none, out, children = np.empty((0, 0)), np.empty(len(values)), np.zeros(len(ups) + 1, np.intp)
-    inverses = [none for _ in range(len(ups))]
-    for up in ups:
-        children[up] += 1
-    for s in range(len(ups) - 1, -1, -1):
-        width, size, up = firsts[s + 1] - firsts[s], ends[s + 1] - ends[s], ups[s]
-        own, M = _halves(values[panels[s] : panels[s + 1]], width)
-        Z, across = np.empty((size - width, size - width)), M
+    firsts, parents, ends, panels, _, relative = fronts
+    out = np.empty(len(values))
+    none = np.empty((0, 0))
+    inverses = [none for _ in range(len(parents))]  # on each front, while its children need it
+    children = np.zeros(len(parents) + 1, np.intp)
+    for parent in parents:
+        children[parent] += 1
+    for s in range(len(parents) - 1, -1, -1):
+        width = firsts[s + 1] - firsts[s]
+        size = ends[s + 1] - ends[s]
+        square, M = _halves(values[panels[s] : panels[s + 1]], width)
+        Z = np.empty((size - width, size - width))
+        across = M
         if size > width:
-            where = relative[ends[s] + width : ends[s + 1]].view(np.uintp)
-            for a in range(len(Z)):
-                row, target = inverses[up][where[a]], Z[a]
-                for b in range(len(Z)):
-                    target[b] = row[where[b]]
-            children[up] -= 1
-            inverses[up] = inverses[up] if children[up] else none
+            parent = parents[s]
+            _gather(inverses[parent], relative[ends[s] + width : ends[s + 1]].view(np.uintp), Z)
+            children[parent] -= 1
+            if not children[parent]:
+                inverses[parent] = none
             across = M @ Z
-            own += across @ M.T
+            square += across @ M.T
             across *= -1.0
-        _store(out[panels[s] : panels[s + 1]], own, across)
+        _store(out[panels[s] : panels[s + 1]], square, across)
         if children[s]:
-            inverses[s] = whole = np.empty((size, size))
-            _store(whole[:width].reshape(-1), own, across)
-            for a in range(len(Z)):
-                target, row = whole[width + a], Z[a]
-                for b in range(width):
-                    target[b] = across[b, a]
-                target = target[width:]
-                for b in range(len(Z)):
-                    target[b] = row[b]
+            inverses[s] = _assembled(square, across, Z)
     return out
 
 
+@inlined
+def _any_live(live: Array, nodes: Array) -> bool:
+    found = False
+    for i in nodes:
+        found |= live[i]
+    return found
+
+
+@inlined
+def _bring_to_life(x: Array, live: Array, nodes: Array) -> None:
+    for i in nodes:
+        if not live[i]:
+            x[i] = 0.0
+            live[i] = True
+
+
 @kernel
-def _columns(
-    firsts: Array, ups: Array, ends: Array, panels: Array, nodes: Array, relative: Array,
-    values: Array, first: int, x: Array, floor: float,
-) -> Array:  # fmt: skip
+def _solve_upwards(fronts: Fronts, values: Array, begin: int, x: Array, live: Array) -> None:
+    """From supernode `begin` on, turn its rows r of x into P r, and take M' r off later rows."""
+    firsts, parents, ends, panels, nodes, _ = fronts
+    for s in range(begin, len(parents)):
+        width = firsts[s + 1] - firsts[s]
+        if not _any_live(live, nodes[ends[s] : ends[s] + width]):
+            continue
+        _bring_to_life(x, live, nodes[ends[s] : ends[s + 1]])
+        P, M = _halves(values[panels[s] : panels[s + 1]], width)
+        rows = x[firsts[s] : firsts[s + 1]]
+        later = nodes[ends[s] + width : ends[s + 1]]
+        if len(later):
+            passed = M.T @ rows
+            for a, i in enumerate(later):
+                for b in range(x.shape[1]):
+                    x[i, b] -= passed[a, b]
+        solved = P @ rows
+        for a in range(width):
+            for b in range(x.shape[1]):
+                rows[a, b] = solved[a, b]
+
+
+@kernel
+def _solve_downwards(
+    fronts: Fronts, values: Array, begin: int, x: Array, live: Array, floor: float
+) -> None:
+    """Back to supernode `begin`, take M times the later rows off each. Rows under `floor` die."""
+    firsts, parents, ends, panels, nodes, _ = fronts
+    for s in range(len(parents) - 1, begin - 1, -1):
+        width = firsts[s + 1] - firsts[s]
+        later = nodes[ends[s] + width : ends[s + 1]]
+        if not _any_live(live, later):
+            continue
+        _bring_to_life(x, live, nodes[ends[s] : ends[s] + width])
+        _, M = _halves(values[panels[s] : panels[s + 1]], width)
+        known = np.zeros((len(later), x.shape[1]))
+        for a, i in enumerate(later):
+            if live[i]:
+                for b in range(x.shape[1]):
+                    known[a, b] = x[i, b]
+        change = M @ known
+        rows = x[firsts[s] : firsts[s + 1]]
+        for a in range(width):
+            size = 0.0
+            for b in range(x.shape[1]):
+                rows[a, b] -= change[a, b]
+                size += abs(rows[a, b])
+            live[firsts[s] + a] = size > floor
+
+
+@kernel
+def _columns(fronts: Fronts, values: Array, first: int, x: Array, floor: float) -> Array:
     """Fill x with the inverse's columns from `first` on, in the rows from there on.
 
-    Return flags for the rows that are not negligible. x holds anything in the others.
+    Return flags for the *live* rows, which are not negligible. x holds anything in the others.
     """
     live = np.zeros(len(x), np.bool_)
     for j in range(first, min(first + x.shape[1], len(x))):
-        x[j], live[j] = 0.0, True
+        x[j] = 0.0
         x[j, j - first] = 1.0
-    begin = np.searchsorted(firsts, first, side="right") - 1
-    for step in range(2 * (len(ups) - begin)):  # up the tree, and then down again
-        is_up = step < len(ups) - begin
-        s = begin + step if is_up else 2 * len(ups) - begin - 1 - step
-        own, later = (
-            x[firsts[s] : firsts[s + 1]],
-            nodes[ends[s] + firsts[s + 1] - firsts[s] : ends[s + 1]],
-        )
-        reached = False
-        for i in nodes[ends[s] : ends[s] + len(own)] if is_up else later:
-            reached |= live[i]
-        if not reached:
-            continue
-        for i in nodes[ends[s] : ends[s + 1]]:
-            if not live[i] and (is_up or i < firsts[s + 1]):
-                x[i], live[i] = 0.0, True
-        P, M = _halves(values[panels[s] : panels[s + 1]], len(own))
-        if is_up:
-            if len(later):
-                passed = M.T @ own
-                for a, i in enumerate(later):
-                    for b in range(x.shape[1]):
-                        x[i, b] -= passed[a, b]
-            change = P @ own - own
-        else:
-            known = np.zeros((len(later), x.shape[1]))
-            for a, i in enumerate(later):
-                for b in range(x.shape[1] * live[i]):
-                    known[a, b] = -x[i, b]
-            change = M @ known
-        for a in range(len(own)):
-            largest = 0.0
-            for b in range(x.shape[1]):
-                own[a, b] += change[a, b]
-                largest += abs(own[a, b])
-            live[firsts[s] + a] = is_up or largest > floor
+        live[j] = True
+    begin = np.searchsorted(fronts.firsts, first, side="right") - 1
+    _solve_upwards(fronts, values, int(begin), x, live)
+    _solve_downwards(fronts, values, int(begin), x, live, floor)
     return live
 
 
@@ -215,16 +280,21 @@ class SparseFactor:
         change: tuple[Array, Array] | None = None,
     ) -> None:
         """A `change` is further places, and what to add there."""
-        self.plan, self.places, self.entries = plan, places, entries
-        self.values, floors = np.zeros(plan.fronts[3][-1]), np.empty(plan.p)
-        self.values[places], floors[plan.number] = entries, rounding * entries[-plan.p :]
+        self.plan = plan
+        self.places = places
+        self.entries = entries
+        self.values = np.zeros(plan.fronts.panels[-1])
+        self.values[places] = entries
         if change is not None:
-            self.values[change[0]] += change[1]
-        self.log_det = float(_factor(*plan.fronts, self.values, floors))
+            changed, added = change
+            self.values[changed] += added
+        floors = np.empty(plan.p)
+        floors[plan.number] = rounding * entries[-plan.p :]
+        self.log_det = float(_factor(plan.fronts, self.values, floors))
 
     def selected_inverse(self) -> Array:
         """The inverse wherever the factor has an entry. Index it with `places`."""
-        return _select(*self.plan.fronts, self.values)
+        return _select(self.plan.fronts, self.values)
 
     def entries_at(self, places: Array) -> Array:
         """The matrix itself at other places, in which it may be zero."""
@@ -236,11 +306,13 @@ class SparseFactor:
 
     def inverse_blocks(self) -> Iterator[tuple[Array, Array, Array]]:
         """Rows, columns and values, in blocks that cover each pair with an entry of the inverse."""
-        node, x = np.argsort(self.plan.number), np.empty((self.plan.p, COLUMNS))
-        floor = NEGLIGIBLE / self.entries[-self.plan.p :].max()
+        node = np.argsort(self.plan.number)
+        x = np.empty((self.plan.p, COLUMNS))
+        floor = LONG_ROUNDING / self.entries[-self.plan.p :].max()
         for first in range(0, len(node), COLUMNS):
-            live = _columns(*self.plan.fronts, self.values, first, x, floor)
-            rows, columns = first + np.flatnonzero(live[first:]), node[first : first + COLUMNS]
+            live = _columns(self.plan.fronts, self.values, first, x, floor)
+            rows = first + np.flatnonzero(live[first:])
+            columns = node[first : first + COLUMNS]
             yield node[rows], columns, x[rows, : len(columns)]
 
 

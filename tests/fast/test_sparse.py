@@ -32,6 +32,11 @@ def test_the_sparse_factor_is_the_dense_one(seed):
     assert factor.log_det == pytest.approx(np.linalg.slogdet(A)[1])
     expected = np.r_[edges.entries(inverse), inverse.diagonal()]
     np.testing.assert_allclose(factor.selected_inverse()[factor.places], expected, atol=1e-10)
+    found = np.zeros((p, p))
+    for rows, columns, block in factor.inverse_blocks():
+        found[np.ix_(rows, columns)] = block
+        found[np.ix_(columns, rows)] = block.T
+    np.testing.assert_allclose(found, inverse, atol=1e-10)
 
 
 @pytest.mark.parametrize(
