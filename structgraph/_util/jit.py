@@ -20,5 +20,9 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A kernel for the innermost loops of others, where a call would cost more than its work."""
-    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+    """A step of another kernel, which is compiled into it. It cannot allocate or return an array.
+
+    It borrows its arrays without counting references to them. Each count is an atomic operation,
+    and for a tuple of arrays those would cost more than the work.
+    """
+    return cast(Function, numba.njit(forceinline=True, _nrt=False, **_OPTIONS)(function))

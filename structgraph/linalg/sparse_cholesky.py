@@ -59,7 +59,7 @@ def _halves(panel: Array, width: int) -> tuple[Array, Array]:
     return square, rest
 
 
-@kernel
+@inlined
 def _store(panel: Array, square: Array, rest: Array) -> None:
     """The reverse of `_halves`."""
     width = len(square)
@@ -133,7 +133,7 @@ def _gather(matrix: Array, where: Array, out: Array) -> None:
             target[b] = row[where[b]]
 
 
-@inlined
+@kernel
 def _assembled(square: Array, across: Array, Z: Array) -> Array:
     """``[[square, across], [across', Z]]``."""
     width = len(square)
