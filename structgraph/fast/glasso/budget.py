@@ -7,6 +7,7 @@ import numpy as np
 
 from structgraph._util.driver import Monitor, Progress
 from structgraph._util.errors import UnboundedError
+from structgraph._util.floats import TINY
 from structgraph.canonical.atoms import L1Ball, Norm1
 from structgraph.canonical.boundedness import check_bounded
 from structgraph.canonical.form import Form, Part
@@ -16,10 +17,23 @@ from structgraph.fast.glasso import dual, selected
 from structgraph.modeling.solution import Solution
 
 MAX_ITER = 200
-ROUGHEST = 3e-2
+MISS_WEIGHT = 10.0  # in the residual, since a miss of the budget shows in the objective in full
+
+# How closely each lasso is solved
+ROUGHEST = 3e-2  # enough to tell on which side of the budget a first trial lies
 LEAD = 0.03  # a solve's residual over its miss of the budget, so that the miss has the right sign
-MISS_WEIGHT = 10.0  # in the residual
+EXPECTED = 0.3  # the next miss is at most about this share of the last
+
+# The multiplier
 FIRST_SHARE = 0.2  # of the multiplier that leaves no edge
+STRIDE = 4  # the most that it changes by, as a factor, before there is a bracket
+AS_ZERO = 1e-3  # of the first multiplier: from here, try zero itself
+
+# An end of the bracket is doubted if it was solved far more roughly than the newest trial, and lies
+# far nearer to that than its slack suggests.
+ROUGHER = 10
+EXACT = 1e-7  # a residual that is never rough
+TOO_NEAR = 1e-3
 
 
 class _Memory(NamedTuple):
@@ -28,7 +42,7 @@ class _Memory(NamedTuple):
 
 
 class _Trial(NamedTuple):
-    """The relative `slack` in the budget rises with the multiplier."""
+    """The relative `slack` in the budget rises with the multiplier, from -2 to 2."""
 
     multiplier: float
     slack: float
@@ -48,7 +62,8 @@ class _Secant:
     """Secant steps through the last two trials, kept within the bracket once there is one."""
 
     def __init__(self, scale: float, memory: _Memory | None) -> None:
-        self.scale, (self.multiplier, self.slope) = scale, memory or (scale, 0.0)
+        self.scale = scale
+        self.multiplier, self.slope = memory or _Memory(scale, 0.0)
         self.over: _Trial | None = None
         self.under: _Trial | None = None
         self.last: _Trial | None = None
@@ -56,20 +71,28 @@ class _Secant:
 
     def advance(self, new: _Trial, total: float) -> Solution | None:
         """Choose the next multiplier, and return a start for it."""
-        old, self.last = self.last, new
-        self.over, self.under = (new, self.under) if new.slack < 0 else (self.over, new)
+        old = self.last
+        self.last = new
+        if new.slack < 0:
+            self.over = new
+        else:
+            self.under = new
         if old is not None and old.multiplier != new.multiplier:
             secant = (new.slack - old.slack) / (new.multiplier - old.multiplier)
-            self.slope = secant if secant > 0 else self.slope / 4
+            self.slope = secant if secant > 0 else self.slope / STRIDE
         step = -new.slack / self.slope if self.slope else -np.sign(new.slack) * np.inf
         self._forget_rough_end(new)
         if self.over is None:  # the precision is dense or unbounded at zero, so come down in stages
-            least = new.multiplier / 4
-            self.multiplier = max(new.multiplier + step, least * (least >= 1e-3 * self.scale))
+            least = new.multiplier / STRIDE
+            if least < AS_ZERO * self.scale:
+                least = 0.0
+            self.multiplier = max(new.multiplier + step, least)
         elif self.under is None:
-            self.multiplier = new.multiplier + min(step, max(self.scale, 3 * new.multiplier))
+            longest = max(self.scale, (STRIDE - 1) * new.multiplier)
+            self.multiplier = new.multiplier + min(step, longest)
         else:
-            low, high = self.over.multiplier, self.under.multiplier
+            low = self.over.multiplier
+            high = self.under.multiplier
             usable = low < new.multiplier + step < high and abs(step) < 0.5 * self.steps[-2]
             self.multiplier = new.multiplier + step if usable else (low + high) / 2
             self.steps.append(abs(self.multiplier - new.multiplier))
@@ -81,33 +104,37 @@ class _Secant:
         other = self.under if new.slack < 0 else self.over
         if other is None or other.solution is None or new.solution is None:
             return
-        rough = other.solution.residual > 10 * new.solution.residual + 1e-7
-        if (
-            rough
-            and abs(other.multiplier - new.multiplier) < 1e-3 * abs(other.slack) * new.multiplier
-        ):
-            self.over, self.under = (new, None) if new.slack < 0 else (None, new)
+        is_rough = other.solution.residual > ROUGHER * new.solution.residual + EXACT
+        width = abs(other.multiplier - new.multiplier)
+        if is_rough and width < TOO_NEAR * abs(other.slack) * new.multiplier:
+            if new.slack < 0:
+                self.under = None
+            else:
+                self.over = None
 
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve at each multiplier only as closely as its miss of the budget calls for."""
     memory = start.memory if start and isinstance(start.memory, _Memory) else None
-    space, free, total = form.space, form.without(L1Ball), form.budget / 2
-    secant = _Secant(
-        FIRST_SHARE * float(np.abs(space.weights(form.cost)).max(initial=1e-300)), memory
-    )
-    found, spent, final = start, 0.0, 0.5 * monitor.tol
+    space = form.space
+    free = form.without(L1Ball)
+    total = form.budget / 2
+    largest_cost = float(np.abs(space.weights(form.cost)).max(initial=TINY))
+    secant = _Secant(FIRST_SHARE * largest_cost, memory)
+    final_tol = monitor.tol / 2
+    found = start
+    spent = 0.0
 
     def trials() -> Iterator[Progress]:
         nonlocal found, spent
-        begin, tol = start, max(ROUGHEST * (memory is None), final)
+        begin = start
+        tol = max(ROUGHEST, final_tol) if memory is None else final_tol
         while True:
             lasso = free.plus([Part(Norm1(secant.multiplier), EDGES)])
             try:
                 check_bounded(lasso)
-                found = (selected if selected.suits(lasso) else dual).solve(
-                    lasso, begin, monitor.inner(tol)
-                )
+                solve_lasso = selected.solve if selected.suits(lasso) else dual.solve
+                found = solve_lasso(lasso, begin, monitor.inner(tol))
             except UnboundedError:
                 begin = secant.advance(_Trial(secant.multiplier, -2.0, np.inf, None), total)
                 continue
@@ -117,19 +144,21 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
             yield Progress(max(found.residual, MISS_WEIGHT * miss))
             if not found.status.solved:
                 return
-            if found.residual > max(LEAD * miss, final):
-                begin, tol = found, max(0.3 * LEAD * miss, final)
+            if found.residual > max(LEAD * miss, final_tol):  # too rough to trust: solve it again
+                begin = found
+                tol = max(EXPECTED * LEAD * miss, final_tol)
             else:
                 begin = secant.advance(_Trial(secant.multiplier, slack, spent, found), total)
-                tol = max(min(LEAD * miss * min(miss, 0.3), tol), final)
+                tol = max(min(LEAD * miss * min(miss, EXPECTED), tol), final_tol)
 
     status, residual = monitor.run(trials(), MAX_ITER)
     assert found is not None
     x = found.x.copy()
     if spent > total:  # scaling only the weights would upset an ill-conditioned answer
-        (x if status.solved else space.weights(x))[:] *= total / spent
-    memory, named = _Memory(secant.multiplier, secant.slope), {"budget": secant.multiplier}
-    return Solution(x, status, residual, memory=memory, other_duals=named)
+        shrunk = x if status.solved else space.weights(x)
+        shrunk *= total / spent
+    memory = _Memory(secant.multiplier, secant.slope)
+    return Solution(x, status, residual, memory=memory, other_duals={"budget": secant.multiplier})
 
 
 ENGINE = Engine(

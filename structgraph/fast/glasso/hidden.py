@@ -6,13 +6,12 @@ factor analysis. What is left is smooth and convex in A. It is also well conditi
 taken the strong factors.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg import blas, eigh
 
 from structgraph._util.arrays import Array, symmetrise
 from structgraph.fast.glasso.products import sampled, sandwich, times
+from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.dense import cholesky, log_determinant
 from structgraph.linalg.edges import Edges
 
@@ -23,14 +22,17 @@ class HiddenLogDet:
     """``min_Z -log det(A - Z) - tr(T Z)`` at one A. `value` is infinite unless A is definite."""
 
     def __init__(self, T: Array, edges: Edges, x: Array) -> None:
-        self.value, self.largest = np.inf, float(x[len(edges) :].max())
+        self.value = np.inf
+        self.largest = float(x[len(edges) :].max())
         self.A = edges.symmetric(x[: len(edges)], x[len(edges) :])
-        if (L := cholesky(self.A.copy())) is None:
+        L = cholesky(self.A.copy())
+        if L is None:
             return
-        half = blas.dtrmm(1.0, L, T.T, lower=True, trans_a=True)
-        whole = blas.dtrmm(1.0, L, half, side=1, lower=True, overwrite_b=True)
-        self.values, self.V = eigh(whole, driver="evd", overwrite_a=True, check_finite=False)
-        self.L, self.split = L, int(np.searchsorted(self.values, 1.0, side="right"))
+        self.L = L
+        LT = blas.dtrmm(1.0, L, T.T, lower=True, trans_a=True)
+        LTL = blas.dtrmm(1.0, L, LT, side=1, lower=True, overwrite_b=True)
+        self.values, self.V = eigh(LTL, driver="evd", overwrite_a=True, check_finite=False)
+        self.split = int(np.searchsorted(self.values, 1.0, side="right"))
         top = self.values[self.split :]
         self.value = -log_determinant(L) - float((top - 1 - np.log(top)).sum())
 
@@ -42,17 +44,21 @@ class HiddenLogDet:
     def covariance(self, edges: Edges) -> Array:
         """The inverse of ``A - Z`` on the edges, and then on the diagonal."""
         Q = blas.dtrsm(1.0, self.L, self.V, lower=True, trans_a=True)
-        self.rest, self.factors = Q[:, : self.split], Q[:, self.split :]
+        self.rest = Q[:, : self.split]
+        self.factors = Q[:, self.split :]
         self.P = self.rest @ self.rest.T
         W = self.P + (self.factors * self.values[self.split :]) @ self.factors.T
         return np.append(edges.entries(W), W.diagonal())
 
-    def hessian(self, edges: Edges) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+    def hessian(self, edges: Edges) -> tuple[Product, Product]:
         """Minus the derivative of `covariance` along a direction, and about its inverse."""
         dtype = np.float32 if self.largest < SINGLE_PRECISION_RANGE else np.float64
-        low, top = self.values[: self.split, None], self.values[self.split :]
-        parts = self.P, self.rest, self.factors, top * (1 - low) / (top - low)
-        P, rest, factors, weights = (np.ascontiguousarray(part, dtype) for part in parts)
+        low = self.values[: self.split, None]
+        top = self.values[self.split :]
+        weights = np.ascontiguousarray(top * (1 - low) / (top - low), dtype)
+        P = np.ascontiguousarray(self.P, dtype)
+        rest = np.ascontiguousarray(self.rest, dtype)
+        factors = np.ascontiguousarray(self.factors, dtype)
 
         def product(v: Array) -> Array:
             v = v.astype(dtype)

@@ -9,6 +9,7 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress
 from structgraph._util.errors import UnboundedError
+from structgraph._util.floats import TINY
 from structgraph.canonical.atoms import SemidefiniteCone
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import LOW_RANK
@@ -22,42 +23,56 @@ from structgraph.modeling.spaces import PrecisionSpace
 
 USUAL_PRODUCTS = 150  # with the Hessian; more show that a strong factor is left in the sparse part
 PRODUCTS_PER_NODE = 20  # by then ADMM is the cheaper way
+FEWEST_PRODUCTS = 1000  # on a small graph, ADMM's overhead is worth this many
+NEARLY_DONE = 100  # times tol: a residual from which Newton's method may finish whatever it takes
+# The lasso may be the answer itself, so it is solved a little past tol, if that is quick.
+LASSO_TOL = 0.3
 LASSO_SWEEPS = 40
-WEAK = 0.03  # beta over a variance
+# Only the trace penalty tells A from Z, so a weak one leaves the objective nearly flat.
+WEAK = 0.03  # beta over a variance, below which the residual is scaled up
+MAX_FLATNESS = 1e4  # more would ask for a slope that rounding hides
 
 
 def _lasso(form: Form, space: LatentSpace, monitor: Monitor) -> list[Array]:
     """The solution without hidden nodes, which the dual method finds however strong a factor is."""
-    plain = PrecisionSpace(space.nodes, space.edges)
-    lasso = Form(plain, form.cost[: plain.size], form.without(SemidefiniteCone).parts)
+    observed = PrecisionSpace(space.nodes, space.edges)
+    lasso = Form(observed, form.cost[: observed.size], form.without(SemidefiniteCone).parts)
     with suppress(UnboundedError):
-        return [dual.solve(lasso, None, monitor.inner(0.3 * monitor.tol, LASSO_SWEEPS)).x]
+        return [dual.solve(lasso, None, monitor.inner(LASSO_TOL * monitor.tol, LASSO_SWEEPS)).x]
     return []
+
+
+def _within_products(newton: Newton[HiddenLogDet], most: int) -> Iterator[Progress]:
+    """Newton's iterations, until they have taken this many products with the Hessian."""
+    for progress in newton.iterations():
+        yield progress
+        if newton.products > most and progress.residual > NEARLY_DONE * newton.tol:
+            return
 
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. The precision is positive definite at any stop."""
     space = form.space
     assert isinstance(space, LatentSpace)
-    variances, hidden = space.diagonal(form.cost), space.low_rank_space
-    units, cost = np.sqrt(np.outer(variances, variances)), form.cost[space.sparse_size :]
+    variances = space.diagonal(form.cost)
+    units = np.sqrt(np.outer(variances, variances))
+    hidden = space.low_rank_space
+    cost = form.cost[space.sparse_size :]
     T = -hidden.edges.symmetric(hidden.weights(cost) / 2, hidden.diagonal(cost)) / units
-    # Only the trace penalty tells A from Z, so a weak one leaves the objective nearly flat.
-    flatness = float(np.clip(WEAK / (1 - T.diagonal().max() + 1e-300), 1.0, 1e4))
+    least_beta = 1 - T.diagonal().max()
+    flatness = float(np.clip(WEAK / (least_beta + TINY), 1.0, MAX_FLATNESS))
     begin = partial(Newton, form, partial(HiddenLogDet, T), tol=monitor.tol, flatness=flatness)
     cold = np.append(np.zeros(len(space.edges)), 1 / variances)
     newton = begin([cold] if start is None else [start.x, cold])
 
     def iterations() -> Iterator[Progress]:
         nonlocal newton
-        for most in USUAL_PRODUCTS, PRODUCTS_PER_NODE * max(len(variances), 50):
-            for progress in newton.iterations():
-                yield progress
-                if newton.products > most and progress.residual > 100 * monitor.tol:
-                    break
-            if most == USUAL_PRODUCTS:
-                other = begin([*_lasso(form, space, monitor), cold])
-                newton = min(newton, other, key=lambda state: state.value)
+        yield from _within_products(newton, USUAL_PRODUCTS)
+        from_lasso = begin([*_lasso(form, space, monitor), cold])
+        if from_lasso.value < newton.value:
+            newton = from_lasso
+        most = max(PRODUCTS_PER_NODE * len(variances), FEWEST_PRODUCTS)
+        yield from _within_products(newton, most)
 
     ending = monitor.run(iterations(), MAX_ITER, PATIENCE)
     x = np.append(newton.x / newton.unit, hidden.vector(newton.point.low_rank() / units))

@@ -6,29 +6,46 @@ Everything is scaled to unit variances.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Progress
 from structgraph._util.errors import UnboundedError
+from structgraph._util.floats import CLEAR_CHANGE, LONG_ROUNDING
 from structgraph.canonical.boundedness import NO_PRECISION
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import EDGES
+from structgraph.linalg.conjugate_gradients import (
+    Face,
+    Goal,
+    Product,
+    conjugate_gradients,
+    forcing_term,
+)
 from structgraph.linalg.edges import Edges
-from structgraph.linalg.line_search import line_search
+from structgraph.linalg.line_search import ANY_GAIN, line_search
 
 MAX_ITER = 200
-PATIENCE = 8
+PATIENCE = 8  # steps without progress before giving up
 LOOSEST = 0.1  # the reduction asked of the model's residual, far from the solution
-FACE_REDUCTION = 0.25  # a face may be wrong, so it is not worth solving further than this
-MAX_FACES, FIRST_CG_STEPS = 20, 25
 GROWTH = 2  # new entries per non-zero one, or per node
-RUNAWAY = 1e12
-FIRST_DAMPING = 0.2
+RUNAWAY = 1e12  # an entry so large that the covariance is singular to rounding
+# A large entry makes a small slope count, as when the precision grows without limit.
+USUAL_DIAGONAL = 9.0
 
-Product = Callable[[Array], Array]
+# Levenberg and Marquardt's damping, which falls after a full step and rises after any other
+FIRST_DAMPING = 0.2
+DAMPING_FALL = 3
+DAMPING_RISE = 4
+
+# A new face may be wrong, so it gets few steps and a modest goal. One that holds is solved through.
+MAX_FACES = 20
+FACE_REDUCTION = 0.25
+NEW_FACE_STEPS = 25
+HELD_FACE_STEPS = 200
+SHARES = 0.3 ** np.arange(12)  # of a step, to try until its projection descends
 
 
 class LogDet(Protocol):
@@ -43,90 +60,93 @@ class LogDet(Protocol):
         """Minus the derivative of `covariance` along a direction, and about its inverse."""
 
 
-def _conjugate_gradients(
-    hessian: Product, inverse: Product, free: Array, gradient: Array, goal: float, steps: int
-) -> tuple[Array, Array]:
-    """A step on the free entries, and the change in the gradient."""
-    step, change = np.zeros((2, len(gradient)))
-    direction, previous = np.zeros(len(gradient)), np.inf
-    for _ in range(steps):
-        if (residual := free * (gradient + change)) @ residual <= goal:
-            break
-        size = float((scaled := free * inverse(residual)) @ residual)
-        direction = size / previous * direction - scaled
-        product = hessian(direction)
-        if not (curvature := float(direction @ product)) > 0:
-            break
-        step += size / curvature * direction
-        change += size / curvature * product
-        previous = size
-    return step, change
+Point = TypeVar("Point", bound=LogDet)
+
+
+def _face(free: Array, inverse: Product) -> Face:
+    """The flagged entries, preconditioned by their block of an inverse on all the entries."""
+    (index,) = free.nonzero()
+    padded = np.zeros(len(free))
+
+    def precondition(residual: Array) -> Array:
+        padded[index] = residual
+        return np.asarray(inverse(padded)[index], dtype=float)
+
+    return Face(len(free), index, precondition)
 
 
 def minimise_in_orthant(
     hessian: Product, inverse: Product, x: Array, gradient: Array, signs: Array, reduction: float
 ) -> Array:
     """Minimise ``gradient'd + d'Hd/2`` inexactly, where ``signs * (x + d)`` is not negative."""
-    goal, steps = -1.0, FIRST_CG_STEPS
-    for _ in range(MAX_FACES):
-        free = (x != 0) | (signs * gradient <= 0)
-        size = float(free @ gradient**2)
-        goal = reduction**2 * size if goal < 0 else goal
-        if size <= goal:
+    face_holds = False
+    for round_ in range(MAX_FACES):
+        face = _face((x != 0) | (signs * gradient <= 0), inverse)
+        residual = gradient[face.free]
+        squares = float(residual @ residual)
+        if round_ == 0:
+            enough = reduction**2 * squares
+        if squares <= enough:
             break
-        step, change = _conjugate_gradients(
-            hessian,
-            inverse,
-            free,
-            gradient,
-            max(goal, FACE_REDUCTION**2 * size if steps == FIRST_CG_STEPS else 0.0),
-            steps,
-        )
-        for share in 0.3 ** np.arange(12):  # search along the step's projection
-            crossing = signs * (x + share * step) < 0
-            move = np.where(crossing, -x, share * step)
-            moved = hessian(move) if crossing.any() else share * change
-            if move @ (gradient + moved / 2) < 0:
-                x, gradient = x + move, gradient + moved
-                # A face that holds is worth solving to the end, without restarts.
-                steps = FIRST_CG_STEPS * (1 if crossing.any() else 8)
+        if face_holds:
+            goal = Goal(HELD_FACE_STEPS, squares=enough)
+        else:
+            goal = Goal(NEW_FACE_STEPS, squares=max(enough, FACE_REDUCTION**2 * squares))
+        step = conjugate_gradients(hessian, face, residual, goal)
+
+        for share in SHARES:
+            crossing = signs * (x + share * step.move) < 0
+            face_holds = not crossing.any()
+            move = np.where(crossing, -x, share * step.move)
+            change = share * step.change if face_holds else hessian(move)
+            if move @ (gradient + change / 2) < 0:
+                x = x + move
+                gradient = gradient + change
                 break
         else:
             break
     return x
 
 
-class Newton:
-    """The entries x and the log-det there. Costs are those of one entry, not of its two copies."""
+class Newton(Generic[Point]):
+    """The entries x, on the edges and then the diagonal, and the log-det at that `point`.
+
+    The objective is ``sum(copies * (cost x + l1 |x| + ridge x^2 / 2)) - log det``, since the matrix
+    holds two copies of each edge. x over `unit` is in the data's units.
+    """
 
     def __init__(
         self,
         form: Form,
-        log_det: Callable[[Edges, Array], Any],
+        log_det: Callable[[Edges, Array], Point],
         starts: list[Array],
         tol: float,
         flatness: float = 1.0,
     ) -> None:
         """`flatness` multiplies the residual, where a small slope can leave a large error."""
+        self.edges = edges = form.space.edges
+        self.log_det = log_det
+        self.tol = tol
         self.flatness = flatness
-        self.edges, self.log_det, self.tol = form.space.edges, log_det, tol
-        m, p = len(self.edges), self.edges.n_nodes
-        self.scale = np.sqrt(form.cost[m : m + p])
-        self.unit = np.append(
-            self.scale[self.edges.head] * self.scale[self.edges.tail], self.scale**2
-        )
-        self.copies, zeros = np.append(np.full(m, 2.0), np.ones(p)), np.zeros(p)
-        self.cost = form.cost[: m + p] / self.copies / self.unit
-        self.l1 = np.append(form.l1, zeros) / self.unit
-        self.ridge = np.append(np.full(m, form.curvature(EDGES) / 2), zeros) / self.unit**2
-        self.attractive, self.damping = bool(form.edge_bounds.high == 0), FIRST_DAMPING
+        self.damping = FIRST_DAMPING
         self.products = 0
-        for start in starts:
+
+        m = len(edges)
+        p = edges.n_nodes
+        scale = np.sqrt(form.cost[m : m + p])
+        self.unit = np.append(scale[edges.head] * scale[edges.tail], scale**2)
+        self.copies = np.append(np.full(m, 2.0), np.ones(p))
+        self.cost = form.cost[: m + p] / self.copies / self.unit
+        self.l1 = np.append(form.l1, np.zeros(p)) / self.unit
+        self.ridge = np.append(np.full(m, form.curvature(EDGES) / 2), np.zeros(p)) / self.unit**2
+        self.attractive = bool(form.edge_bounds.high == 0)
+
+        for start in starts:  # take the first that is definite
             self.x = start[: m + p] * self.unit
             if self.attractive:
                 self.x[:m] = np.minimum(self.x[:m], 0.0)
             index = self._with_diagonal(np.flatnonzero(self.x[:m]))
-            self._evaluate(index, self.edges.select(index[:-p]), self.x[index])
+            self._evaluate(index, edges.select(index[:-p]), self.x[index])
             if np.isfinite(self.value):
                 break
 
@@ -134,52 +154,56 @@ class Newton:
         return np.append(index, np.arange(len(self.edges), len(self.unit)))
 
     def _evaluate(self, index: Array, edges: Edges, x: Array) -> None:
+        """Set the objective's `value`, and the `size` of its terms, which sets its rounding."""
         self.point = self.log_det(edges, x)
-        own = self.cost[index] * x + self.l1[index] * np.abs(x) + self.ridge[index] * x**2 / 2
-        self.value = float(self.copies[index] @ own) + self.point.value
-        self.size = float(self.copies[index] @ np.abs(own)) + edges.n_nodes
+        terms = self.cost[index] * x + self.l1[index] * np.abs(x) + self.ridge[index] * x**2 / 2
+        self.value = float(self.copies[index] @ terms) + self.point.value
+        self.size = float(self.copies[index] @ np.abs(terms)) + edges.n_nodes
 
     def _slopes(self) -> tuple[Array, Array]:
         """The sign that each entry has or would take, and the slope on that side."""
-        m, x = len(self.edges), self.x
+        x = self.x
         gradient = self.cost + self.ridge * x - self.point.covariance(self.edges)
         signs = np.sign(np.where(x != 0, x, -gradient))
         if self.attractive:
-            signs[:m] = -1.0
+            signs[: len(self.edges)] = -1.0
         slopes = gradient + self.l1 * signs
         return signs, slopes * ((x != 0) | (signs * slopes < 0))
 
     def _working_set(self, slopes: Array) -> Array:
         used = np.flatnonzero(self.x[: len(self.edges)])
         wanted = np.flatnonzero((slopes != 0) & (self.x == 0))
-        if len(wanted) > (count := GROWTH * max(len(used), self.edges.n_nodes)):
+        count = GROWTH * max(len(used), self.edges.n_nodes)
+        if len(wanted) > count:
             wanted = wanted[np.argpartition(-np.abs(slopes[wanted]), count)[:count]]
         return self._with_diagonal(np.sort(np.append(used, wanted)))
 
-    def _step(self, signs: Array, slopes: Array, residual: float) -> None:
-        index = self._working_set(slopes)
-        edges = self.edges.select(index[: -self.edges.n_nodes])
-        x, copies, ridge = self.x[index], self.copies[index], self.ridge[index]
-        # Hidden nodes leave flat directions, along which a plain step would have no end.
-        sizes = x[len(edges) :]
-        damping = self.damping * min(residual, 1.0)
-        ridge = ridge + damping / np.append(sizes[edges.head] * sizes[edges.tail], sizes**2)
+    def _model(self, index: Array, edges: Edges, residual: float) -> tuple[Product, Product]:
+        """The damped Hessian on the working set, and about its inverse."""
+        copies = self.copies[index]
+        diagonal = self.x[len(self.edges) :]
+        # Hidden nodes leave flat directions, along which an undamped step would have no end.
+        squared_sizes = np.append(diagonal[edges.head] * diagonal[edges.tail], diagonal**2)
+        ridge = self.ridge[index] + self.damping * min(residual, 1.0) / squared_sizes
         product, inverse = self.point.hessian(edges)
-        has_kink = (copies == 2) & ((self.l1[index] > 0) | self.attractive)
-        gradient = copies * slopes[index]
 
         def hessian(v: Array) -> Array:
             self.products += 1
             return np.asarray(copies * (product(v) + ridge * v))
 
-        target = minimise_in_orthant(
-            hessian,
-            lambda r: inverse(r / copies),
-            x,
-            gradient,
-            signs[index] * has_kink,
-            min(LOOSEST, max(residual, 0.2 * self.tol / residual)),
-        )
+        return hessian, lambda r: inverse(r / copies)
+
+    def _step(self, signs: Array, slopes: Array, residual: float) -> None:
+        index = self._working_set(slopes)
+        edges = self.edges.select(index[: -self.edges.n_nodes])
+        x = self.x[index]
+        copies = self.copies[index]
+        gradient = copies * slopes[index]
+        has_kink = (copies == 2) & ((self.l1[index] > 0) | self.attractive)
+        hessian, inverse = self._model(index, edges, residual)
+        reduction = forcing_term(residual, self.tol, LOOSEST)
+        orthant = signs[index] * has_kink
+        target = minimise_in_orthant(hessian, inverse, x, gradient, orthant, reduction)
         before = self.value
 
         def move(t: float) -> float:
@@ -187,19 +211,24 @@ class Newton:
             self._evaluate(index, edges, self.x[index])
             return float(self.value - before)
 
-        t = line_search(move, float(gradient @ (target - x)), 1e-13 * self.size, sufficient=1e-4)
-        self.damping = self.damping / 3 if t == 1 else max(4 * self.damping, FIRST_DAMPING)
+        slope = float(gradient @ (target - x))
+        if line_search(move, slope, LONG_ROUNDING * self.size, sufficient=ANY_GAIN) == 1:
+            self.damping /= DAMPING_FALL
+        else:
+            self.damping = max(DAMPING_RISE * self.damping, FIRST_DAMPING)
 
     def iterations(self) -> Iterator[Progress]:
         """Report on the start, and then after each step."""
-        count, before = 0, np.inf
+        has_stepped = False
+        before = np.inf
         while True:
             if self.x.max() > RUNAWAY:
                 raise UnboundedError(NO_PRECISION)
             signs, slopes = self._slopes()
-            # A large entry makes a small slope count, as when the precision grows without limit.
-            size = np.sqrt(self.x[len(self.edges) :].max())
-            residual = float(np.abs(slopes).max() * max(size**2 / 9, self.flatness))
-            yield Progress(residual, self.value, count > 0, before - self.value > 1e-11 * self.size)
-            count, before = count + 1, self.value
+            size = self.x[len(self.edges) :].max() / USUAL_DIAGONAL
+            residual = float(np.abs(slopes).max() * max(size, self.flatness))
+            improving = before - self.value > CLEAR_CHANGE * self.size
+            yield Progress(residual, self.value, has_stepped, improving)
+            before = self.value
             self._step(signs, slopes, residual)
+            has_stepped = True

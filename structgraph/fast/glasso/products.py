@@ -3,35 +3,46 @@
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.jit import kernel
+from structgraph._util.jit import inlined, kernel
 from structgraph.linalg.edges import Edges
+
+
+@inlined
+def _add_row(target: Array, factor: float, row: Array) -> None:
+    for k in range(len(row)):
+        target[k] += factor * row[k]
+
+
+@inlined
+def _dot(u: Array, v: Array, total: float) -> float:
+    for k in range(len(u)):
+        total += u[k] * v[k]
+    return total
 
 
 @kernel
 def _times(head: Array, tail: Array, v: Array, M: Array) -> Array:
-    out, m = np.empty_like(M), len(head)
+    m = len(head)
+    out = np.empty_like(M)
     for i in range(len(M)):
         for k in range(M.shape[1]):
             out[i, k] = v[m + i] * M[i, k]
     for e in range(m):
-        entry, a, b, to_a, to_b = v[e], M[head[e]], M[tail[e]], out[head[e]], out[tail[e]]
-        if entry != 0:
-            for k in range(len(a)):
-                to_a[k] += entry * b[k]
-            for k in range(len(a)):
-                to_b[k] += entry * a[k]
+        if v[e] != 0:
+            _add_row(out[head[e]], v[e], M[tail[e]])
+            _add_row(out[tail[e]], v[e], M[head[e]])
     return out
 
 
 @kernel
 def _sampled(head: Array, tail: Array, U: Array, V: Array) -> Array:
     m = len(head)
-    out, zero = np.empty(m + len(U)), np.zeros(1, U.dtype)[0]
-    for e in range(len(out)):
-        u, v, total = U[head[e] if e < m else e - m], V[tail[e] if e < m else e - m], zero
-        for k in range(len(u)):
-            total += u[k] * v[k]
-        out[e] = total
+    out = np.empty(m + len(U))
+    zero = np.zeros(1, U.dtype)[0]  # so that float32 is summed as float32
+    for e in range(m):
+        out[e] = _dot(U[head[e]], V[tail[e]], zero)
+    for i in range(len(U)):
+        out[m + i] = _dot(U[i], V[i], zero)
     return out
 
 

@@ -1,6 +1,5 @@
 """A precision on a sparse support, by Newton's method on selected entries of the inverse."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -13,24 +12,29 @@ from structgraph.canonical.form import Form
 from structgraph.fast.engine import Engine
 from structgraph.fast.glasso import dual
 from structgraph.fast.glasso.newton import MAX_ITER, PATIENCE, Newton
+from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.projections import soft_threshold
 from structgraph.linalg.sparse_cholesky import inverse_derivative
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import PrecisionSpace
 
+STRONGEST = 0.999  # correlation in a start, which keeps its entries finite
+
 
 @kernel
 def _sandwich(starts: Array, others: Array, source: Array, x: Array, v: Array) -> Array:
     """``A D A`` on the pattern, where entry n of the rows is ``x[source[n]]`` in A and so in D."""
-    out, row = np.zeros(len(x)), np.zeros(len(starts) - 1)
+    out = np.zeros(len(x))
+    row = np.zeros(len(starts) - 1)  # of A D
     for i in range(len(row)):
         for n in range(starts[i], starts[i + 1]):
             for k in range(starts[others[n]], starts[others[n] + 1]):
                 row[others[k]] += x[source[n]] * v[source[k]]
         for n in range(starts[i], starts[i + 1]):
-            for k in range(starts[others[n]], starts[others[n] + 1] * (others[n] >= i)):
-                out[source[n]] += row[others[k]] * x[source[k]]
+            if others[n] >= i:
+                for k in range(starts[others[n]], starts[others[n] + 1]):
+                    out[source[n]] += row[others[k]] * x[source[k]]
         for n in range(starts[i], starts[i + 1]):
             for k in range(starts[others[n]], starts[others[n] + 1]):
                 row[others[k]] = 0.0
@@ -41,7 +45,7 @@ class SelectedLogDet:
     """``-log det A`` at one A, whose edges lie among those that are `allowed`."""
 
     def __init__(self, allowed: Edges, edges: Edges, x: Array) -> None:
-        self.allowed, self.edges, self.x = allowed, edges, x
+        self.allowed = allowed
         self.factor = allowed.sparse_factor(edges, x)
         self.value = np.inf if np.isnan(self.factor.log_det) else -self.factor.log_det
 
@@ -50,32 +54,34 @@ class SelectedLogDet:
         self.inverse = self.factor.selected_inverse()
         return np.asarray(self.inverse[self.allowed.places(edges)])
 
-    def hessian(self, edges: Edges) -> tuple[Callable[[Array], Array], Callable[[Array], Array]]:
+    def hessian(self, edges: Edges) -> tuple[Product, Product]:
         """Minus the derivative of `covariance` along a direction, and about its inverse."""
-        places, p = self.allowed.places(edges), edges.n_nodes
+        m = len(edges)
+        p = edges.n_nodes
+        places = self.allowed.places(edges)
         variances = self.inverse[places[-p:]]
         sizes = np.append(np.sqrt(variances[edges.head] * variances[edges.tail]), variances)
-        rows = edges.adjacency(np.arange(len(edges)) + 1.0) + sparse.diags_array(
-            np.arange(p) + len(edges) + 1.0
-        )
-        starts, others, source = (a.astype(np.intp) for a in (rows.indptr, rows.indices, rows.data))
-        x = self.factor.entries_at(places)
 
         def product(v: Array) -> Array:
-            return -inverse_derivative(
-                self.factor, self.inverse, places, v, np.abs(v * sizes).max()
-            )
+            size = np.abs(v * sizes).max()
+            return -inverse_derivative(self.factor, self.inverse, places, v, size)
 
-        return product, partial(_sandwich, starts, others, source - 1, x)
+        numbers = np.arange(1.0, m + p + 1)  # from 1, since a sparse array drops a zero
+        rows = edges.adjacency(numbers[:m]) + sparse.diags_array(numbers[m:])
+        starts = rows.indptr.astype(np.intp)
+        others = rows.indices.astype(np.intp)
+        source = rows.data.astype(np.intp) - 1
+        return product, partial(_sandwich, starts, others, source, self.factor.entries_at(places))
 
 
 def _as_if_a_tree(form: Form) -> Array:
     """The solution if the edges formed a forest, which is a good start while they are weak."""
-    space, edges = form.space, form.space.edges
+    space = form.space
+    edges = space.edges
     variances = space.diagonal(form.cost)
     units = np.sqrt(variances[edges.head] * variances[edges.tail])
     r = soft_threshold(space.weights(form.cost) / 2, form.l1) / units
-    r = np.clip(r, -0.999 * (form.edge_bounds.high != 0), 0.999)
+    r = np.clip(r, 0.0 if form.edge_bounds.high == 0 else -STRONGEST, STRONGEST)
     return np.append(-r / (1 - r**2) / units, (1 + edges.degrees(r**2 / (1 - r**2))) / variances)
 
 
@@ -95,8 +101,9 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
 
 def suits(form: Form) -> bool:
     """A plain precision whose factor stays sparse, with no bound on single entries but a sign."""
-    is_plain = type(form.space) is PrecisionSpace and not np.ndim(form.edge_bounds.high)
-    return bool(is_plain and form.log_det and form.space.edges.is_sparse)
+    if type(form.space) is not PrecisionSpace or np.ndim(form.edge_bounds.high):
+        return False
+    return form.log_det is not None and form.space.edges.is_sparse
 
 
 ENGINE = Engine(

@@ -1,0 +1,57 @@
+"""Compiled passes that compare a matrix with the dual's bounds, and need no p x p temporary."""
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.floats import TINY
+from structgraph._util.jit import kernel
+from structgraph.fast.glasso import rows
+
+
+@kernel
+def least_share(C: Array, lower: Array, upper: Array) -> float:
+    """The least t for which ``t C`` and ``2 C - t C`` are within bounds off the diagonal."""
+    share = 0.0
+    row = np.empty(len(C))
+    for j in range(len(C)):
+        for i in range(len(C)):
+            room = min(upper[j, i] - C[j, i], C[j, i] - lower[j, i])
+            row[i] = max(1 - room / (abs(C[j, i]) + TINY), 0.0)
+        row[j] = 0.0
+        share = max(share, rows.largest(row))
+    return share
+
+
+@kernel
+def sparse_slope(
+    W: Array, lower: Array, upper: Array, starts: Array, others: Array, theta: Array
+) -> tuple[float, float, float]:
+    """What bounds the slope at a sparse precision, given by rows, without inverting it.
+
+    Returns
+    -------
+    error
+        The largest entry of ``abs(theta W - I)`` plus W's excess over its bounds.
+    norm
+        The largest row sum of ``abs(W)``.
+    miss
+        How far W is from the bounds that the precision's signs call for.
+    """
+    error = norm = miss = 0.0
+    row = np.empty(len(W))
+    for j in range(len(W)):
+        neighbours = others[starts[j] : starts[j + 1]]
+        entries = theta[starts[j] : starts[j + 1]]
+        for a, i in enumerate(neighbours):
+            bound = upper[j, i] if entries[a] > 0 else lower[j, i]
+            miss = max(miss, abs(W[j, i] - bound))
+        rows.combine(W, neighbours, entries, len(entries), row)
+        row[j] -= 1.0
+        total = 0.0
+        for i in range(len(W)):
+            excess = max(lower[j, i] - W[j, i], W[j, i] - upper[j, i], 0.0)
+            row[i] = abs(row[i]) + excess
+            total += abs(W[j, i])
+        error = max(error, rows.largest(row))
+        norm = max(norm, total)
+    return error, norm, miss

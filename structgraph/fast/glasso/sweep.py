@@ -1,0 +1,71 @@
+"""Block coordinate ascent on ``log det W``: each column in turn goes to its best within bounds.
+
+W is stored by rows, so a column is slow to write. A new column is therefore written as a row, and
+is *pending* until several are copied across together. A row that is needed sooner catches up alone.
+"""
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.jit import inlined, kernel
+from structgraph.fast.glasso import rows
+from structgraph.fast.glasso.pivoting import Dual, Lasso, solve_column
+
+PENDING = 32  # columns that are written together, which fill a few cache lines of each row
+
+
+@inlined
+def _move_row(W: Array, j: int, column: Array, overshoot: float, steps: Array) -> float:
+    """``W_j = column + overshoot (column - W_j)``. Return the largest entry of that difference."""
+    for i in range(len(column)):
+        step = column[i] - W[j, i]
+        steps[i] = abs(step)
+        W[j, i] = column[i] + overshoot * step
+    return rows.largest(steps)
+
+
+@inlined
+def _keep_beta(B: Array, j: int, lasso: Lasso, count: int) -> None:
+    for i in range(len(B)):
+        B[j, i] = 0.0
+    for a in range(count):
+        B[j, lasso.active[a]] = lasso.beta[a]
+
+
+@kernel
+def update_columns(
+    dual: Dual, begin: int, end: int, overshoot: float, factor: Array
+) -> tuple[float, bool]:
+    """Update some columns. Return the largest change, and whether any column had no solution.
+
+    Each goes past its best by the share `overshoot` of its step (successive over-relaxation).
+    `factor` is room for a p x p matrix.
+    """
+    W = dual.W
+    p = len(W)
+    lasso = Lasso(
+        active=np.zeros(p, np.intp),
+        bounds=np.zeros(p),
+        beta=np.zeros(p),
+        factor=factor,
+        signs=np.zeros(p),
+        column=np.zeros(p),
+        faults=np.zeros(p),
+    )
+    change = 0.0
+    has_failed = False
+    for pending in range(begin, end, PENDING):
+        last = min(pending + PENDING, end)
+        for j in range(pending, last):
+            is_solved, count = solve_column(dual, j, lasso, pending)
+            rows.catch_up(W, j, pending, j)
+            if is_solved:
+                change = max(change, _move_row(W, j, lasso.column, overshoot, lasso.faults))
+                _keep_beta(dual.B, j, lasso, count)
+                for i in range(pending, j):  # the pending rows must stay the newest
+                    W[i, j] = W[j, i]
+            else:
+                has_failed = True
+        for i in range(p):
+            rows.catch_up(W, i, pending, last)
+    return change, has_failed
