@@ -1,113 +1,40 @@
 """Several sparse precisions, by block coordinate ascent on the dual.
 
-As for one precision, each step updates a column of the covariances W. The column's problem ties the
-graphs together edge by edge, so coordinate descent solves it, with the coupling's prox as its step.
+As for one precision, each step updates a column of the covariances W; `column_descent` does that.
+This module finds the first W, extrapolates between sweeps, and measures the residual.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress
-from structgraph._util.jit import kernel
+from structgraph._util.floats import TINY
 from structgraph.canonical.joint import JointForm
+from structgraph.fast.joint.column_descent import Terms, update_columns
 from structgraph.linalg.anderson import Anderson
-from structgraph.linalg.couplings import couple
 from structgraph.linalg.dense import cholesky, inverse
 from structgraph.linalg.edges import Edges
+from structgraph.modeling.joint import JointSpace
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import PrecisionSpace
 
-MAX_ITER, PATIENCE = 500, 20
-MAX_PASSES, REDUCTION = 30, 0.2  # of coordinate descent, within one column
+MAX_ITER = 500
+PATIENCE = 20  # sweeps without progress before handing over to ADMM
 ENTRIES = 200_000  # per kernel call, so that limits and Ctrl-C are noticed soon
-MEMORY = 5
-NEAR = 1.0  # times tol: a change so small that the residual is worth measuring
+MEMORY = 5  # sweeps that Anderson's method looks back on, each of which holds a copy of W
+LEAST_SHRINKAGE = 0.05  # of the first W, which makes it definite even if the data's is singular
+USUAL_DIAGONAL = 10.0  # above this a precision is ill-conditioned, and a small slope counts more
 
 
-@kernel
-def _update_columns(
-    W: Array, theta: Array, t: Array, edge: Array, cost: Array, weights: Array, fused: bool,
-    beta: Array, up: Array, down: Array, ridge: Array, begin: int, end: int, reduction: float,
-) -> float:  # fmt: skip
-    """Minimise ``sum_k weights_k (v'Wv / t + W_jj t - log t) + cost'v + penalty(v)`` for each j.
+class _Point(NamedTuple):
+    """The precisions, and the coupling's subgradient there. Each graph has a column."""
 
-    v is column j of the precisions off the diagonal, ``theta[j]``, and t is their diagonal entry.
-    Return the largest change in a correlation.
-    """
-    count, p, _ = W.shape
-    a, c, x, y, slopes = (
-        np.zeros(count),
-        np.zeros(count),
-        np.zeros(count),
-        np.zeros(count),
-        np.zeros(count),
-    )
-    Wv, variances, change = np.zeros((count, p)), np.zeros((p, count)), 0.0
-    for k in range(count):
-        for i in range(p):
-            variances[i, k] = W[k, i, i]
-    units, active = 1 / np.sqrt(variances.T.copy()), np.zeros(p, np.intp)
-    for j in range(begin, end):
-        v, size, first, state = theta[j], 0, 0.0, j
-        Wv[:] = 0.0
-        for i in range(p):
-            active[size], size = i, size + (edge[j, i] >= 0)
-            for k in range(count):
-                if v[i, k] != 0:
-                    for n in range(p):
-                        Wv[k, n] += v[i, k] * W[k, i, n]
-        for sweep in range(MAX_PASSES):
-            moved, linear, kept = 0.0, 0.0, 0
-            for k in range(count):
-                slopes[k] = 2 * weights[k] / t[j, k]
-            for position in range(
-                size * (sweep > 0)
-            ):  # a fixed order is slow under a common factor
-                state = (state * 1103515245 + 12345) & 0x7FFFFFFF
-                other = (state * (position + 1)) >> 31
-                active[position], active[other] = active[other], active[position]
-            for position in range(size):
-                i = active[position]
-                e, used = edge[j, i], False
-                for k in range(count):
-                    a[k] = slopes[k] * variances[i, k] + ridge[e, k]
-                    c[k] = slopes[k] * (variances[i, k] * v[i, k] - Wv[k, i]) - cost[e, k]
-                couple(fused, a, c, up, down, beta, e, x, y)
-                for k in range(count):
-                    used |= x[k] != 0
-                    linear += x[k] * (cost[e, k] + c[k] - (a[k] - ridge[e, k]) * x[k])
-                    step, v[i, k] = x[k] - v[i, k], x[k]
-                    if step != 0:
-                        moved += a[k] * step**2
-                        for n in range(p):
-                            Wv[k, n] += step * W[k, i, n]
-                active[kept], kept = i, kept + used
-            size = kept
-            for k in range(count):
-                q = 0.0
-                for position in range(size):
-                    q += v[active[position], k] * Wv[k, active[position]]
-                t[j, k] = (1 + np.sqrt(1 + 4 * variances[j, k] * max(q, 0.0))) / (
-                    2 * variances[j, k]
-                )
-                linear += weights[k] * (2 * variances[j, k] * t[j, k] - 1)
-            first = moved if sweep == 0 else first
-            if moved <= reduction**2 * first or sweep == MAX_PASSES - 1:
-                break
-            # The diagonal and the rest follow each other slowly, so scale them together too.
-            scale = min(max(weights.sum() / linear, 0.5), 2.0) if linear > 0 else 1.0
-            t[j] *= scale
-            Wv *= scale
-            v *= scale
-        for k in range(count):
-            for i in range(p):
-                if i != j:
-                    entry = -Wv[k, i] / t[j, k]
-                    change = max(change, abs(entry - W[k, j, i]) * units[k, i] * units[k, j])
-                    W[k, i, j] = W[k, j, i] = entry
-    return change
+    entries: Array  # a row for each edge
+    diagonals: Array  # a row for each node
+    subgradient: Array  # a row for each edge
 
 
 def suits(joint: JointForm) -> bool:
@@ -121,123 +48,193 @@ def suits(joint: JointForm) -> bool:
     )
 
 
+def _diagonals(space: JointSpace, vectors: list[Array]) -> Array:
+    """The diagonal part of each member's vector, as a column in the joint's order of nodes."""
+    table = np.empty((len(space.nodes), len(vectors)))
+    for k, member in enumerate(space.members):
+        table[space.numbers[k], k] = member.diagonal(vectors[k])
+    return table
+
+
+def _terms(joint: JointForm) -> Terms:
+    space = joint.space
+    coupled = joint.coupled
+    costs = [form.cost for form in joint.rest]
+    numbers = np.arange(1.0, len(space.union) + 1)
+    return Terms(
+        edge=space.union.symmetric(numbers).astype(np.intp) - 1,
+        weights=joint.model.weights,
+        variances=_diagonals(space, costs),
+        cost=joint.model.weights * space.table(costs),
+        ridge=coupled.ridge,
+        fused=coupled.fused,
+        beta=coupled.beta,
+        up=coupled.up,
+        down=coupled.down,
+    )
+
+
+def _cold_covariances(terms: Terms, edges: Edges) -> Array:
+    """The data's covariances, shrunk towards their diagonals as far as the lassos allow."""
+    S = terms.cost / terms.weights / 2
+    room = np.minimum(terms.up, terms.down) + TINY
+    allowed = 1 / (np.abs(terms.cost) / room).max(axis=0, initial=1.0)
+    shrunk = (1 - np.maximum(allowed, LEAST_SHRINKAGE)) * S
+    graphs = zip(shrunk.T, terms.variances.T, strict=True)
+    return np.array([edges.symmetric(entries, diagonal) for entries, diagonal in graphs])
+
+
+def _with_variances(W: Array, variances: Array) -> Array:
+    """Rescale each W to its graph's variances. One that is not definite keeps only those."""
+    scales = np.sqrt(variances.T / np.einsum("kii->ki", W))
+    scaled: Array = W * scales[:, :, None] * scales[:, None, :]
+    for k, covariance in enumerate(scaled):
+        if cholesky(covariance.copy()) is None:
+            scaled[k] = np.diag(variances[:, k])
+    return scaled
+
+
 class _Solver:
-    """The covariances W, the columns of the precisions, and the best point that was evaluated."""
+    """The covariances W, the precisions' columns V and diagonals T, and the `best` point yet.
+
+    V holds each entry twice, once in the column of each end. The two agree only in the limit.
+    """
 
     def __init__(self, joint: JointForm, start: Solution | None) -> None:
-        self.space, self.coupled, self.weights = joint.space, joint.coupled, joint.model.weights
-        space, forms, p = joint.space, joint.rest, len(joint.space.nodes)
-        self.edges, self.backs = space.union, [np.argsort(number) for number in space.numbers]
-        self.cost = self.weights * space.table([form.cost for form in forms])
-        self.variances = self._on_nodes([form.cost for form in forms])
-        self.units = np.sqrt(self.variances[self.edges.head] * self.variances[self.edges.tail])
-        self.edge = self.edges.symmetric(np.arange(len(self.edges)) + 1.0).astype(np.intp) - 1
-        self.theta, self.t = np.zeros((p, p, len(forms))), 1 / self.variances
-        self.best, self.residual = (0 * self.cost, self.t.copy(), 0 * self.cost), np.inf
-        W = None
-        if start is not None:
-            own = space.split(start.x)
-            X, t = space.table(own), self._on_nodes(own)
-            X[np.isinf(np.where(X > 0, self.coupled.up, self.coupled.down))] = 0.0
-            if (W := self._evaluate(X, t)) is not None:
-                self.theta[self.edges.head, self.edges.tail] = X
-                self.theta[self.edges.tail, self.edges.head], self.t = X, t.copy()
-        if W is None:  # shrink the covariances as far as the penalties allow
-            S = self.cost / self.weights / 2
-            room = np.minimum(self.coupled.up, self.coupled.down) + 1e-300
-            share = 1 - np.clip(1 / (np.abs(self.cost) / room).max(axis=0, initial=1.0), 0.05, 1.0)
-            W = np.array(
-                [
-                    self.edges.symmetric(*pair)
-                    for pair in zip((share * S).T, self.variances.T, strict=True)
-                ]
-            )
-        self.pairs = Edges.complete(p)
-        self.scales = np.sqrt(self.variances.T[:, :, None] * self.variances.T[:, None, :])
-        sizes = np.sqrt(np.einsum("kii->ki", W))
-        self.W = W / (sizes[:, :, None] * sizes[:, None, :]) * self.scales
-        for own, variances in zip(self.W, self.variances.T, strict=True):
-            if cholesky(own.copy()) is None:
-                own[:] = np.diag(variances)
-        self.scales = self.scales[:, self.pairs.head, self.pairs.tail]
+        self.coupled = joint.coupled
+        self.terms = terms = _terms(joint)
+        self.edges = edges = joint.space.union
+        self.pairs = pairs = Edges.complete(edges.n_nodes)
+        variances = terms.variances
+        self.edge_units = np.sqrt(variances[edges.head] * variances[edges.tail])
+        self.pair_units = np.sqrt(variances[pairs.head] * variances[pairs.tail]).T.copy()
 
-    def _on_nodes(self, vectors: list[Array]) -> Array:
-        parts = zip(self.space.members, vectors, self.backs, strict=True)
-        return np.column_stack([member.diagonal(x)[back] for member, x, back in parts])
+        self.V = np.zeros((edges.n_nodes, *variances.shape))
+        self.T = 1 / variances
+        self.best = _Point(np.zeros_like(terms.cost), self.T.copy(), np.zeros_like(terms.cost))
+        self.residual = np.inf
+        W = None if start is None else self._start_from(joint.space, start)
+        if W is None:
+            W = _cold_covariances(terms, edges)
+        self.W = _with_variances(W, variances)
 
-    def _evaluate(self, X: Array, t: Array) -> Array | None:
-        """Keep a point if it is the best yet. Return the inverses, if all are definite."""
+    def _start_from(self, space: JointSpace, start: Solution) -> Array | None:
+        """Take a start's columns and return its covariances, if it is definite."""
+        vectors = space.split(start.x)
+        entries = space.table(vectors)
+        diagonals = _diagonals(space, vectors)
+        is_forbidden = np.isinf(np.where(entries > 0, self.terms.up, self.terms.down))
+        entries[is_forbidden] = 0.0
+        W = self._evaluate(entries, diagonals)
+        if W is not None:
+            self.V[self.edges.head, self.edges.tail] = entries
+            self.V[self.edges.tail, self.edges.head] = entries
+            self.T = diagonals
+        return W
+
+    def _inverses(self, entries: Array, diagonals: Array) -> Array | None:
         inverses = []
-        for entries, diagonal in zip(X.T, t.T, strict=True):
-            if (factor := cholesky(self.edges.symmetric(entries, diagonal))) is None:
+        for off_diagonal, diagonal in zip(entries.T, diagonals.T, strict=True):
+            factor = cholesky(self.edges.symmetric(off_diagonal, diagonal))
+            if factor is None:
                 return None
             inverses.append(inverse(factor))
-        W = np.array(inverses)
-        gradient = self.cost - 2 * self.weights * W[:, self.edges.head, self.edges.tail].T
-        step = 1 / (2 * self.weights * self.units**2)
-        moved, Y = self.coupled.prox(X - step * gradient, step)
-        on_diagonal = np.abs(np.einsum("kii->ik", W) / self.variances - 1).max()
-        slope = max((np.abs(moved - X) * self.units).max(initial=0), on_diagonal)
-        # For an ill-conditioned precision a small slope does not mean a small error.
-        residual = float(slope * max((t * self.variances).max() / 10, 1.0))
+        return np.array(inverses)
+
+    def _evaluate(self, entries: Array, diagonals: Array) -> Array | None:
+        """Keep a point if it is the best yet. Return the inverses, if all are definite.
+
+        The residual is the longest move of a proximal gradient step, on the scale of correlations.
+        """
+        W = self._inverses(entries, diagonals)
+        if W is None:
+            return None
+        terms = self.terms
+        gradient = terms.cost - 2 * terms.weights * W[:, self.edges.head, self.edges.tail].T
+        step = 1 / (2 * terms.weights * self.edge_units**2)
+        moved, subgradient = self.coupled.prox(entries - step * gradient, step)
+        on_edges = (np.abs(moved - entries) * self.edge_units).max(initial=0)
+        on_diagonal = np.abs(np.einsum("kii->ik", W) / terms.variances - 1).max()
+        size = (diagonals * terms.variances).max() / USUAL_DIAGONAL
+        residual = float(max(on_edges, on_diagonal) * max(size, 1.0))
         if residual < self.residual:
-            self.best, self.residual = (X, t.copy(), Y), residual
+            self.best = _Point(entries, diagonals.copy(), subgradient)
+            self.residual = residual
         return W
 
     def evaluate_columns(self) -> None:
-        """Evaluate the mean of the two copies of each entry, with either's zeros and ties."""
-        head, tail = self.edges.head, self.edges.tail
-        self._evaluate((self.theta[head, tail] + self.theta[tail, head]) / 2, self.t)
+        """Evaluate the mean of the two copies of each entry."""
+        at_heads = self.V[self.edges.head, self.edges.tail]
+        at_tails = self.V[self.edges.tail, self.edges.head]
+        self._evaluate((at_heads + at_tails) / 2, self.T)
+
+    def _sweep(self, monitor: Monitor) -> float:
+        """Update every column. Return the largest change in a correlation."""
+        n_graphs, p, _ = self.W.shape
+        at_once = max(ENTRIES // (p * n_graphs), 1)
+        change = 0.0
+        for begin in range(0, p, at_once):
+            if monitor.seconds_left > 0:
+                end = min(begin + at_once, p)
+                change = max(change, update_columns(self.W, self.V, self.T, self.terms, begin, end))
+        return change
 
     def _correlations(self) -> Array:
-        return np.asarray((self.W[:, self.pairs.head, self.pairs.tail] / self.scales).ravel())
+        """All of W's, as one vector."""
+        return np.asarray((self.W[:, self.pairs.head, self.pairs.tail] / self.pair_units).ravel())
+
+    def _move_to(self, correlations: Array) -> bool:
+        """Give W these correlations, if that keeps it definite."""
+        entries = correlations.reshape(len(self.W), -1) * self.pair_units
+        trial = self.W.copy()
+        trial[:, self.pairs.head, self.pairs.tail] = entries
+        trial[:, self.pairs.tail, self.pairs.head] = entries
+        if any(cholesky(covariance.copy()) is None for covariance in trial):
+            return False
+        self.W = trial
+        return True
+
+    def _extrapolate(self, anderson: Anderson, before: Array, change: float) -> Array:
+        """Take Anderson's step after a sweep from `before`. Return the correlations that W has."""
+        anderson.accept(change / 2)  # it forgets its past if its last step doubled the change
+        anderson.merit = change
+        after = self._correlations()
+        proposal = anderson.propose(before, after)
+        if proposal is after or self._move_to(proposal):
+            return proposal
+        anderson.reset()
+        return after
 
     def sweeps(self, monitor: Monitor) -> Iterator[Progress]:
-        """Update every column in turn, and extrapolate wherever that keeps W definite."""
+        """Report on the start, and then after each sweep."""
         yield Progress(self.residual, counted=False)
-        anderson, coupled, (count, p, _) = Anderson(MEMORY, np.float32), self.coupled, self.W.shape
-        columns, before = max(ENTRIES // (p * count), 1), self._correlations()
+        anderson = Anderson(MEMORY, np.float32)
+        correlations = self._correlations()
         while True:
-            change = 0.0
-            for begin in range(0, p, columns):
-                if monitor.seconds_left > 0:
-                    moved = _update_columns(
-                        self.W, self.theta, self.t, self.edge, self.cost, self.weights,
-                        coupled.fused, coupled.beta, coupled.up, coupled.down, coupled.ridge,
-                        begin, min(begin + columns, p), REDUCTION,
-                    )  # fmt: skip
-                    change = max(change, moved)
-            if is_near := change <= NEAR * monitor.tol:
+            change = self._sweep(monitor)
+            if change <= monitor.tol:
                 self.evaluate_columns()
-            yield Progress(self.residual if is_near else max(change, 2 * monitor.tol))
-            image = self._correlations()
-            anderson.accept(change / 2)
-            anderson.merit = change
-            before = anderson.propose(before, image)
-            if before is not image:
-                trial, entries = self.W.copy(), before.reshape(count, -1) * self.scales
-                trial[:, self.pairs.head, self.pairs.tail] = entries
-                trial[:, self.pairs.tail, self.pairs.head] = entries
-                if all(cholesky(own.copy()) is not None for own in trial):
-                    self.W = trial
-                else:
-                    before = image
-                    anderson.reset()
+                yield Progress(self.residual)
+            else:
+                yield Progress(max(change, 2 * monitor.tol))  # only a measured residual may end it
+            correlations = self._extrapolate(anderson, correlations, change)
 
 
 def solve(joint: JointForm, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. The precisions are positive definite at any stop."""
-    solver, space = _Solver(joint, start), joint.space
+    solver = _Solver(joint, start)
     status, residual = monitor.run(solver.sweeps(monitor), MAX_ITER, PATIENCE)
     if not status.solved:
         solver.evaluate_columns()
-    X, t, Y = solver.best
-    members = [
-        Solution(np.append(X[rows, k], t[number, k]))
-        for k, (rows, number) in enumerate(zip(space.rows, space.numbers, strict=True))
-    ]
+    best = solver.best
+    places = zip(joint.space.rows, joint.space.numbers, strict=True)
+    members = tuple(
+        Solution(np.append(best.entries[edges, k], best.diagonals[nodes, k]))
+        for k, (edges, nodes) in enumerate(places)
+    )
     x = np.concatenate([member.x for member in members])
-    return Solution(x, status, residual, other_duals={"coupling": Y}, members=tuple(members))
+    duals = {"coupling": best.subgradient}
+    return Solution(x, status, residual, other_duals=duals, members=members)
 
 
 DESCRIPTION = (
