@@ -4,18 +4,22 @@ Each row of B then lies on a simplex, and a projected gradient step costs so lit
 of them beat Newton's first steps. Newton's method checks the result, and finishes it if need be.
 """
 
+from collections import deque
+from collections.abc import Iterator
+
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Monitor
+from structgraph._util.driver import Monitor, Progress
+from structgraph._util.floats import LONG_ROUNDING
 from structgraph._util.jit import kernel
 from structgraph.canonical.atoms import Box, LogDet
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import DEGREES, EDGES, MATRIX
 from structgraph.linalg.sparse_cholesky import invert
 
-MOST_HUBS = 32
-MAX_STEPS = 150
+MOST_HUBS = 32  # a step costs their number squared for each row, and more of them take more steps
+MAX_STEPS = 150  # by then Newton's method is the quicker way to finish
 WINDOW = 10  # a Barzilai-Borwein step must beat the worst of this many values
 
 
@@ -23,7 +27,8 @@ WINDOW = 10  # a Barzilai-Borwein step must beat the worst of this many values
 def _evaluate(U: Array, cost: Array, degrees: Array, gradient: Array) -> tuple[float, float]:
     """The objective and the residual at the shares U. Arrays have a column per fixed degree."""
     q, r = U.shape
-    sigma, value, residual = np.zeros((q, q)), 0.0, 0.0
+    sigma = np.zeros((q, q))
+    value = residual = 0.0
     for j in range(q):
         for i in range(r):
             value += degrees[i] * cost[j, i] * U[j, i]
@@ -57,7 +62,10 @@ def _evaluate(U: Array, cost: Array, degrees: Array, gradient: Array) -> tuple[f
 def _step(U: Array, gradient: Array, length: float, out: Array) -> None:
     """Project each column of ``U - length * gradient`` onto the simplex, all at once."""
     q, r = U.shape
-    level, above, count, previous = np.full(r, -np.inf), np.zeros(r), np.zeros(r), 0.0
+    level = np.full(r, -np.inf)
+    above = np.zeros(r)
+    count = np.zeros(r)
+    previous = 0.0
     for j in range(q):
         for i in range(r):
             out[j, i] = U[j, i] - length * gradient[j, i]
@@ -70,7 +78,8 @@ def _step(U: Array, gradient: Array, length: float, out: Array) -> None:
         kept = 0.0
         for i in range(r):
             kept += count[i]
-            level[i], above[i], count[i] = (above[i] - 1) / count[i], 0.0, 0.0
+            level[i] = (above[i] - 1) / count[i]
+            above[i] = count[i] = 0.0
         if kept == previous:
             break
         previous = kept
@@ -79,37 +88,66 @@ def _step(U: Array, gradient: Array, length: float, out: Array) -> None:
             out[j, i] = max(out[j, i] - level[i], 0.0)
 
 
+@kernel
+def _next_length(U: Array, trial: Array, gradient: Array, slope: Array, is_long: bool) -> float:
+    """Barzilai and Borwein's ``s's / s'y`` or ``s'y / y'y``; or 0 unless ``s'y`` is positive.
+
+    s is the step from U to `trial`, and y the change from `gradient` to `slope`.
+    """
+    ss = sy = yy = 0.0
+    for j in range(U.shape[0]):
+        for i in range(U.shape[1]):
+            s = trial[j, i] - U[j, i]
+            y = slope[j, i] - gradient[j, i]
+            ss += s * s
+            sy += s * y
+            yy += y * y
+    if not sy > 0:
+        return 0.0
+    return ss / sy if is_long else sy / yy
+
+
 def suits(form: Form) -> bool:
     """The likelihood alone, on a complete bipartite graph with a small side."""
     edges = form.space.edges
-    likelihood_only = form.has_only({(LogDet, MATRIX), (Box, EDGES), (Box, DEGREES)})
-    if edges.heads is None or not (
-        likelihood_only and form.log_det and form.separates and edges.is_complete_bipartite
-    ):
+    if edges.heads is None or not edges.is_complete_bipartite or edges.width > MOST_HUBS:
         return False
-    return bool(edges.width <= MOST_HUBS and (form.low == form.high)[edges.heads].all())
+    likelihood_only = form.has_only({(LogDet, MATRIX), (Box, EDGES), (Box, DEGREES)})
+    is_fixed = (form.low == form.high)[edges.heads].all()
+    return bool(likelihood_only and form.log_det and form.separates and is_fixed)
 
 
 def head_start(form: Form, monitor: Monitor) -> Array:
     """Feasible weights, at or near the optimum."""
-    large, _, row, column = form.space.edges.blocks
-    cost, degrees = np.ascontiguousarray(form.space.edges.block(form.cost).T), form.low[large]
-    U, trial, gradient, slope = np.full((4, *cost.shape), 1 / len(cost))
-    value, residual = _evaluate(U, cost, degrees, gradient)
-    values, length = [value], 1 / (residual or 1.0)
-    for count in range(min(MAX_STEPS, monitor.max_iter or MAX_STEPS)):
-        if not residual > 0.5 * monitor.tol or monitor.seconds_left <= 0:
-            break
-        _step(U, gradient, length, trial)
-        value, trial_residual = _evaluate(trial, cost, degrees, slope)
-        if not value <= max(values[-WINDOW:]) + 1e-13 * abs(value):
-            length /= 4
-            continue
-        moved, change = (trial - U).ravel(), (slope - gradient).ravel()
-        if not (curvature := moved @ change) > 0:
-            break
-        # Alternating the long and the short step damps the method's oscillation.
-        length = float(moved @ moved / curvature if count % 2 else curvature / (change @ change))
-        U, trial, gradient, slope, residual = trial, U, slope, gradient, trial_residual
-        values.append(value)
-    return np.asarray(U[column, row] * degrees[row])
+    sides = form.space.edges.blocks
+    cost = np.ascontiguousarray(form.space.edges.block(form.cost).T)
+    degrees = form.low[sides.large]
+    U = np.full(cost.shape, 1 / len(cost))
+
+    def steps() -> Iterator[Progress]:
+        nonlocal U
+        trial, gradient, slope = np.empty((3, *cost.shape))
+        value, residual = _evaluate(U, cost, degrees, gradient)
+        yield Progress(residual, counted=False)
+        values = deque([value], WINDOW)
+        length = 1 / residual
+        is_long = False  # alternating the long and the short step damps the method's oscillation
+        while True:
+            _step(U, gradient, length, trial)
+            value, trial_residual = _evaluate(trial, cost, degrees, slope)
+            if value <= max(values) + LONG_ROUNDING * abs(value):
+                length = _next_length(U, trial, gradient, slope, is_long)
+                if not length:
+                    return
+                U, trial = trial, U
+                gradient, slope = slope, gradient
+                residual = trial_residual
+                values.append(value)
+            else:
+                length /= 4
+            is_long = not is_long
+            yield Progress(residual)
+
+    # Newton's method measures the residual in another way, so aim a little below its tolerance.
+    monitor.inner(monitor.tol / 2).run(steps(), min(MAX_STEPS, monitor.max_iter or MAX_STEPS))
+    return np.asarray(U[sides.column, sides.row] * degrees[sides.row])
