@@ -25,7 +25,7 @@ class Face(NamedTuple):
         Gives ``M r`` for a residual r on them, where M stands for the inverse Hessian. Under linear
         constraints, it may remove from r, in place, the part that their multipliers absorb.
     room
-        How far each can fall before it meets a bound, if the Hessian may be indefinite.
+        How far each of all the entries can fall before a bound, if the Hessian may be indefinite.
     """
 
     size: int
@@ -98,7 +98,7 @@ def conjugate_gradients(hessian: Product, face: Face, residual: Array, goal: Goa
         if curvature > 0:
             length = -float(search @ residual) / curvature
         elif curvature < 0 and face.room is not None and search.min() < 0:
-            length = -1 / float((search / face.room).min())
+            length = -1 / float((search / face.room[free]).min())
             floor = np.inf  # stop, once the preconditioner has seen the last residual
         else:
             break

@@ -5,24 +5,24 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph.canonical.affine import Affine
 from structgraph.fast.laplacian.metric import Metric
-from structgraph.fast.laplacian.quadratic import Hessian
+from structgraph.linalg.conjugate_gradients import Product
 
 
 class AugmentedTerm:
     """``sum(penalties * distance(A w + multipliers / penalties, [low, high])^2) / 2``."""
 
     def __init__(self, rows: Affine, multipliers: Array, penalties: Array) -> None:
-        self.rows, self.penalties, self.products = rows.matrix, penalties, 0
-        self.low, self.high = (
-            rows.low - multipliers / penalties,
-            rows.high - multipliers / penalties,
-        )
+        self.rows = rows.matrix
+        self.penalties = penalties
+        self.low = rows.low - multipliers / penalties
+        self.high = rows.high - multipliers / penalties
+        self.products = 0
 
     def _violation(self, index: Array | slice, w: Array) -> Array:
         x = np.zeros(self.rows.shape[1])
         x[index] = w
-        seen = self.rows @ x
-        return np.asarray(seen - np.minimum(np.maximum(seen, self.low), self.high))
+        values = self.rows @ x
+        return np.asarray(values - np.minimum(np.maximum(values, self.low), self.high))
 
     def value(self, index: Array, w: Array) -> float:
         """The term at weights on the edges at `index`. All others are zero."""
@@ -33,13 +33,14 @@ class AugmentedTerm:
         return np.asarray(self.penalties * self._violation(index, w))
 
     def add_to(
-        self, hessian: Hessian, metric: Metric, index: Array, w: Array
-    ) -> tuple[Hessian, Metric]:
+        self, hessian: Product, metric: Metric, index: Array, w: Array
+    ) -> tuple[Product, Metric]:
         """Add the violated rows' curvature to the Hessian, and its diagonal to the metric."""
         violated = np.flatnonzero(self._violation(index, w) != 0)
         if not len(violated):
             return hessian, metric
-        rows, penalties = self.rows[violated][:, index], self.penalties[violated]
+        penalties = self.penalties[violated]
+        rows = self.rows[violated][:, index]
         columns = rows.T
         inverse_h = 1 / (1 / metric.inverse_h + columns.power(2) @ penalties)
 

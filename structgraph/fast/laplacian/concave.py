@@ -4,22 +4,24 @@ Their curvature is negative, and outweighs the log-det's on an edge that is abou
 edge therefore counts only as much of it as the metric has there, and less after a poor step.
 """
 
-from typing import Any
-
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph.canonical.atoms import ConcaveRemainder
 from structgraph.fast.laplacian.metric import Metric
-from structgraph.fast.laplacian.quadratic import Hessian
+from structgraph.linalg.conjugate_gradients import Product
 
 # Above this residual, long steps would remove edges that reweighting keeps, true ones too.
 STEEP = 0.1
 SETTLED = 1e-2  # below this residual few edges are vanishing, and the true curvature is safe
-USUAL_SHARE, SETTLED_SHARE = 0.9, 2.0  # of the metric, that the penalties may cancel
-RETREAT, RECOVERY = 0.3, 2.0
-METRIC_FLOOR = 0.3
-TYPICAL = 0.97
+# Shares of the metric that the penalties may cancel, before and after that
+USUAL_SHARE = 0.9
+SETTLED_SHARE = 2.0
+METRIC_FLOOR = 0.3  # the share of it that is always kept, so that it stays definite
+# Factors on the trust after a poor step and a good one. It is lost faster than it is regained.
+RETREAT = 0.3
+RECOVERY = 2.0
+TYPICAL = 0.97  # the quantile of the edges' residuals that stands for them all
 
 
 def typical_residual(w: Array, gradient: Array, resistances: Array) -> float:
@@ -32,15 +34,18 @@ class ConcaveTerms:
     """The concave remainders of one form, and how far their curvature is trusted."""
 
     def __init__(self, remainders: tuple[ConcaveRemainder, ...]) -> None:
-        self.remainders, self.trust = remainders, 1.0
+        self.remainders = remainders
+        self.trust = 1.0
 
-    def on(self, index: Any) -> list[ConcaveRemainder]:
-        """The remainders on some of the edges."""
+    def on(self, index: Array | slice) -> list[ConcaveRemainder]:
+        """The remainders on some of the edges; a slice stands for all."""
+        if isinstance(index, slice):
+            return list(self.remainders)
         return [remainder.select(index) for remainder in self.remainders]
 
     def add_to(
-        self, hessian: Hessian, metric: Metric, index: Array, w: Array, residual: float
-    ) -> tuple[Hessian, Metric, Array]:
+        self, hessian: Product, metric: Metric, index: Array, w: Array, residual: float
+    ) -> tuple[Product, Metric, Array]:
         """Take the penalties' concavity off the Hessian and the metric, and return it too."""
         share = self.trust * (USUAL_SHARE if residual > SETTLED else SETTLED_SHARE)
         concavity = -sum(remainder.curvature(w) for remainder in self.on(index))

@@ -3,7 +3,9 @@
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.jit import kernel
+from structgraph._util.jit import inlined, kernel
+
+SPARE = 4  # entries past the end of a list, so that it can be read or written four at a time
 
 
 @kernel
@@ -12,20 +14,35 @@ def neighbour_lists(
 ) -> tuple[Array, Array, Array, Array]:
     """L(v) by rows: where each begins, the neighbours, their weights, and the degrees."""
     m = len(v)
-    ends, degrees = np.zeros(p + 1, np.intp), np.zeros(p, v.dtype)
+    ends = np.zeros(p + 1, np.intp)
     for e in range(m):
         ends[head[e]] += v[e] != 0
         ends[tail[e]] += v[e] != 0
     for i in range(p):
         ends[i + 1] += ends[i]
-    others, weights = np.zeros(ends[p] + 4, np.uintp), np.zeros(ends[p] + 4, v.dtype)
+    others = np.zeros(ends[p] + SPARE, np.uintp)
+    weights = np.zeros(ends[p] + SPARE, v.dtype)
+    degrees = np.zeros(p, v.dtype)
     for e in range(m):
         if v[e] != 0:
             for i, j in ((head[e], tail[e]), (tail[e], head[e])):
                 ends[i] -= 1
-                others[ends[i]], weights[ends[i]] = j, v[e]
+                others[ends[i]] = j
+                weights[ends[i]] = v[e]
                 degrees[i] += v[e]
     return ends, others, weights, degrees
+
+
+@inlined
+def _transpose(source: Array, target: Array, rows: int, columns: int) -> None:
+    """Four rows at a time, so that each write to the target fills more of a cache line."""
+    for i in range(0, rows - 3, 4):
+        for k in range(columns):
+            target[k, i], target[k, i + 1] = source[i, k], source[i + 1, k]
+            target[k, i + 2], target[k, i + 3] = source[i + 2, k], source[i + 3, k]
+    for i in range(rows - rows % 4, rows):
+        for k in range(columns):
+            target[k, i] = source[i, k]
 
 
 @kernel
@@ -37,49 +54,56 @@ def multiply_panels(
     `work` holds Sigma, ``L(v) Sigma`` and its transpose, each cut into panels of columns that
     fit in the cache. This fills the last two from some of Sigma's panels.
     """
-    (_, panels, p, width), zero = work.shape, weights[ends[-1]]
+    _, panels, p, width = work.shape
+    zero = weights[ends[-1]]  # a spare entry, which has the right type
     for panel in range(first, end):
-        sigma, flow = work[0, panel], work[1, panel]
+        sigma = work[0, panel]
+        flow = work[1, panel]
         for i in range(p):
             for k in range(width):
                 flow[i, k] = degrees[i] * sigma[i, k]
             for n in range(ends[i], ends[i + 1], 4):
                 left = ends[i + 1] - n
                 a, b, c, d = others[n], others[n + 1], others[n + 2], others[n + 3]
-                wa, wb = weights[n], weights[n + 1] if left > 1 else zero
-                wc, wd = weights[n + 2] if left > 2 else zero, weights[n + 3] if left > 3 else zero
+                wa = weights[n]
+                wb = weights[n + 1] if left > 1 else zero
+                wc = weights[n + 2] if left > 2 else zero
+                wd = weights[n + 3] if left > 3 else zero
                 for k in range(width):
                     pair = wa * sigma[a, k] + wb * sigma[b, k]
                     flow[i, k] -= pair + wc * sigma[c, k] + wd * sigma[d, k]
         columns = min(width, p - panel * width)
         for other in range(panels):
             rows = min(width, p - other * width)
-            source, turned = flow[other * width :], work[2, other, panel * width :]
-            for i in range(0, rows - 3, 4):
-                for k in range(columns):
-                    turned[k, i], turned[k, i + 1] = source[i, k], source[i + 1, k]
-                    turned[k, i + 2], turned[k, i + 3] = source[i + 2, k], source[i + 3, k]
-            for i in range(rows - rows % 4, rows):
-                for k in range(columns):
-                    turned[k, i] = source[i, k]
+            _transpose(flow[other * width :], work[2, other, panel * width :], rows, columns)
 
 
 @kernel
 def sample_panels(
     work: Array, head: Array, tail: Array, results: Array, first: int, end: int
 ) -> None:
-    """The second pass: each panel's part of the product, in its own row of `results`."""
-    (_, _, p, width), m, zero = work.shape, len(head), np.zeros(1, work.dtype)[0]
-    own = np.zeros(p)
+    """The second pass: each panel's part of the product, in its own row of `results`.
+
+    With ``K = Sigma L(v) Sigma``, that is ``K_ii + K_jj - 2 K_ij`` at each edge. Up to four edges
+    with the same head are taken at a time.
+    """
+    _, _, p, width = work.shape
+    m = len(head)
+    zero = np.zeros(1, work.dtype)[0]
+    diagonal = np.zeros(p)
     for panel in range(first, end):
-        sigma, turned, result, e = work[0, panel], work[2, panel], results[panel], 0
+        sigma = work[0, panel]
+        turned = work[2, panel]
+        result = results[panel]
         for i in range(p):
             total = zero
             for k in range(width):
                 total += sigma[i, k] * turned[i, k]
-            own[i] = total
+            diagonal[i] = total
+        e = 0
         while e < m:
-            i, run = head[e], 1
+            i = head[e]
+            run = 1
             while run < 4 and e + run < m and head[e + run] == i:
                 run += 1
             last = e + run - 1
@@ -93,7 +117,7 @@ def sample_panels(
             result[e], result[e + 1], result[e + 2], result[e + 3] = wa, wb, wc, wd
             e += run
         for e in range(m):
-            result[e] = own[head[e]] + own[tail[e]] - 2 * result[e]
+            result[e] = diagonal[head[e]] + diagonal[tail[e]] - 2 * result[e]
 
 
 @kernel
@@ -128,7 +152,8 @@ def schur_product(
         for e in range(starts[i], starts[i + 1]):
             total += v[e]
         for e in range(starts[i], starts[i + 1]):
-            j, by_shares, by_sigma = column[e], 0.0, 0.0
+            j = column[e]
+            by_shares = by_sigma = 0.0
             for f in range(starts[i], starts[i + 1]):
                 by_shares += (v[f] - total * u[f]) * inverse_degrees[i] * sigma[j, column[f]]
                 by_sigma += u[f] * d_sigma[j, column[f]]

@@ -11,6 +11,7 @@ directly. A's rows are the degree bounds, and a fixed degree has no slack s.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -18,31 +19,30 @@ from scipy.linalg.lapack import dgesv
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress, Status
+from structgraph._util.floats import LONG_ROUNDING
 from structgraph.canonical.form import Form
 from structgraph.fast.engine import Engine
 from structgraph.fast.laplacian import newton
 from structgraph.fast.laplacian.objective import Derivatives, SmoothObjective
+from structgraph.linalg.determinant import LaplacianFactor
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.solution import Solution
 
-MAX_ITER = 150
-WARM_STEPS = 8
+MAX_ITER = 150  # then Newton's method takes over, whatever the caller's limit
+WARM_STEPS = 8  # of Newton's method from a start, which are enough if it is a good one
 LARGE_COSTS = 300.0  # their spread times a degree, from which Newton's method is the slower
 EXACT_PER_NODE = 3  # edges whose Hessian is exact; the solution has fewer than two per node
-TO_BOUNDARY = 0.95
+TO_BOUNDARY = 0.95  # the share of the way to zero that a positive value may go in one step
 CENTRING = 0.15  # the factor by which a full step lowers mu
 ROW_SCALE = 1e5  # makes LU pivot on A, which keeps it from squaring the spread of the weights
 
 
 def _suits(form: Form) -> bool:
     """A likelihood with lower bounds on the degrees, and costs that dwarf its log-det."""
-    dense = newton.suits(form) and form.log_det and form.space.edges.heads is None
-    return bool(
-        dense
-        and not form.space.edges.is_sparse
-        and form.low.any()
-        and form.cost.std() * form.low.max() > LARGE_COSTS
-    )
+    edges = form.space.edges
+    if not (newton.suits(form) and form.log_det) or edges.heads is not None or edges.is_sparse:
+        return False
+    return bool(form.low.any() and form.cost.std() * form.low.max() > LARGE_COSTS)
 
 
 class _Bounds:
@@ -54,7 +54,8 @@ class _Bounds:
         self.node = np.concatenate([np.flatnonzero(flag) for flag in flags])
         self.sign = np.repeat([1.0, 1.0, -1.0], [flag.sum() for flag in flags])
         self.limit = np.where(self.sign > 0, form.high[self.node], -form.low[self.node])
-        self.slack, self.n_nodes = np.arange(len(self.node)) >= fixed.sum(), len(fixed)
+        self.slack = np.arange(len(self.node)) >= fixed.sum()
+        self.n_nodes = len(fixed)
 
     def apply(self, on_nodes: Array) -> Array:
         return np.asarray((self.sign * on_nodes[self.node].T).T)
@@ -63,14 +64,23 @@ class _Bounds:
         return np.bincount(self.node, self.sign * y, self.n_nodes)
 
 
-def _newton_step(
-    edges: Edges, near: Array, block: Array, diagonal: Array, bounds: _Bounds, ratios: Array,
-    dual: Array, primal: Array,
-) -> tuple[Array, Array] | None:  # fmt: skip
-    """Solve ``K dw + A'dy = dual`` and ``A dw - ratios dy = primal``.
+class _System(NamedTuple):
+    """``K dw + A'dy = dual`` and ``A dw - ratios dy = primal``.
 
-    K is `block` on the edges `near`, and `diagonal` on the others, which are eliminated.
+    K is `block` on the edges `near`, and `diagonal` on the others.
     """
+
+    near: Array
+    block: Array
+    diagonal: Array
+    ratios: Array
+    dual: Array
+    primal: Array
+
+
+def _newton_step(edges: Edges, bounds: _Bounds, system: _System) -> tuple[Array, Array] | None:
+    """Solve for dw and dy, after eliminating the edges on which K is diagonal."""
+    near, block, diagonal, ratios, dual, primal = system
     inverse = 1 / diagonal
     inverse[near] = 0.0
     unit = block.diagonal() ** -0.5
@@ -78,12 +88,13 @@ def _newton_step(
     others = edges.symmetric(inverse, edges.degrees(inverse))
     corner = bounds.apply(bounds.apply(others).T) + np.diag(ratios)
     lengths = np.sqrt((A**2).sum(axis=1) + corner.diagonal())
-    corner += np.diag((1e-13 * lengths) ** 2)  # a bipartite support makes fixed degrees redundant
+    # A bipartite support makes fixed degrees redundant.
+    corner += np.diag((LONG_ROUNDING * lengths) ** 2)
     rows = ROW_SCALE / lengths
     A *= rows[:, None]
-    system = np.block([[block * np.outer(unit, unit), A.T], [A, -corner * np.outer(rows, rows)]])
+    matrix = np.block([[block * np.outer(unit, unit), A.T], [A, -corner * np.outer(rows, rows)]])
     rhs = np.r_[unit * dual[near], rows * (primal - bounds.apply(edges.degrees(inverse * dual)))]
-    _, _, solution, info = dgesv(system.T, rhs, overwrite_a=True)
+    _, _, solution, info = dgesv(matrix.T, rhs, overwrite_a=True)
     if info or not np.isfinite(solution).all():
         return None
     dy = rows * solution[len(near) :]
@@ -111,75 +122,96 @@ class _CentralPath:
     """The primal point w and s, and the dual point z and y. `found` is the last solution."""
 
     def __init__(self, form: Form, tol: float) -> None:
-        self.form, self.tol, self.edges = form, tol, form.space.edges
-        self.objective, self.bounds, m = SmoothObjective(form), _Bounds(form), form.space.size
-        self.w, self.z = np.full(m, form.low.sum() / (2 * m)), np.full(m, np.abs(form.cost).max())
-        self.s, self.y = (
-            self.bounds.slack * form.low.max(),
-            self.bounds.slack * self.z[0] / len(form.low),
-        )
-        self.length, self.found = 1.0, Solution(self.w)
+        self.form = form
+        self.tol = tol
+        self.edges = form.space.edges
+        self.objective = SmoothObjective(form)
+        self.bounds = _Bounds(form)
+        m = form.space.size
+        largest_cost = np.abs(form.cost).max()
+        self.w = np.full(m, form.low.sum() / (2 * m))
+        self.s = np.where(self.bounds.slack, form.low.max(), 0.0)
+        self.z = np.full(m, largest_cost)
+        self.y = np.where(self.bounds.slack, largest_cost / len(form.low), 0.0)
+        self.length = 1.0
+        self.found = Solution(self.w)
 
     def _exact_block(self, factor: Array, near: Array, curvature: Array) -> Array:
         """The Hessian of the log-det and of the terms in the degrees, on some edges."""
         identity = np.eye(self.edges.n_nodes)
-        head, tail = identity[:, self.edges.head[near]], identity[:, self.edges.tail[near]]
+        head = identity[:, self.edges.head[near]]
+        tail = identity[:, self.edges.tail[near]]
         half = solve_triangular(factor, head - tail, lower=True, check_finite=False)
         block: Array = (half.T @ half) ** 2
-        return block + ((head + tail).T * curvature) @ (head + tail) if curvature.any() else block
+        if curvature.any():
+            block += ((head + tail).T * curvature) @ (head + tail)
+        return block
 
     def _step(
         self, factor: Array, derivatives: Derivatives, gradient: Array, excess: Array
     ) -> bool:
-        w, z, s, y, slack, R = (
-            self.w,
-            self.z,
-            self.s,
-            self.y,
-            self.bounds.slack,
-            derivatives.resistances,
-        )
+        """Move towards the path's point at a lower mu. False if Newton's system is singular."""
+        w = self.w
+        s = self.s
+        z = self.z
+        y = self.y
+        slack = self.bounds.slack
         mu = (w @ z + s @ y) / (len(w) + slack.sum()) * max(CENTRING, (1 - self.length) ** 2)
-        diagonal, per_y = z / w + self.objective.ridge, np.divide(1, y, out=0 * y, where=slack)
-        near = np.argsort(diagonal / R**2)[: EXACT_PER_NODE * self.edges.n_nodes]
-        block = self._exact_block(factor, near, derivatives.curvature) + np.diag(diagonal[near])
-        solved = _newton_step(
-            self.edges, near, block, diagonal + R**2, self.bounds, s * per_y,
-            mu / w - gradient, s - mu * per_y - excess,
-        )  # fmt: skip
-        if solved is not None:
-            dw, dy = solved
-            dz, ds = (mu - z * dw) / w - z, (mu - s * dy) * per_y - s
-            primal = min(_longest(w, dw), _longest(s[slack], ds[slack]))
-            dual = min(_longest(z, dz), _longest(y[slack], dy[slack]))
-            self.w, self.s, self.z, self.y = (
-                w + primal * dw,
-                s + primal * ds,
-                z + dual * dz,
-                y + dual * dy,
-            )
-            self.length = min(primal, dual)
-        return solved is not None
+        per_y = np.divide(1, y, out=np.zeros_like(y), where=slack)
+        barrier = z / w + self.objective.ridge
+        of_log_det = derivatives.resistances**2
+        near = np.argsort(barrier / of_log_det)[: EXACT_PER_NODE * self.edges.n_nodes]
+        system = _System(
+            near=near,
+            block=self._exact_block(factor, near, derivatives.curvature) + np.diag(barrier[near]),
+            diagonal=barrier + of_log_det,
+            ratios=s * per_y,
+            dual=mu / w - gradient,
+            primal=s - mu * per_y - excess,
+        )
+        solved = _newton_step(self.edges, self.bounds, system)
+        if solved is None:
+            return False
+
+        dw, dy = solved
+        dz = (mu - z * dw) / w - z
+        ds = (mu - s * dy) * per_y - s
+        primal = min(_longest(w, dw), _longest(s[slack], ds[slack]))
+        dual = min(_longest(z, dz), _longest(y[slack], dy[slack]))
+        self.w = w + primal * dw
+        self.s = s + primal * ds
+        self.z = z + dual * dz
+        self.y = y + dual * dy
+        self.length = min(primal, dual)
+        return True
+
+    def _measure(self, R: Array, gradient: Array, excess: Array, duals: Array) -> Solution:
+        """The iterate, or its rounding if that is optimal. Only exact zeros count as optimal."""
+        w = self.w
+        unit = self.form.low.max()
+        error = max(np.abs(np.minimum(w * R, gradient / R)).max(), np.abs(excess).max() / unit)
+        if error <= self.tol:
+            is_edge = w * R > self.z / R
+            is_binding = ~self.bounds.slack | (self.y * unit > self.s / unit)
+            exact = _rounded(self.objective, w * is_edge, self.bounds.adjoint(self.y * is_binding))
+            if exact.residual <= self.tol:
+                return exact
+        return Solution(w, residual=max(float(error), 2 * self.tol), duals=duals)
 
     def iterations(self) -> Iterator[Progress]:
-        """Follow the path from equal weights. Only a point with exact zeros counts as optimal."""
-        bounds, every, unit = self.bounds, np.arange(len(self.edges)), self.form.low.max()
+        """Follow the path from equal weights."""
+        bounds = self.bounds
+        every = np.arange(len(self.edges))
         for _ in range(MAX_ITER):
-            w, point = self.w, self.objective.at(every, self.edges, self.w)
-            if point.factor is None or point.factor.factor is None:
+            point = self.objective.at(every, self.edges, self.w)
+            if not isinstance(point.factor, LaplacianFactor) or point.factor.factor is None:
                 return
-            factor = point.factor.factor.copy(order="F")
-            derivatives, duals = Derivatives(self.objective, point, 0.0), bounds.adjoint(self.y)
-            R, gradient = derivatives.resistances, derivatives.gradient(every, self.edges, w, duals)
+            factor = point.factor.factor.copy(order="F")  # the derivatives use up the original
+            derivatives = Derivatives(self.objective, point, 0.0)
+            duals = bounds.adjoint(self.y)
+            gradient = derivatives.gradient(every, self.edges, self.w, duals)
             excess = bounds.apply(point.degrees) + self.s - bounds.limit
-            error = max(np.abs(np.minimum(w * R, gradient / R)).max(), np.abs(excess).max() / unit)
-            self.found = Solution(w, residual=max(float(error), 2 * self.tol), duals=duals)
-            if error <= self.tol:
-                binding = ~bounds.slack | (self.y * unit > self.s / unit)
-                exact = _rounded(
-                    self.objective, w * (w * R > self.z / R), bounds.adjoint(self.y * binding)
-                )
-                self.found = exact if exact.residual <= self.tol else self.found
+            self.found = self._measure(derivatives.resistances, gradient, excess, duals)
             yield Progress(self.found.residual, point.value)
             if not self._step(factor, derivatives, gradient, excess):
                 return

@@ -21,10 +21,21 @@ from structgraph.modeling.solution import Solution
 MAX_ROUNDS = 25  # what takes more is usually infeasible or unbounded, which ADMM can tell
 NEWTON_STEPS = 40
 PRODUCTS_PER_NODE = 15  # many overlapping rows defeat the metric; by then ADMM is the cheaper way
-FIRST_PENALTY, MAX_PENALTY = 20.0, 1e5  # over the objective's own curvature along a row
-PROGRESS, GROWTH = 0.1, 5.0  # a row's penalty grows unless its violation falls this far in a round
-ROUGHEST, LEAD = 3e-2, 0.01
-MARGIN = 0.2
+FEWEST_PRODUCTS = 1500  # on a small graph, ADMM's overhead is worth this many
+
+# Penalties, over the objective's own curvature along a row
+FIRST_PENALTY = 20.0
+MAX_PENALTY = 1e5  # more would leave Newton's systems too ill-conditioned
+GROWTH = 5.0
+# A row's penalty grows unless its violation falls to this share in a round, or is within this share
+# of the worst violation or of Newton's own residual.
+PROGRESS = 0.1
+
+# Only a log-det makes a loose residual mean a small error, so without one all is solved closer.
+ROUGHEST = 3e-2  # the first round's tolerance
+CLOSER = 0.1  # times tol: the same without a log-det
+LEAD = 0.01  # a later round's tolerance over the last violation
+MARGIN = 0.2  # times tol: the violation to end at, and its cube without a log-det
 
 
 class _Memory(NamedTuple):
@@ -34,18 +45,15 @@ class _Memory(NamedTuple):
 
 def _rows(form: Form) -> Affine:
     """Users' rows, then the budget, which is linear on these weights, then the bounds on edges."""
-    m, bounds = form.space.size, form.edge_bounds
     parts = [
         Affine(map_.matrix, atom.low, atom.high)
         for atom, map_ in form.parts
         if isinstance(map_, Rows) and isinstance(atom, Box)
     ]
     if form.budget < np.inf:
-        parts.append(
-            Affine(
-                sparse.csr_array(np.ones((1, m))), np.array([-np.inf]), np.array([form.budget / 2])
-            )
-        )
+        total = sparse.csr_array(np.ones((1, form.space.size)))
+        parts.append(Affine(total, np.array([-np.inf]), np.array([form.budget / 2])))
+    bounds = form.edge_bounds
     if np.ndim(bounds.high):
         bounded = (bounds.low > 0) | (bounds.high < np.inf)
         low = np.where(bounds.low > 0, bounds.low, -np.inf)
@@ -57,13 +65,14 @@ def _rows(form: Form) -> Affine:
 
 def _row_scales(form: Form, squares: sparse.csr_array, x: Array | None) -> Array:
     """How far each row moves when its edges change by about their own size."""
-    edges, lengths = form.space.edges, np.maximum(np.diff(squares.indptr), 1)
+    edges = form.space.edges
+    lengths = np.maximum(np.diff(squares.indptr), 1)
     scales = form.weight_scale(form.cost)
     if x is not None and x.any():
         degrees = edges.degrees(x)
         degrees[degrees == 0] = degrees.max()
         scales = np.minimum(degrees[edges.head], degrees[edges.tail]) / 2
-    used = squares @ (scales**2 * (1 if x is None else x > 0))
+    used = squares @ (scales**2 if x is None else np.where(x > 0, scales**2, 0.0))
     rows = np.sqrt(np.maximum(used, squares @ scales**2 / lengths))
     return np.asarray(np.where(rows > 0, rows, 1.0))
 
@@ -73,71 +82,74 @@ def _objective_scale(form: Form) -> float:
     if form.log_det is not None:
         return 1.0
     w = float(np.median(form.weight_scale(form.cost)))
-    return (
-        form.curvature(EDGES) * w**2 + float(np.median(np.abs(form.cost))) * w + form.log_degree
-        or 1.0
-    )
+    cost = float(np.median(np.abs(form.cost)))
+    return form.curvature(EDGES) * w**2 + cost * w + form.log_degree or 1.0
+
+
+def _first_memory(start: Solution | None, n_rows: int) -> _Memory:
+    """A start's multipliers, with its penalties brought halfway back on a log scale."""
+    if start and isinstance(start.memory, _Memory) and len(start.memory.penalties) == n_rows:
+        return _Memory(start.memory.multipliers, np.sqrt(FIRST_PENALTY * start.memory.penalties))
+    return _Memory(np.zeros(n_rows), np.full(n_rows, FIRST_PENALTY))
+
+
+def _by_name(form: Form, multipliers: Array) -> dict[str, Array]:
+    """Split the multipliers of `_rows` between the users' terms and the budget."""
+    named = {}
+    first = 0
+    for _, map_ in form.parts:
+        if isinstance(map_, Rows):
+            end = first + map_.matrix.shape[0]
+            named[map_.name] = multipliers[first:end]
+            first = end
+    named["budget"] = multipliers[first : first + 1]
+    return named
 
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Bounds on single weights, and the budget, hold exactly."""
     rows = _rows(form)
+    squares = rows.matrix.power(2)
     smooth = [part for part in form.parts if (type(part.atom), part.map) in newton.TAKES]
     free = replace(form, parts=tuple(smooth), remainders=())
-    squares, count = rows.matrix.power(2), len(rows.low)
-    multipliers, penalties = np.zeros(count), np.full(count, FIRST_PENALTY)
-    if start and isinstance(start.memory, _Memory) and len(start.memory.penalties) == count:
-        multipliers, penalties = (
-            start.memory.multipliers,
-            np.sqrt(penalties * start.memory.penalties),
-        )
+    multipliers, penalties = _first_memory(start, len(rows.low))
     found = start
 
     def rounds() -> Iterator[Progress]:
         nonlocal found, multipliers, penalties
-        # Only a log-det makes a loose residual mean a small error.
-        tol = max(ROUGHEST, monitor.tol) if form.log_det else 0.1 * monitor.tol
-        previous, size = np.full(count, np.inf), _objective_scale(form)
+        tol = max(ROUGHEST, monitor.tol) if form.log_det else CLOSER * monitor.tol
+        margin = MARGIN if form.log_det else MARGIN**3
+        steps = NEWTON_STEPS if form.log_det else None
+        products_left = max(PRODUCTS_PER_NODE * len(form.low), FEWEST_PRODUCTS)
+        size = _objective_scale(form)
         scales = _row_scales(form, squares, None if start is None else start.x)
-        products_left = PRODUCTS_PER_NODE * max(len(form.low), 100)
+        previous = np.full(len(multipliers), np.inf)
         for _ in range(MAX_ROUNDS):
             term = AugmentedTerm(rows, multipliers, size * penalties / scales**2)
-            steps = NEWTON_STEPS if form.log_det else None
             found = newton.iterate(free, found, monitor.inner(tol, steps), term)
-            updated, scales = (
-                term.multipliers(slice(None), found.x),
-                _row_scales(form, squares, found.x),
-            )
-            violations, multipliers = (
-                np.abs(updated - multipliers) / term.penalties / scales,
-                updated,
-            )
+            scales = _row_scales(form, squares, found.x)
+            updated = term.multipliers(slice(None), found.x)
+            violations = np.abs(updated - multipliers) / term.penalties / scales
+            multipliers = updated
             worst = float(violations.max(initial=0))
-            yield Progress(max(found.residual, worst / (MARGIN if form.log_det else MARGIN**3)))
+            yield Progress(max(found.residual, worst / margin))
+
             products_left -= term.products
             if not found.status.solved or (form.log_det and products_left < 0):
                 return
-            slow = violations > np.maximum(
-                PROGRESS * previous, max(0.1 * worst, found.residual / 10)
-            )
-            penalties = np.minimum(penalties * np.where(slow, GROWTH, 1.0), MAX_PENALTY)
-            tol, previous = min(max(LEAD * worst, 0.5 * monitor.tol), tol), violations
+            is_slow = violations > PROGRESS * np.maximum(previous, max(worst, found.residual))
+            penalties = np.minimum(penalties * np.where(is_slow, GROWTH, 1.0), MAX_PENALTY)
+            tol = min(max(LEAD * worst, monitor.tol / 2), tol)
+            previous = violations
 
+    # The rounds run out first, which counts as stalling and so hands over to ADMM.
     status, residual = monitor.run(rounds(), MAX_ROUNDS + 1)
     assert found is not None
     x = form.edge_bounds.prox(found.x, 1.0) if status.solved else found.x
     x = x * min(form.budget / (2 * x.sum() or 1.0), 1.0)
-    named, end = {}, 0
-    for _, map_ in form.parts:
-        if isinstance(map_, Rows):
-            named[map_.name], end = (
-                multipliers[end : end + map_.matrix.shape[0]],
-                end + map_.matrix.shape[0],
-            )
-    named["budget"] = multipliers[end : end + 1]
-    return Solution(
-        x, status, residual, found.duals, _Memory(multipliers, penalties), other_duals=named
-    )
+    memory = _Memory(multipliers, penalties)
+    named = _by_name(form, multipliers)
+    return Solution(x, status, residual, found.duals, memory, other_duals=named)
 
 
 ENGINE = Engine(

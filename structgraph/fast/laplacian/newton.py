@@ -15,6 +15,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress, Status
+from structgraph._util.floats import CLEAR_CHANGE, LONG_ROUNDING, ROUNDING
 from structgraph._util.threads import single_threaded
 from structgraph.canonical.atoms import Box, LogDet, NegativeLog, Quadratic
 from structgraph.canonical.feasibility import is_feasible
@@ -27,7 +28,8 @@ from structgraph.fast.laplacian.concave import typical_residual
 from structgraph.fast.laplacian.log_det import unsigned
 from structgraph.fast.laplacian.objective import Derivatives, SmoothObjective
 from structgraph.fast.laplacian.quadratic import Descent, Effort, minimise_quadratic, staying_duals
-from structgraph.fast.laplacian.start import best_per_node, starts
+from structgraph.fast.laplacian.start import FEASIBLE, best_per_node, starts
+from structgraph.linalg.conjugate_gradients import forcing_term
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.line_search import line_search
 from structgraph.modeling.solution import Solution
@@ -37,8 +39,23 @@ PATIENCE = 8  # steps without progress before giving up
 LOOSEST = 0.2  # the reduction asked of the quadratic model's residual, far from the solution
 SHORT_STEP = 0.1  # the metric underrates the curvature of a log-det, and of a dense row
 MIN_ADMITTED = 3  # new edges per node and step
-NEGLIGIBLE = 30.0  # times tol: a relative weight that the tolerance cannot tell from zero
+SAFE_CURVATURE = 1e-3  # d'Hd up to which a step on a self-concordant function is sure to descend
+
+# The relative error that a step may leave in the degrees, which must not show in the next residual
+DEGREE_ERROR = 1e-5  # times the residual
+MAX_DEGREE_ERROR = 1e-6
+
+# With no curvature on the edges, a proximal term stands in for it, and shrinks at each step.
+PROXIMAL_DECAY = 0.3
+LEAST_PROXIMAL = 1e-5  # of its first weight
+
+# Removing the weights that the tolerance cannot tell from zero
+NEGLIGIBLE = 30.0  # times tol, relative to the degrees
 BY_CHANCE = 0.01  # the share of such weights that any solution may have
+PRUNING_TOL = 1e-4  # a looser solve only steers a search, and would lose true edges
+POLISH = 0.01  # times tol: the goal on the other edges, so that the check on all has room
+POLISH_STEPS = 5
+
 TAKES = frozenset(
     {(LogDet, MATRIX), (Box, EDGES), (Quadratic, EDGES)}
     | {(kind, DEGREES) for kind in (Box, Quadratic, NegativeLog)}
@@ -51,27 +68,34 @@ class Newton:
     def __init__(
         self, form: Form, start: Solution | None, tol: float, augmented: AugmentedTerm | None = None
     ) -> None:
-        self.form, self.edges, self.tol = form, form.space.edges, tol
+        self.form = form
+        self.edges = form.space.edges
+        self.tol = tol
         self.objective = objective = SmoothObjective(form, augmented)
         for x in starts(form, None if start is None else start.x):
             used = np.flatnonzero(x)
-            self.x, self.point = x.copy(), objective.at(used, self.edges.select(used), x[used])
+            self.x = x.copy()
+            self.point = objective.at(used, self.edges.select(used), x[used])
             if np.isfinite(self.point.value):
                 break
         self.fixed = form.low == form.high
-        known = start is not None and start.duals is not None
-        self.duals: Array = start.duals * self.fixed if known else np.zeros(len(self.fixed))  # type: ignore[union-attr]
+        self.duals: Array = np.zeros(len(self.fixed))
+        if start is not None and start.duals is not None:
+            self.duals = start.duals * self.fixed
 
     def _estimate_duals(self, derivatives: Derivatives) -> None:
         """Those of a projected gradient step, without which the first residual means nothing."""
         used = np.flatnonzero(self.x)
-        edges, w = self.edges.select(used), self.x[used]
+        edges = self.edges.select(used)
+        w = self.x[used]
         gradient = derivatives.gradient(used, edges, w, self.duals)
-        found = derivatives.metric(used, edges).project(w, gradient, 0 * self.duals, 1e-9)
+        metric = derivatives.metric(used, edges)
+        found = metric.project(w, gradient, np.zeros(len(self.duals)), FEASIBLE)
         self.duals = self.duals + found.duals
 
     def _working_set(self, violations: Array) -> Array:
-        working, p = self.x > 0, self.edges.n_nodes
+        p = self.edges.n_nodes
+        working = self.x > 0
         count = max(MIN_ADMITTED, int(np.count_nonzero(working)) // (2 * p))
         best_per_node(*unsigned(self.edges), violations, count, p, working)
         return np.flatnonzero(working)
@@ -80,8 +104,10 @@ class Newton:
         self, derivatives: Derivatives, index: Array, edges: Edges, gradient: Array, residual: float
     ) -> Descent:
         """The curvature that is returned is that of the convex terms."""
-        objective, w = self.objective, self.x[index]
-        hessian, metric = derivatives.hessian(index, edges), derivatives.metric(index, edges)
+        objective = self.objective
+        w = self.x[index]
+        hessian = derivatives.hessian(index, edges)
+        metric = derivatives.metric(index, edges)
         concavity = np.zeros(len(w))
         if objective.concave.remainders:
             typical = min(residual, typical_residual(w, gradient, derivatives.resistances[index]))
@@ -92,8 +118,8 @@ class Newton:
         if objective.augmented is not None:
             hessian, metric = objective.augmented.add_to(hessian, metric, index, w)
         effort = Effort(
-            reduction=min(LOOSEST, max(residual, 0.2 * self.tol / residual)),
-            accuracy=min(max(1e-5 * residual, 1e-13), 1e-6),
+            reduction=forcing_term(residual, self.tol, LOOSEST),
+            accuracy=min(max(DEGREE_ERROR * residual, LONG_ROUNDING), MAX_DEGREE_ERROR),
             step=1.0 if metric is exact else SHORT_STEP,
         )
         with single_threaded():  # idle BLAS threads spin, and would take the products' cores
@@ -107,60 +133,69 @@ class Newton:
 
         The search is on the Lagrangian, so that the small errors left in the degrees cost nothing.
         """
-        objective, before, w = self.objective, self.point, self.x[index]
-        direction, held = descent.point - w, self.duals * self.fixed
-        slope, self.duals = float(gradient @ direction), held + descent.duals
-        if (of_ranges := descent.duals * ~self.fixed).any():
+        objective = self.objective
+        before = self.point
+        w = self.x[index]
+        direction = descent.point - w
+        slope = float(gradient @ direction)
+        held = self.duals * self.fixed
+        self.duals = held + descent.duals
+        of_ranges = descent.duals * ~self.fixed
+        if of_ranges.any():
             change = edges.degrees(direction)
             staying = staying_duals(of_ranges, change, before.degrees)
-            held, slope = held + staying, slope + float(staying @ change)
+            held = held + staying
+            slope += float(staying @ change)
 
         def rise() -> float:
-            return (
-                self.point.value
-                - before.value
-                + float(held @ (self.point.degrees - before.degrees))
-            )
+            of_degrees = float(held @ (self.point.degrees - before.degrees))
+            return self.point.value - before.value + of_degrees
 
         def move(t: float) -> float:
             self.x[index] = descent.point if t == 1 else w + t * direction
             self.point = objective.at(index, edges, self.x[index])
             return rise()
 
-        # A short step on a self-concordant function descends, whatever rounding says.
-        is_plain = self.form.log_det and not (self.form.log_det.softened or objective.augmented)
-        safe = is_plain and descent.curvature < 1e-3
-        rounding = 1e-14 * before.size
-        t = line_search(move, slope, np.inf if safe else rounding)
+        log_det = self.form.log_det
+        is_self_concordant = log_det and not (log_det.softened or objective.augmented)
+        is_safe = is_self_concordant and descent.curvature < SAFE_CURVATURE
+        rounding = ROUNDING * before.size
+        t = line_search(move, slope, np.inf if is_safe else rounding)
         objective.update_slopes(index, self.x[index])
         objective.concave.learn(t == 1 and slope < 0 and rise() <= rounding)
         return -rise()
 
+    def _first_proximal(self) -> float:
+        """A typical cost over a typical degree, unless the edges have curvature of their own."""
+        if self.form.log_det or self.objective.ridge:
+            return 0.0
+        cost = float(np.abs(self.form.cost).mean())
+        return (cost or 1.0) / (float(self.point.degrees.mean()) or 1.0)
+
     def iterations(self) -> Iterator[Progress]:
         """Report on the start, and then after each step."""
-        form, objective = self.form, self.objective
         if not np.isfinite(self.point.value):
             return
-        objective.update_slopes(slice(None), self.x)
-        # With no curvature on the edges, a shrinking proximal term stands in for it.
-        flat = not (form.log_det or objective.ridge)
-        proximal = (
-            flat * float(np.abs(form.cost).mean() or 1.0) / (self.point.degrees.mean() or 1.0)
-        )
-        count, gain = 0, np.inf
+        self.objective.update_slopes(slice(None), self.x)
+        first_proximal = self._first_proximal()
+        count = 0
+        gain = np.inf
         while True:
-            derivatives = Derivatives(objective, self.point, proximal * max(0.3**count, 1e-5))
-            if form.bounds_degrees and not count:
+            proximal = first_proximal * max(PROXIMAL_DECAY**count, LEAST_PROXIMAL)
+            derivatives = Derivatives(self.objective, self.point, proximal)
+            if self.form.bounds_degrees and not count:
                 self._estimate_duals(derivatives)
             violations, residual = derivatives.scan(self.x, self.duals)
-            yield Progress(residual, self.point.value, count > 0, gain > 1e-11 * self.point.size)
+            improving = gain > CLEAR_CHANGE * self.point.size
+            yield Progress(residual, self.point.value, count > 0, improving)
 
             index = self._working_set(violations)
             edges = self.edges.select(index)
             gradient = derivatives.gradient(index, edges, self.x[index], self.duals * self.fixed)
             descent = self._minimise_model(derivatives, index, edges, gradient, residual)
             del derivatives  # frees the inverse before the next factorisation
-            count, gain = count + 1, self._search(index, edges, gradient, descent)
+            gain = self._search(index, edges, gradient, descent)
+            count += 1
 
 
 def iterate(
@@ -176,7 +211,8 @@ def iterate(
 def _without_negligible_edges(form: Form, found: Solution, monitor: Monitor) -> Solution:
     """If the data fits a sparser graph exactly, nothing pushes the other weights quite to 0."""
     used = np.flatnonzero(found.x)
-    edges, w = form.space.edges.select(used), found.x[used]
+    edges = form.space.edges.select(used)
+    w = found.x[used]
     degrees = edges.degrees(w)
     size = np.minimum(degrees[edges.head], degrees[edges.tail]) if form.log_det else degrees.mean()
     negligible = w < NEGLIGIBLE * monitor.tol * size
@@ -185,9 +221,10 @@ def _without_negligible_edges(form: Form, found: Solution, monitor: Monitor) -> 
     part, index = form.restrict(form.space.embed(used, ~negligible) > 0)
     if (form.log_det and part.space.nullity > form.space.nullity) or not is_feasible(part):
         return found
-    sparser = iterate(part, replace(found, x=found.x[index]), monitor.inner(0.01 * monitor.tol, 5))
-    whole = replace(sparser, x=form.space.embed(index, sparser.x))
-    checked = iterate(form, whole, monitor.inner(monitor.tol, 1))
+    polishing = monitor.inner(POLISH * monitor.tol, POLISH_STEPS)
+    sparser = iterate(part, replace(found, x=found.x[index]), polishing)
+    embedded = replace(sparser, x=form.space.embed(index, sparser.x))
+    checked = iterate(form, embedded, monitor.inner(monitor.tol, 1))
     return checked if checked.status.solved else found
 
 
@@ -201,7 +238,7 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     if found.status is Status.STALLED and start is not None and not found.has_remainders:
         # A start of the wrong magnitude can stall it.
         found = min(found, iterate(form, None, monitor), key=lambda solution: solution.residual)
-    if found.status.solved and monitor.tol <= 1e-4:
+    if found.status.solved and monitor.tol <= PRUNING_TOL:
         return _without_negligible_edges(form, found, monitor)
     return found
 

@@ -1,25 +1,31 @@
 """A Laplacian's objective, and its derivatives at a point."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.floats import TINY
 from structgraph._util.jit import kernel
+from structgraph.canonical.atoms import NegativeLog, Quadratic
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import DEGREES, EDGES
 from structgraph.fast.laplacian.augmented import AugmentedTerm
 from structgraph.fast.laplacian.concave import ConcaveTerms
-from structgraph.fast.laplacian.log_det import (
-    log_det_derivatives,
-    unsigned,
-)
+from structgraph.fast.laplacian.log_det import LogDetDerivatives, log_det_derivatives, unsigned
 from structgraph.fast.laplacian.metric import Metric
 from structgraph.fast.laplacian.spectral import SpectralDerivatives, Spectrum
 from structgraph.fast.laplacian.start import bound_violation, solver_bounds
-from structgraph.linalg.determinant import factor_laplacian
+from structgraph.linalg.conjugate_gradients import Product
+from structgraph.linalg.determinant import LaplacianFactor, SparseLaplacianFactor, factor_laplacian
 from structgraph.linalg.edges import Edges
+
+COST_FLOOR = 1e-9  # of the largest cost: a size for the slope of an edge whose terms all vanish
+# The metric needs some curvature on every degree and on every edge.
+NODE_FLOOR = 1e-3  # of that on the edges, where there is no log-det
+EDGE_FLOOR = 1e-4  # of the log-det's own
+
+Factor: TypeAlias = LaplacianFactor | SparseLaplacianFactor | Spectrum
 
 
 @kernel
@@ -38,13 +44,15 @@ def _scan(
 
     Both are gradients over the size of their own terms: ``(c_e - R_e) / R_e`` for the likelihood.
     """
-    violations, residual = np.zeros(len(x)), 0.0
+    violations = np.zeros(len(x))
+    residual = 0.0
     for e in range(len(x)):
-        i, j = head[e], tail[e]
+        i = head[e]
+        j = tail[e]
         slope = cost[e] - resistances[e] + ridge * x[e] + node_slope[i] + node_slope[j]
         if slope < 0 or x[e] > 0:
             size = resistances[e] + ridge * x[e] + node_size[i] + node_size[j]
-            relative = abs(slope) / (size + cost_share * abs(cost[e]) + 1e-300)
+            relative = abs(slope) / (size + cost_share * abs(cost[e]) + TINY)
             residual = max(residual, relative)
             violations[e] = relative if x[e] == 0 else 0.0
     return violations, residual
@@ -57,7 +65,7 @@ def _bound_residual(form: Form, degrees: Array, duals: Array) -> float:
     if active.any():
         bound = np.where(duals > 0, form.high, form.low)[active]
         gap = np.abs(np.minimum(bound, 2 * degrees[active]) - degrees[active])
-        residual = max(residual, float((gap / (degrees[active] + 1e-300)).max()))
+        residual = max(residual, float((gap / (degrees[active] + TINY)).max()))
     return residual
 
 
@@ -67,7 +75,7 @@ class Point(NamedTuple):
     value: float
     size: float  # of the objective's terms, which sets its rounding error
     degrees: Array
-    factor: Any  # of the Laplacian, if there is a log-det
+    factor: Factor | None  # of the Laplacian, if there is a log-det
 
 
 class SmoothObjective:
@@ -77,51 +85,56 @@ class SmoothObjective:
     """
 
     def __init__(self, form: Form, augmented: AugmentedTerm | None = None) -> None:
-        self.form, self.edges, self.augmented = form, form.space.edges, augmented
+        self.form = form
+        self.edges = form.space.edges
+        self.augmented = augmented
         self.ridge = form.curvature(EDGES)
-        self.on_degrees: list[Any] = [a for a in form.on(DEGREES) if hasattr(a, "curvature")]
+        self.on_degrees = [a for a in form.on(DEGREES) if isinstance(a, Quadratic | NegativeLog)]
         self.concave = ConcaveTerms(form.remainders if form.log_det else ())
-        self.slopes = self.own_slopes = form.cost.copy() if self.concave.remainders else form.cost
-        self.cost_floor = 0.0 if form.log_det else 1e-9 * float(np.abs(form.cost).max())
+        self.penalised_cost = form.cost.copy() if self.concave.remainders else form.cost
+        self.slopes = self.penalised_cost
+        self.cost_floor = 0.0 if form.log_det else COST_FLOOR * float(np.abs(form.cost).max())
 
     def at(self, index: Array, edges: Edges, w: Array) -> Point:
         """Evaluate weights on the edges at `index`. All others are zero."""
-        log_det, cost = self.form.log_det, self.form.cost[index]
-        factor: Any = None
-        terms = [remainder.value(w) for remainder in self.concave.on(index)]
+        cost = self.form.cost[index]
         size = float(np.abs(cost) @ w)
+        terms = [remainder.value(w) for remainder in self.concave.on(index)]
+        log_det = self.form.log_det
+        factor: Factor | None = None
         if log_det is not None:
             if log_det.softened is None:
                 factor = factor_laplacian(self.edges, edges, w, log_det.shift)
             else:
                 factor = Spectrum(log_det.softened, edges, w)
-            terms, size = [*terms, -factor.log_gdet], size + edges.n_nodes
+            terms.append(-factor.log_gdet)
+            size += edges.n_nodes
         degrees = edges.degrees(w) if factor is None else factor.degrees
         terms += [atom.value(degrees) for atom in self.on_degrees]
-        terms += [self.augmented.value(index, w)] if self.augmented else []
-        value = float(cost @ w) + sum(terms) + (self.ridge and self.ridge / 2 * float(w @ w))
+        if self.augmented:
+            terms.append(self.augmented.value(index, w))
+        value = float(cost @ w) + sum(terms)
+        if self.ridge:
+            value += self.ridge / 2 * float(w @ w)
         return Point(value, size + sum(map(abs, terms)), degrees, factor)
 
     def update_slopes(self, index: Array | slice, w: Array) -> None:
         """Set `slopes`: each edge's cost, plus the gradient at w of the terms that were added."""
         if self.concave.remainders:
             gradients = (remainder.gradient(w) for remainder in self.concave.on(index))
-            self.own_slopes[index] = sum(gradients, self.form.cost[index])
+            self.penalised_cost[index] = sum(gradients, self.form.cost[index])
         if self.augmented:
-            self.slopes = (
-                self.own_slopes + self.augmented.multipliers(index, w) @ self.augmented.rows
-            )
+            of_rows = self.augmented.multipliers(index, w) @ self.augmented.rows
+            self.slopes = self.penalised_cost + of_rows
 
     def node_terms(self, degrees: Array) -> tuple[Array, Array, Array]:
         """The slope in each degree, the size of its terms, and its derivative."""
         slope, size, curvature = np.zeros((3, len(degrees)))
         for atom in self.on_degrees:
             gradient = atom.gradient(degrees)
-            slope, size, curvature = (
-                slope + gradient,
-                size + abs(gradient),
-                curvature + atom.curvature(degrees),
-            )
+            slope += gradient
+            size += abs(gradient)
+            curvature += atom.curvature(degrees)
         return slope, size, curvature
 
 
@@ -129,19 +142,18 @@ class Derivatives:
     """The objective's derivatives at one point."""
 
     def __init__(self, objective: SmoothObjective, point: Point, proximal: float) -> None:
-        self.objective, self.degrees, self.proximal = objective, point.degrees, proximal
-        self.log_det: Any = None
+        self.objective = objective
+        self.degrees = point.degrees
+        self.proximal = proximal
+        self.log_det: LogDetDerivatives | None = None
         self.slopes = objective.slopes
         if point.factor is None:
             self.resistances = np.zeros(len(objective.edges))
         elif isinstance(point.factor, Spectrum):
-            self.log_det = SpectralDerivatives(
-                point.factor, objective.edges, objective.concave.trust
-            )
-            self.resistances, self.slopes = (
-                self.log_det.resistances,
-                self.slopes + self.log_det.pull,
-            )
+            spectral = SpectralDerivatives(point.factor, objective.edges, objective.concave.trust)
+            self.log_det = spectral
+            self.resistances = spectral.resistances
+            self.slopes = self.slopes + spectral.pull
         else:
             self.log_det = log_det_derivatives(point.factor, objective.edges)
             self.resistances = self.log_det.resistances
@@ -149,35 +161,46 @@ class Derivatives:
 
     def scan(self, x: Array, duals: Array) -> tuple[Array, float]:
         """How negative the gradient is at each zero weight, and the residual."""
-        objective, size = self.objective, self.size
-        if self.log_det is None:
+        objective = self.objective
+        size = self.size
+        cost_share = 0.0
+        if self.log_det is None:  # with no resistance to measure a slope by, every term counts
             size = size + np.abs(duals) + objective.cost_floor
+            cost_share = 1.0
         violations, residual = _scan(
             *unsigned(objective.edges), x, self.slopes, self.resistances,
-            objective.ridge, self.slope + duals, size, float(self.log_det is None),
+            objective.ridge, self.slope + duals, size, cost_share,
         )  # fmt: skip
         if objective.form.bounds_degrees:
             residual = max(residual, _bound_residual(objective.form, self.degrees, duals))
         return violations, residual
 
     def gradient(self, index: Array, edges: Edges, w: Array, duals: Array) -> Array:
+        """The gradient of the Lagrangian on the edges at `index`."""
         on_edges = self.slopes[index] - self.resistances[index]
         return np.asarray(on_edges + self.objective.ridge * w + edges.end_sums(self.slope + duals))
 
     def metric(self, index: Array, edges: Edges) -> Metric:
-        form, on_edges = self.objective.form, self.objective.ridge + self.proximal
+        """The metric that stands for the Hessian on those edges."""
+        on_edges = self.objective.ridge + self.proximal
         if self.log_det is None:
-            h, s = np.full(len(edges), on_edges), self.curvature + 1e-3 * on_edges
+            h = np.full(len(edges), on_edges)
+            s = self.curvature + NODE_FLOOR * on_edges
         else:
             # If Sigma were Diag(v), the Hessian would be Diag(2 v_i v_j) + D' Diag(v^2) D.
             v = 1 / np.where(self.degrees > 0, self.degrees, 1.0)
-            head, tail, squares = v[edges.head], v[edges.tail], self.resistances[index] ** 2
-            own = np.maximum(squares - head**2 - tail**2, np.minimum(head * tail, squares))
-            h, s = on_edges + np.maximum(own, 1e-4 * squares), self.curvature + v**2
-        return Metric(*unsigned(edges), 1 / h, 1 / s, *solver_bounds(form))
+            head = v[edges.head]
+            tail = v[edges.tail]
+            diagonal = self.resistances[index] ** 2
+            rest = np.maximum(diagonal - head**2 - tail**2, np.minimum(head * tail, diagonal))
+            h = on_edges + np.maximum(rest, EDGE_FLOOR * diagonal)
+            s = self.curvature + v**2
+        return Metric(*unsigned(edges), 1 / h, 1 / s, *solver_bounds(self.objective.form))
 
-    def hessian(self, index: Array, edges: Edges) -> Callable[[Array], Array]:
-        on_edges, on_nodes = self.objective.ridge + self.proximal, self.curvature
+    def hessian(self, index: Array, edges: Edges) -> Product:
+        """The Hessian of the convex terms on those edges."""
+        on_edges = self.objective.ridge + self.proximal
+        on_nodes = self.curvature
 
         def separable(v: Array) -> Array:
             return on_edges * v + edges.end_sums(on_nodes * edges.degrees(v))
@@ -185,6 +208,6 @@ class Derivatives:
         if self.log_det is None:
             return separable
         of_log_det = self.log_det.hessian(edges, self.resistances[index])
-        return (
-            (lambda v: of_log_det(v) + separable(v)) if on_edges or on_nodes.any() else of_log_det
-        )
+        if on_edges or on_nodes.any():
+            return lambda v: of_log_det(v) + separable(v)
+        return of_log_det

@@ -2,34 +2,40 @@
 
 This is gradient projection with conjugate gradients (More and Toraldo). In each round,
 
-1. a projected gradient step in the metric picks a face: which weights are zero, and which degrees
+1. a projected gradient step in the metric P picks a face: which weights are zero, and which degrees
    are at a bound;
 2. conjugate gradients minimise on that face, ignoring the other bounds.
 
-The next projection starts from that point, which may be infeasible. Such rounds are quick, but
-need not descend, so the best feasible point is kept apart. If a few rounds do not settle, the
+The next projection starts from that *trial* point, which may be infeasible. Such rounds are quick,
+but need not descend, so the *best* feasible point is kept too. If a few rounds do not settle, the
 later ones are monotone: they start from the best point, and shorten their step until it descends.
+See "The quadratic model" in docs/maths/laplacian.md.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph.fast.laplacian.metric import Metric, Projected, precondition
+from structgraph.linalg.conjugate_gradients import Face, Goal, Product, conjugate_gradients
 from structgraph.linalg.edges import Edges
 
-USUAL_ROUNDS = 3  # after these, any descent will do
+USUAL_ROUNDS = 3  # after these, any descent will do, since Newton's next model will be a better one
 FIRST_MONOTONE_ROUND = 5
 MAX_ROUNDS = 45
-MIN_STEP = 1e-6
-MAX_CG_STEPS = 100
-REPAIR = 1e-6  # a relative change in a degree this small only mends a projection's error
-DIVERGED = 1e8  # growth of the squared residual, which an inexact preconditioner can cause
-FACE_REDUCTION = 0.15  # a face may be wrong, so it is not worth solving further than this
 
-Hessian: TypeAlias = Callable[[Array], Array]
+# The gradient step is cut if its projection misses the accuracy asked by a wide factor.
+FAILED_PROJECTION = 1e3
+STEP_CUT = 10
+MIN_STEP = 1e-6
+
+MAX_CG_STEPS = 100
+FACE_REDUCTION = 0.15  # a face may be wrong, so it is not worth solving further than this
+BACKTRACK = 0.2  # the share of a step on a face to keep, if its projection does not descend
+JUST_PAST = 1 + 1e-9  # times the way to a bound, so that the projection makes that weight zero
+REPAIR = 1e-6  # a relative change in a degree this small only mends a projection's error
 
 
 class Effort(NamedTuple):
@@ -54,50 +60,29 @@ class _Point(NamedTuple):
     w: Array
     gradient: Array
 
-    def plus(self, change: "_Point", share: float = 1.0) -> "_Point":
-        return _Point(self.w + share * change.w, self.gradient + share * change.gradient)
+    def plus(self, change: "_Point") -> "_Point":
+        return _Point(self.w + change.w, self.gradient + change.gradient)
+
+    def times(self, share: float) -> "_Point":
+        return _Point(share * self.w, share * self.gradient)
+
+
+class _Projection(NamedTuple):
+    """Where a projected gradient step ends.
+
+    With d the way there from the best point, the quadratic changes by ``slope + curvature / 2``.
+    """
+
+    point: _Point
+    slope: float  # g'd
+    curvature: float  # d'Hd
+    descends: bool
+    squared_length: float  # of the step from the trial point, in the metric
 
 
 def staying_duals(duals: Array, change: Array, degrees: Array) -> Array:
     """The multipliers of the degrees that a step only mends, and zero for those that it moves."""
     return np.asarray(duals * (np.abs(change) <= REPAIR * degrees))
-
-
-def _conjugate_gradients(
-    hessian: Hessian, metric: Metric, at: _Point, face: Projected, goal: float
-) -> tuple[_Point, float]:
-    """Return a change along the face of `at`, and the squared residual that is left.
-
-    The multipliers of `face` are updated, in place, to those at the end of the step.
-    """
-    free = np.flatnonzero(at.w)
-    head, tail, inverse_h = metric.head[free], metric.tail[free], metric.inverse_h[free]
-    residual = at.gradient[free] + face.duals[head] + face.duals[tail]
-    step, change, direction = np.zeros((3, len(at.w)))
-    search, previous, size = np.zeros(len(free)), np.inf, 0.0
-    for iteration in range(MAX_CG_STEPS):
-        scaled = precondition(head, tail, inverse_h, face.inverse_s, residual, face.duals)
-        size = float(scaled @ residual)
-        if iteration == 0:
-            goal, ceiling = max(goal, FACE_REDUCTION**2 * size), DIVERGED * size
-        if not goal < size < ceiling:
-            break
-        search = size / previous * search - scaled
-        direction[free] = search
-        product = hessian(direction)
-        curvature = float(direction @ product)
-        if curvature > 0:
-            length = -float(search @ residual) / curvature
-        elif curvature < 0 and search.min() < 0:  # a concave penalty: on until a weight vanishes
-            length, ceiling = -1 / float((search / at.w[free]).min()), 0.0
-        else:
-            break
-        step += length * direction
-        product *= length
-        change += product
-        residual += product[free]
-        previous = size
-    return _Point(step, change), size
 
 
 def _slope(metric: Metric, at: _Point, move: Array, duals: Array) -> float:
@@ -114,65 +99,157 @@ def _slope(metric: Metric, at: _Point, move: Array, duals: Array) -> float:
     return slope + float(staying_duals(duals, change, edges.degrees(at.w + move)) @ change)
 
 
-def _shorter(w: Array, step: Array) -> float:
+def _shorter_share(w: Array, step: Array) -> float:
     """A smaller share of a step, but not less than reaches the first bound, which must descend."""
     crossing = w + step < 0
-    return max(float((-w[crossing] / step[crossing]).min(initial=1.0)) * (1 + 1e-9), 0.2)
+    to_bound = float((-w[crossing] / step[crossing]).min(initial=1.0))
+    return max(JUST_PAST * to_bound, BACKTRACK)
+
+
+class _Rounds:
+    """What one round passes to the next.
+
+    Attributes
+    ----------
+    best, trial
+        The lowest feasible point yet, and the point to take the next gradient step from.
+    duals
+        The multipliers y of the degree bounds.
+    t
+        The length of the gradient step.
+    goal
+        The squared residual to reach, which the first projection sets.
+    on_face
+        The squared residual that conjugate gradients last left.
+    last_change
+        Their last step, if it may be shortened.
+    """
+
+    def __init__(
+        self, hessian: Product, metric: Metric, start: _Point, duals: Array, effort: Effort
+    ) -> None:
+        self.hessian = hessian
+        self.metric = metric
+        self.effort = effort
+        self.best = self.trial = start
+        self.duals = duals
+        self.t = effort.step
+        self.goal: float | None = None
+        self.on_face = 0.0
+        self.last_change: _Point | None = None
+
+    def project(self) -> Projected | None:
+        """Project ``w - t P^-1 g`` from the trial point. None if the step is too long for that."""
+        t = self.t
+        accuracy = self.effort.accuracy
+        face = self.metric.project(self.trial.w, t * self.trial.gradient, t * self.duals, accuracy)
+        if not face.error <= FAILED_PROJECTION * accuracy:
+            return None
+        if self.goal is None or t == 1:
+            self.duals = face.duals / t
+        else:  # later short steps mostly clip, which says only which bounds are left
+            self.duals = self.duals * (face.inverse_s == 0)
+        return face
+
+    def retreat(self) -> bool:
+        """Go back to the best point with a shorter gradient step, if there is one."""
+        if self.t <= MIN_STEP:
+            return False
+        self.trial = self.best
+        self.t = max(self.t / STEP_CUT, MIN_STEP)
+        return True
+
+    def visit(self, w: Array, is_monotone: bool) -> _Projection:
+        """Make a projected point the best if it is lower; or else the lowest on the way to it."""
+        d = w - self.best.w
+        Hd = self.hessian(d)
+        point = _Point(w, self.best.gradient + Hd)
+        slope = _slope(self.metric, self.best, d, self.duals)
+        curvature = float(d @ Hd)
+        descends = slope + curvature / 2 <= 0
+        if descends:
+            self.best = point
+        elif slope < 0 and not is_monotone:
+            self.best = self.best.plus(_Point(d, Hd).times(-slope / curvature))
+        squared_length = float(((w - self.trial.w) ** 2 / self.metric.inverse_h).sum())
+        return _Projection(point, slope, curvature, descends, squared_length)
+
+    def set_goal(self, first: _Projection) -> None:
+        """The first squared residual is about the larger of ``|d|_P^2 / t^2`` and ``-g'd / t``."""
+        squared_residual = max(first.squared_length / self.t**2, -first.slope / self.t)
+        self.goal = self.effort.reduction**2 * squared_residual
+
+    def is_done(self, projection: _Projection, goal: float, round_: int) -> bool:
+        """Whether neither the projection nor the last face has much left to do."""
+        if projection.descends and USUAL_ROUNDS <= round_ <= FIRST_MONOTONE_ROUND:
+            return True
+        is_stationary = max(projection.squared_length, self.on_face) <= goal
+        is_at_best = projection.descends or projection.curvature <= goal
+        return is_stationary and is_at_best
+
+    def follow_curvature(self, projection: _Projection) -> None:
+        """Keep t below ``|d|_P^2 / d'Hd`` for each gradient step d, or the faces would flip."""
+        if self.t < 1:
+            d = projection.point.w - self.trial.w
+            curvature = float(d @ (projection.point.gradient - self.trial.gradient))
+            if curvature > 0:
+                self.t = min(self.t, max(projection.squared_length / curvature, MIN_STEP))
+
+    def backtrack(self, change: _Point) -> None:
+        """Try a part of the last step on a face."""
+        share = _shorter_share(self.best.w, change.w)
+        shorter = change.times(share)
+        self.trial = self.best.plus(shorter)
+        self.on_face = np.inf
+        self.last_change = shorter if share < 1 else None
+
+    def minimise_on_face(self, origin: _Point, inverse_s: Array, is_monotone: bool) -> None:
+        """Move the positive weights of `origin`, holding the degrees whose `inverse_s` is zero.
+
+        The residual is ``g + D'y``, and the preconditioner keeps the multipliers y up to date.
+        """
+        assert self.goal is not None
+        (free,) = origin.w.nonzero()
+        head = self.metric.head[free]
+        tail = self.metric.tail[free]
+        inverse_h = self.metric.inverse_h[free]
+        inverse = partial(precondition, head, tail, inverse_h, inverse_s, self.duals)
+        face = Face(len(origin.w), free, inverse, room=origin.w)
+        residual = origin.gradient[free] + self.duals[head] + self.duals[tail]
+        goal = Goal(MAX_CG_STEPS, energy=self.goal, reduction=FACE_REDUCTION)
+        step = conjugate_gradients(self.hessian, face, residual, goal)
+        change = _Point(step.move, step.change)
+        self.trial = origin.plus(change)
+        self.on_face = step.energy
+        self.last_change = change if is_monotone else None
 
 
 def minimise_quadratic(
-    hessian: Hessian, metric: Metric, start: Array, gradient: Array, duals: Array, effort: Effort
+    hessian: Product, metric: Metric, start: Array, gradient: Array, duals: Array, effort: Effort
 ) -> Descent:
     """Minimise ``gradient'd + d'Hd/2`` over feasible ``start + d``, inexactly."""
-    best = trial = _Point(start, gradient)
-    t, goal, on_face = effort.step, -1.0, 0.0  # the last two are squared residuals
-    last_change: _Point | None = None  # of conjugate gradients, in a monotone round
+    rounds = _Rounds(hessian, metric, _Point(start, gradient), duals, effort)
     for round_ in range(MAX_ROUNDS):
-        monotone = round_ >= FIRST_MONOTONE_ROUND
-
-        # The projected gradient step
-        face = metric.project(trial.w, t * trial.gradient, t * duals, effort.accuracy)
-        if not face.error <= 1e3 * effort.accuracy:  # the step was too long to project
-            if t <= MIN_STEP:
-                break
-            trial, t = best, max(t / 10, MIN_STEP)
-            continue
-        # Later projections mostly clip, which says nothing about the multipliers.
-        duals = face.duals / t if goal < 0 or t == 1 else duals * (face.inverse_s == 0)
-
-        # Keep the projected point, or the lowest on the way to it.
-        move = _Point(face.point - best.w, hessian(face.point - best.w))
-        projected = _Point(face.point, best.gradient + move.gradient)
-        slope, curvature = _slope(metric, best, move.w, duals), float(move.w @ move.gradient)
-        if descends := slope + curvature / 2 <= 0:
-            best = projected
-        elif slope < 0 and not monotone:
-            best = best.plus(move, -slope / curvature)
-
-        # Stop once neither the projection nor the last face has much left to do.
-        off_face = float(((projected.w - trial.w) ** 2 / metric.inverse_h).sum())
-        if goal < 0:
-            goal = effort.reduction**2 * max(off_face / t**2, -slope / t)
-        elif (descends and USUAL_ROUNDS <= round_ <= FIRST_MONOTONE_ROUND) or (
-            max(off_face, on_face) <= goal and (descends or curvature <= goal)
-        ):
+        is_monotone = round_ >= FIRST_MONOTONE_ROUND
+        face = rounds.project()
+        if face is None:
+            if rounds.retreat():
+                continue
             break
 
-        # The step follows the largest curvature met, or the faces would flip back and forth.
-        if (
-            t < 1
-            and (met := float((projected.w - trial.w) @ (projected.gradient - trial.gradient))) > 0
-        ):
-            t = min(t, max(off_face / met, MIN_STEP))
+        projection = rounds.visit(face.point, is_monotone)
+        if rounds.goal is None:
+            rounds.set_goal(projection)
+        elif rounds.is_done(projection, rounds.goal, round_):
+            break
+        rounds.follow_curvature(projection)
 
-        if monotone and not descends and last_change is not None:  # backtrack along it
-            share = _shorter(best.w, last_change.w)
-            shorter = _Point(share * last_change.w, share * last_change.gradient)
-            trial, on_face, last_change = best.plus(shorter), np.inf, shorter if share < 1 else None
-            continue
-        origin = best if monotone and not descends else projected
-        change, on_face = _conjugate_gradients(
-            hessian, metric, origin, face._replace(duals=duals), goal
-        )
-        trial, last_change = origin.plus(change), change if monotone else None
-    return Descent(best.w, duals, float((best.w - start) @ (best.gradient - gradient)))
+        if projection.descends or not is_monotone:
+            rounds.minimise_on_face(projection.point, face.inverse_s, is_monotone)
+        elif rounds.last_change is not None:
+            rounds.backtrack(rounds.last_change)
+        else:
+            rounds.minimise_on_face(rounds.best, face.inverse_s, is_monotone)
+
+    best = rounds.best
+    return Descent(best.w, rounds.duals, float((best.w - start) @ (best.gradient - gradient)))

@@ -5,13 +5,12 @@ the others it is ``-log mu + beta/2 (lambda - mu)^2``, where mu is the best entr
 Hessian on those is near a log-det's, and the rest of it involves only the k lowest eigenvectors.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.linalg import eigh
 
 from structgraph._util.arrays import Array
 from structgraph.fast.laplacian.log_det import DenseLogDet, distances
+from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.projections import prox_of_minus_log
 from structgraph.modeling.spectral import Spectral
@@ -23,7 +22,9 @@ class Spectrum:
     """The term at some weights. `log_gdet` is minus its value, as for a factor."""
 
     def __init__(self, term: Spectral, edges: Edges, weights: Array) -> None:
-        self.k, self.beta, self.degrees = term.k, term.beta, edges.degrees(weights)
+        self.k = term.k
+        self.beta = term.beta
+        self.degrees = edges.degrees(weights)
         L = edges.symmetric(-weights, self.degrees)
         self.values, self.U = eigh(L.T, driver="evd", overwrite_a=True, check_finite=False)
         low, rest = np.split(self.values, [self.k])
@@ -40,24 +41,28 @@ class SpectralDerivatives:
     """
 
     def __init__(self, spectrum: Spectrum, edges: Edges, trust: float) -> None:
-        self.spectrum, self.trust, k = spectrum, trust, spectrum.k
-        self.low, self.rest = spectrum.U[:, :k], spectrum.U[:, k:]
+        self.spectrum = spectrum
+        self.trust = trust
+        k = spectrum.k
+        self.low = spectrum.U[:, :k]
+        self.rest = spectrum.U[:, k:]
         half = self.rest * spectrum.mu**-0.5
         self.resistances = distances(half @ half.T, edges)
-        self.pull = distances(
-            (self.low * (spectrum.beta * spectrum.values[:k])) @ self.low.T, edges
-        )
+        slopes = spectrum.beta * spectrum.values[:k]
+        self.pull = distances((self.low * slopes) @ self.low.T, edges)
 
-    def hessian(self, edges: Edges, resistances: Array) -> Callable[[Array], Array]:
+    def hessian(self, edges: Edges, resistances: Array) -> Product:
         """The Hessian on some edges, as a function of the direction."""
-        values, mu, beta = self.spectrum.values, self.spectrum.mu[:, None], self.spectrum.beta
-        low, rest = np.split(values, [self.spectrum.k])
+        mu = self.spectrum.mu[:, None]
+        beta = self.spectrum.beta
+        low, rest = np.split(self.spectrum.values, [self.spectrum.k])
         single = self.rest.astype(np.float32)
         half = single * ((mu.T**2 + 1 / beta) ** -0.25).astype(np.float32)
         on_rest = DenseLogDet((half @ half.T).astype(float), edges).hessian(edges, resistances)
         gaps = np.maximum(rest[:, None] - low, SMALLEST_GAP * mu)
         turning = (-self.trust * (1 / mu + beta * low) / gaps).astype(np.float32)
-        across, B = self.low[edges.head] - self.low[edges.tail], edges.signed_incidence()
+        across = self.low[edges.head] - self.low[edges.tail]
+        B = edges.signed_incidence()
 
         def product(v: Array) -> Array:
             moved = B @ (v[:, None] * across)
