@@ -40,18 +40,18 @@ def flagged(nodes: Nodes, flags: ArrayLike) -> str:
     return listing(nodes[i] for i in np.flatnonzero(flags))
 
 
-def check_number(value: Any, what: str, low: float = 0.0, *, strict: bool = False) -> None:
+def check_number(value: object, what: str, low: float = 0.0, *, strict: bool = False) -> None:
     """Require a finite number that is at least `low`, or above it if `strict`."""
-    is_number = isinstance(value, numbers.Real) and math.isfinite(value)
-    if not is_number or value < low or (strict and value == low):
+    number = float(value) if isinstance(value, numbers.Real) else math.nan
+    if not math.isfinite(number) or number < low or (strict and number == low):
         relation = "above" if strict else "of at least"
         raise InputError(f"{what} must be a finite number {relation} {low:g}, not {value!r}.")
 
 
-def check_share(value: Any, what: str) -> None:
+def check_share(value: object, what: str) -> None:
     """Require a number from 0 to 1."""
     check_number(value, what)
-    if value > 1:
+    if isinstance(value, numbers.Real) and float(value) > 1:
         raise InputError(f"{what} is a share, so it is at most 1, not {value!r}.")
 
 

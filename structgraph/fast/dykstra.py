@@ -26,8 +26,9 @@ def _is_projection(form: Form) -> bool:
     """Whether the quadratics add up to a multiple of the squared Frobenius norm."""
     on_diagonal = form.curvature(DEGREES if form.is_laplacian else DIAGONAL)
     spends = form.is_laplacian and form.budget < np.inf
-    simple = not (np.ndim(form.edge_bounds.high) or spends)
-    return simple and 0 < form.curvature(EDGES) == 2 * on_diagonal
+    if spends or np.ndim(form.edge_bounds.high):
+        return False
+    return 0 < form.curvature(EDGES) == 2 * on_diagonal
 
 
 def _laplacian_sets(form: Form) -> list[Projection]:
@@ -56,16 +57,18 @@ def _precision_sets(form: Form) -> list[Projection]:
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Project the target. An earlier solution's corrections are the warm start."""
-    space, scaled = form.space, form.cost / form.curvature(EDGES)
+    space = form.space
+    scaled = form.cost / form.curvature(EDGES)
     if form.is_laplacian:  # completing the square gives a target with the same nearest Laplacian
-        sets, A = _laplacian_sets(form), space.edges.symmetric(scaled)
+        sets = _laplacian_sets(form)
+        A = space.edges.symmetric(scaled)
     else:
-        sets, A = (
-            _precision_sets(form),
-            -space.edges.symmetric(space.weights(scaled), 2 * space.diagonal(scaled)),
-        )
-    warm = start is not None and isinstance(start.memory, list)
-    corrections = list(start.memory) if start and warm else [np.zeros_like(A) for _ in sets]
+        sets = _precision_sets(form)
+        A = -space.edges.symmetric(space.weights(scaled), 2 * space.diagonal(scaled))
+    if start is not None and isinstance(start.memory, list):
+        corrections = list(start.memory)
+    else:
+        corrections = [np.zeros_like(A) for _ in sets]
     size = float(np.abs(A).max())
 
     def rounds() -> Iterator[Progress]:

@@ -1,7 +1,11 @@
 """The passes over p x p entries that the factored GFA solver needs.
 
 Only M's upper triangle is read. Entry (i, j) of M and of its sparse copy V differ at the penalty
-parameter ``1 / (slack[i] + slack[j])``.
+parameter ``1 / (slack[i] + slack[j])``, with the multiplier Y_ij. An entry v of V costs
+
+    (l1_ij + level) |v| + up max(v, 0) + ridge v^2,
+
+where `level` is the budget's multiplier, and a single row of `l1` stands for every row.
 """
 
 import numpy as np
@@ -10,52 +14,54 @@ from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
 
 SETTLED = 1e-5  # a relative step of Newton's method, whose error is then about its square
+NEWTON_STEPS = 100  # the equation is piecewise linear, so a few are usual
 
 
 @kernel
 def times_blocks(blocks: Array, rows: Array) -> None:
     """Multiply the first entries of each row by its own block, in place."""
     size = blocks.shape[1]
-    own = np.empty(size, rows.dtype)
+    product = np.empty(size, rows.dtype)
     for n in range(len(rows)):
-        own[:] = 0
+        product[:] = 0
         for j in range(size):
             for i in range(size):
-                own[i] += blocks[n, j, i] * rows[n, j]
+                product[i] += blocks[n, j, i] * rows[n, j]
         for i in range(size):
-            rows[n, i] = own[i]
+            rows[n, i] = product[i]
 
 
 @kernel
 def budget_level(
-    M: Array,
-    Y: Array,
-    l1: Array,
-    up: float,
-    slack: Array,
-    ridge: float,
-    total: float,
-    level: float,
+    M: Array, Y: Array, l1: Array, up: float, ridge: float, slack: Array, total: float, level: float
 ) -> float:
-    """Find the multiplier at which V's upper triangle sums to `total`, from the last one."""
-    p, previous = len(M), -1.0
-    for _ in range(100):
+    """Find the multiplier at which V's upper triangle sums to `total`, from the last one.
+
+    While the same entries are not zero, that sum is ``above - rate * level``.
+    """
+    last_rate = -1.0
+    for _ in range(NEWTON_STEPS):
         above = rate = 0.0
-        for i in range(p - 1):
-            m, y, limit = M[i, i + 1 :], Y[i, i + 1 :], l1[i % len(l1), i + 1 :]
-            own, others = slack[i], slack[i + 1 :]
+        for i in range(len(M) - 1):
+            m = M[i, i + 1 :]
+            y = Y[i, i + 1 :]
+            limit = l1[i % len(l1), i + 1 :]
+            row_slack = slack[i]
+            slacks = slack[i + 1 :]
             for j in range(len(m)):
-                step = own + others[j]
+                step = row_slack + slacks[j]
                 t = m[j] + step * y[j]
                 excess = max(t - step * up, -t) - step * limit[j]
                 share = 1 / (1 + 2 * ridge * step) if ridge else 1.0
                 share = share if excess > step * level else 0.0
                 above += share * excess
                 rate += share * step
-        if rate == previous or (rate == 0 and (level == 0 or total == 0)):
+        if rate == last_rate or (rate == 0 and (level == 0 or total == 0)):
             break
-        last, level, previous = level, max((above - total) / rate, 0.0) if rate else 0.0, rate
-        if abs(level - last) < SETTLED * level:
+        last_level = level
+        last_rate = rate
+        level = max((above - total) / rate, 0.0) if rate else 0.0
+        if abs(level - last_level) < SETTLED * level:
             break
     return level
 
@@ -66,8 +72,8 @@ def lagrangian_slope(
     Y: Array,
     l1: Array,
     up: float,
-    slack: Array,
     ridge: float,
+    slack: Array,
     level: float,
     C: Array,
     alpha: Array,
@@ -79,30 +85,38 @@ def lagrangian_slope(
 
     The gradient is ``G + G'``, where G is upper triangular.
     """
-    p, value, distance = len(M), 0.0, 0.0
+    p = len(M)
+    value = distance = 0.0
     for i in range(p):
-        G[i, i], energy[i] = alpha[i] ** 2 / 2, alpha[i] ** 2 * (M[i, i] + 1)
+        G[i, i] = alpha[i] ** 2 / 2
+        energy[i] = alpha[i] ** 2 * (M[i, i] + 1)
     for i in range(p - 1):
+        # Slices that start at zero let the loop below vectorise.
         later = slice(i + 1, p)
-        m, y, limit, c, g = (
-            M[i, later],
-            Y[i, later],
-            l1[i % len(l1), later],
-            C[i, later],
-            G[i, later],
-        )
-        row, scale, own_slack = 0.0, alpha[i], slack[i]
-        slacks, scales, energies = slack[later], alpha[later], energy[later]
+        m = M[i, later]
+        y = Y[i, later]
+        c = C[i, later]
+        g = G[i, later]
+        limit = l1[i % len(l1), later]
+        slacks = slack[later]
+        scales = alpha[later]
+        energies = energy[later]
+        row_slack = slack[i]
+        row_scale = alpha[i]
+        row_energy = 0.0
         for j in range(len(m)):
-            step = own_slack + slacks[j]
-            t, bound = m[j] + step * y[j], step * (limit[j] + level)
+            step = row_slack + slacks[j]
+            t = m[j] + step * y[j]
+            bound = step * (limit[j] + level)
             v = t - min(max(t, -bound), bound + step * up)
             v = v / (1 + 2 * ridge * step) if ridge else v
-            gap, a = m[j] - v, c[j] * scale * scales[j]
+            gap = m[j] - v
+            a = c[j] * row_scale * scales[j]
             penalty = gap / step
             g[j] = a + y[j] + penalty
-            row, energies[j] = row + a * m[j], energies[j] + a * m[j]
+            row_energy += a * m[j]
+            energies[j] += a * m[j]
             value += limit[j] * abs(v) + ridge * v * v + gap * (y[j] + penalty / 2)
             distance += gap * gap
-        energy[i] += row
+        energy[i] += row_energy
     return 2 * value, 2 * distance

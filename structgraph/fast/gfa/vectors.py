@@ -1,6 +1,6 @@
 """GFA's two small steps: Lemma 1 for (7), and Newton's method for (9)."""
 
-import sys
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,6 +17,7 @@ from structgraph.linalg.dense import cholesky, correlation
 from structgraph.modeling.solution import Solution
 
 MAX_ITER = 200
+FULL_STEP = 0.25  # a Newton decrement below which a self-concordant function needs no damping
 
 
 def _diagonal_step(gamma: Array, start: Solution | None, monitor: Monitor) -> Solution:
@@ -25,7 +26,7 @@ def _diagonal_step(gamma: Array, start: Solution | None, monitor: Monitor) -> So
     alpha = np.ones(len(scale)) if start is None else start.x * scale
 
     def steps() -> Iterator[Progress]:
-        for count in range(sys.maxsize):
+        for count in itertools.count():
             excess = alpha * (gamma @ alpha) - 1
             yield Progress(float(np.abs(excess).max()), counted=count > 0)
             factor = cholesky(gamma * np.outer(alpha, alpha) + np.eye(len(alpha)))
@@ -36,7 +37,9 @@ def _diagonal_step(gamma: Array, start: Solution | None, monitor: Monitor) -> So
             relative = cho_solve((factor, True), -excess, check_finite=False)
             # Damping by the Newton decrement keeps alpha positive, and needs no line search.
             decrement = np.sqrt(abs(relative @ excess))
-            alpha[:] *= 1 + relative / (1 + decrement * (decrement > 0.25))
+            if decrement > FULL_STEP:
+                relative /= 1 + decrement
+            alpha[:] *= 1 + relative
 
     ending = monitor.run(steps(), MAX_ITER)
     return Solution(alpha / scale, *ending)
@@ -44,7 +47,8 @@ def _diagonal_step(gamma: Array, start: Solution | None, monitor: Monitor) -> So
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Step (7) is separable, so the prox of its logarithm and its bound solves it."""
-    if (quadratic := form.find(QuadraticForm, DIAGONAL)) is not None:
+    quadratic = form.find(QuadraticForm, DIAGONAL)
+    if quadratic is not None:
         return _diagonal_step(quadratic.matrix, start, monitor)
     step = 1 / form.curvature(DIAGONAL)
     x = separable_prox(form.without(Quadratic).on(DIAGONAL), -step * form.cost, step)
