@@ -29,9 +29,12 @@ from structgraph.outer.support.null_space import at_most
 from structgraph.outer.support.partition import Partition
 from structgraph.outer.support.search import ROUGH, Choice, Search, preference, take
 
-MAX_ROUNDS = 40
+MAX_ROUNDS = 40  # by then gamma has grown by 1e12
 FIRST_PENALTY = 0.05  # of a typical edge's cost, on an edge between two clusters
+# Local moves follow under a log-det, so a large graph, whose rounds are slow, starts higher.
 MANY_NODES = 250
+HURRY = 4
+SLOWEST_GROWTH = 1.01  # of gamma; components that part closer together than this part at once
 COLLAPSE = 0.2  # eigenvalue k + 1 falls this far when the loop is stuck between two splits
 
 
@@ -41,6 +44,13 @@ class _Embedding(NamedTuple):
     F: Array
     shift: Array
     next_eigenvalue: float
+
+
+class _Split(NamedTuple):
+    """A component for each node, and any graph to solve that partition from."""
+
+    labels: Array
+    start: Solution | None
 
 
 def round_embedding(F: Array) -> Array:
@@ -57,57 +67,60 @@ def _embed(edges: Edges, x: Array, k: int) -> _Embedding:
     F = vectors = vectors[:, :k]
     if edges.heads is not None:
         F = np.empty((edges.n_nodes, k))
-        F[edges.heads], F[~edges.heads] = shares @ vectors, vectors
+        F[edges.heads] = shares @ vectors
+        F[~edges.heads] = vectors
     shift = vectors * np.sqrt(np.median(reduced.diagonal()) or 1.0)
     return _Embedding(F, shift, -negated[k] if len(negated) > k else np.inf)
 
 
 def _cost_scale(step: Subproblem, x: Array) -> float:
     """About how much an edge's cost must rise for the edge to vanish."""
-    if step.form.log_det:
+    form = step.form
+    if form.log_det:
         return 1 / float(np.median(step.space.diagonal(x)))
-    if curvature := step.form.curvature(EDGES):
-        return curvature * float(x[x > 0].mean()) + float(step.form.cost.std()) * (
-            not step.form.curvature(DEGREES)
-        )
-    return float(step.form.cost.std() or np.abs(step.form.cost).max()) or 1.0
+    if not form.curvature(EDGES):
+        return float(form.cost.std() or np.abs(form.cost).max()) or 1.0
+    scale = form.curvature(EDGES) * float(x[x > 0].mean())
+    return scale if form.curvature(DEGREES) else scale + float(form.cost.std())
 
 
-def _ky_fan(
-    step: Subproblem, k: int, current: Solution, search: Search
-) -> tuple[Array, Solution | None]:
+def _first_gamma(step: Subproblem, k: int, x: Array, search: Search) -> float:
+    """Rows of F in two clusters are a squared distance of about ``2 k / width`` apart."""
+    width = step.space.edges.width
+    hurries = step.form.log_det and not search.bcd and width > MANY_NODES
+    penalty = HURRY * FIRST_PENALTY if hurries else FIRST_PENALTY
+    return penalty * _cost_scale(step, x) * width / k
+
+
+def _ky_fan(step: Subproblem, k: int, current: Solution, search: Search) -> _Split:
     """Return the last graph and its components; or, if it will not split, only its rounded F."""
     edges = step.space.edges
     labels = edges.select(current.x > 0).components
-    gamma, growth, floor = 0.0, 2.0, 0.0
+    growth = 2.0
+    floor = 0.0
     for round_ in range(MAX_ROUNDS + 1):
         if labels.max() + 1 >= k:
             break
         F, shift, next_eigenvalue = _embed(edges, current.x, k)
         if round_ == MAX_ROUNDS or search.exhausted or next_eigenvalue < floor:
-            return round_embedding(F), None  # a graph cut by force is a worse start than none
-        if not gamma:
-            # Local moves follow under a log-det, so a large graph need not split so gently.
-            hurries = step.form.log_det and not search.bcd and edges.width > MANY_NODES
-            gamma = (
-                FIRST_PENALTY
-                * (4 if hurries else 1)
-                * _cost_scale(step, current.x)
-                * len(shift)
-                / k
-            )
+            return _Split(round_embedding(F), None)  # a graph cut by force is a bad start
+        if round_ == 0:
+            gamma = _first_gamma(step, k, current.x, search)
             floor = COLLAPSE * next_eigenvalue if step.form.log_det else 0.0
         penalised = step.with_ky_fan(gamma / 2 * edges.sample_costs(F.T), shift)
         found = search.solve(penalised, current, ROUGH)
         search.monitor.record(np.nan, found.residual)
         if found.status is Status.MAX_ITER:  # the constraints hold it together against any gamma
-            return round_embedding(F), None
+            return _Split(round_embedding(F), None)
         found_labels = edges.select(found.x > 0).components
-        if found_labels.max() + 1 > k and growth > 1.01:  # too far: come up more slowly
-            gamma, growth = gamma / 2, growth**0.5
+        if found_labels.max() + 1 > k and growth > SLOWEST_GROWTH:  # too far: come up more slowly
+            gamma /= 2
+            growth **= 0.5
         else:
-            current, labels, gamma = found, found_labels, gamma * growth
-    return labels, current
+            current = found
+            labels = found_labels
+            gamma *= growth
+    return _Split(labels, current)
 
 
 def is_valid_partition(form: Form, labels: Array, k: int) -> bool:
@@ -115,43 +128,44 @@ def is_valid_partition(form: Form, labels: Array, k: int) -> bool:
     if (form.needs_edges & (np.bincount(labels)[labels] == 1)).any():
         return False
     part = form.restrict(form.space.edges.joins(labels))[0]
-    count, components = len(np.unique(labels)), part.space.edges.n_components
-    return (count == components == k if form.log_det else count >= k) and is_feasible(part)
+    count = len(np.unique(labels))
+    has_k = count == part.space.edges.n_components == k if form.log_det else count >= k
+    return has_k and is_feasible(part)
 
 
-def _first_labels(
+def _first_splits(
     step: Subproblem, k: int, start: Solution | None, search: Search
-) -> tuple[list[tuple[Array, Solution | None]], Solution | None]:
-    """One or two partitions, each with a graph to solve it from; and the connected fit, if made."""
+) -> tuple[list[_Split], Solution | None]:
+    """One or two partitions; and the connected fit, if it was made."""
     edges = step.space.edges
     if start is not None:
         labels = edges.select(start.x > 0).components
         if labels.max() + 1 == k and is_valid_partition(step.form, labels, k):
-            return [(labels, start)], None
+            return [_Split(labels, start)], None
     compares = step.form.log_det and not search.bcd
     # With one node of the smaller side in each component, only an assignment is left.
     assignment = compares and edges.heads is not None and edges.width == k
     connected = None
     if not assignment:
         connected = search.solve(step, start, ROUGH)
-        found: list[tuple[Array, Solution | None]] = [_ky_fan(step, k, connected, search)]
+        splits = [_ky_fan(step, k, connected, search)]
         if compares and not search.exhausted:
             rounded = round_embedding(_embed(edges, connected.x, k).F)
-            if not np.array_equal(edges.joins(rounded), edges.joins(found[0][0])):
-                found.append((rounded, None))
-        if found := [pair for pair in found if is_valid_partition(step.form, pair[0], k)]:
-            return found, connected
+            if not np.array_equal(edges.joins(rounded), edges.joins(splits[0].labels)):
+                splits.append(_Split(rounded, None))
+        valid = [split for split in splits if is_valid_partition(step.form, split.labels, k)]
+        if valid:
+            return valid, connected
     labels = greedy_partition(edges, preference(step, connected), k, step.form.needs_edges)
-    if not is_valid_partition(
-        step.form, labels, k
-    ):  # unequal degrees balance best among their like
+    if not is_valid_partition(step.form, labels, k):
+        # Unequal degrees balance best among their like.
         labels = np.argsort(np.argsort(step.form.low, kind="stable")) * k // edges.n_nodes
     if not is_valid_partition(step.form, labels, k):
         raise SearchError(
             f"Found no split into {k} components that meets the other constraints. "
             "Lower k, allow more edges, or loosen the degrees."
         )
-    return [(labels, connected)], connected
+    return [_Split(labels, connected)], connected
 
 
 def choose_components(
@@ -175,8 +189,8 @@ def choose_components(
         # Eliminating a side would keep its nodes from being components of their own.
         edges = replace(edges, heads=None)
         step = step.on(replace(step.space, edges=edges))
-    firsts, connected = _first_labels(step, k, start, search)
-    stands = search.provisional and firsts[0][1] is start
+    firsts, connected = _first_splits(step, k, start, search)
+    stands = search.provisional and firsts[0].start is start
     labels, start = firsts[0]
     if step.form.log_det and not (search.bcd or search.exhausted or stands):
         solved = []
@@ -187,5 +201,6 @@ def choose_components(
             raise SearchError(f"Found no split into {k} components that meets the constraints.")
         best = min(solved, key=lambda partition: partition.value)
         best = improve(replace(best, connected=None if connected is None else connected.x), search)
-        labels, start = best.labels, Solution(best.x, duals=best.duals)
+        labels = best.labels
+        start = Solution(best.x, duals=best.duals)
     return Choice(edges.joins(labels), start)

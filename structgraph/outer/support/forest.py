@@ -8,14 +8,15 @@ from structgraph._util.arrays import Array
 from structgraph.linalg.edges import Edges
 
 CHUNK = 256  # edges screened at once, before the loop in Python looks at them
-EXCHANGES = 50  # per node
+EXCHANGES = 50  # per node; they are a random walk, which may never find a tree
 
 
 class Forest:
     """Kruskal's algorithm over edges in a fixed order of preference."""
 
     def __init__(self, edges: Edges, order: Array) -> None:
-        self.edges, self.order = edges, order
+        self.edges = edges
+        self.order = order
         self.labels = np.arange(edges.n_nodes)
         self.n_groups = edges.n_nodes
         self.neighbours = np.zeros(edges.n_nodes, dtype=np.intp)
@@ -24,10 +25,12 @@ class Forest:
     def _open_edges(
         self, cap: float, joining: bool, lonely: Array | None = None
     ) -> Iterator[tuple[int, int, int]]:
-        labels, neighbours = self.labels, self.neighbours
+        labels = self.labels
+        neighbours = self.neighbours
         for first in range(0, len(self.order), CHUNK):
             index = self.order[first : first + CHUNK]
-            head, tail = self.edges.head[index], self.edges.tail[index]
+            head = self.edges.head[index]
+            tail = self.edges.tail[index]
             keep = (neighbours[head] < cap) & (neighbours[tail] < cap) & ~self.chosen[index]
             if joining:
                 keep &= labels[head] != labels[tail]
@@ -66,7 +69,8 @@ class Forest:
         A node with room takes an edge to a full node, which gives up one of its own. That passes
         the room on, until it reaches an edge between two groups.
         """
-        edges, rng = self.edges, np.random.default_rng(0)
+        edges = self.edges
+        rng = np.random.default_rng(0)
         for _ in range(EXCHANGES * edges.n_nodes):
             if self.n_groups <= n_groups:
                 return
@@ -76,9 +80,10 @@ class Forest:
                 return
             new = rng.choice(options)
             full = edges.tail[new] if room[edges.head[new]] else edges.head[new]
-            own = np.flatnonzero(self.chosen & ((edges.head == full) | (edges.tail == full)))
-            for old in rng.permutation(own):
-                self.chosen[[new, old]] = True, False
+            at_full = np.flatnonzero(self.chosen & ((edges.head == full) | (edges.tail == full)))
+            self.chosen[new] = True
+            for old in rng.permutation(at_full):
+                self.chosen[old] = False
                 forest = edges.select(self.chosen)
                 if forest.n_components == self.n_groups:  # no cycle was closed
                     break

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,9 @@ TRIES = 4  # moves of one kind that may fail before that kind is given up on
 NEAR_MISS = 0.02  # a surrogate favours the partition that it was majorized at by about this much
 WEAK_JOIN = 1.0  # if a merge must cost more than this, the join is its own best cut
 SURROGATE_SLACK = 1.0  # a merge can cost this much less than its surrogate says
-MANY, LARGE_MERGES = 100, 3  # nodes in a merge, and how many of those above it are tried at a time
-LOPSIDED = 6  # a ratio of sizes
+MANY = 100  # nodes, above which a merge is slow to solve
+LARGE_MERGES = 3  # such merges that are tried at a time
+LOPSIDED = 6  # a ratio of sizes, above which a new cut through both would only cut the larger
 EXHAUSTIVE_NODES = 10  # in graphs this small the estimates are poor, and solves are cheap
 
 
@@ -39,7 +41,7 @@ def _node_moves(labels: Array, estimate: Attachments, bar: float) -> Iterator[Ar
 
 def _every_small_move(labels: Array) -> Iterator[Array]:
     """Move any node, or exchange any two, or move any two together."""
-    others = [[label for label in range(labels.max() + 1) if label != own] for own in labels]
+    others = [[label for label in range(labels.max() + 1) if label != home] for home in labels]
     for node, targets in enumerate(others):
         yield from (_with(labels, [node], label) for label in targets)
     for i, j in combinations(range(len(labels)), 2):
@@ -51,7 +53,8 @@ def _every_small_move(labels: Array) -> Iterator[Array]:
 
 def _fiedler_half(current: Partition, label: int) -> list[Array]:
     """The sparsest cut of a component along its Fiedler vector, with two nodes on each side."""
-    nodes = np.flatnonzero(members := current.labels == label)
+    members = current.labels == label
+    nodes = np.flatnonzero(members)
     if len(nodes) < 4:
         return []
     edges, index = current.step.space.edges.within(members)
@@ -69,7 +72,7 @@ def _halves(current: Partition, label: int, estimate: Attachments) -> list[Array
     free = members[estimate.movers] & ~current.step.form.needs_edges[estimate.movers]
     halves = _fiedler_half(current, label)
     if free.any() and members.sum() > 1:
-        halves.append(estimate.movers[free][[estimate.own[free].argmax()]])
+        halves.append(estimate.movers[free][[estimate.cost[free].argmax()]])
     return halves
 
 
@@ -87,12 +90,11 @@ def _likely(current: Partition, merges: list[tuple[int, int]]) -> list[tuple[int
     """Large merges are slow to solve, so keep those that the connected fit ties most closely."""
     if current.connected is None:
         return merges
-    labels, sizes, used = (
-        current.labels,
-        np.bincount(current.labels),
-        np.flatnonzero(current.connected),
-    )
-    edges, cuts = current.step.space.edges.select(used), np.zeros((len(sizes),) * 2)
+    labels = current.labels
+    sizes = np.bincount(labels)
+    used = np.flatnonzero(current.connected)
+    edges = current.step.space.edges.select(used)
+    cuts = np.zeros((len(sizes), len(sizes)))
     np.add.at(cuts, (labels[edges.head], labels[edges.tail]), current.connected[used])
     ties = (cuts + cuts.T) * (1 / sizes[:, None] + 1 / sizes)
     ranked = sorted(merges, key=lambda pair: -ties[pair])
@@ -101,85 +103,120 @@ def _likely(current: Partition, merges: list[tuple[int, int]]) -> list[tuple[int
     ]
 
 
+class _Change(NamedTuple):
+    """New labels, how much the objective rises under them, and the solution if it is fresh."""
+
+    labels: Array
+    rise: float
+    solved: Partition | None
+
+
 class _Regrouping:
-    """Values splits and merges apart, and remembers them while their components last."""
+    """Values splits and merges separately, and remembers them while their components last."""
 
     def __init__(self, search: Search) -> None:
-        self.search, self.known = search, dict[bytes, float]()
+        self.search = search
+        self.rises: dict[bytes, float] = {}
 
     def proposals(self, current: Partition, estimate: Attachments) -> Iterator[Array]:
         """New cuts through two merged components; then merges and splits that gain together."""
-        labels, k, sizes = current.labels, current.labels.max() + 1, np.bincount(current.labels)
-        merges = _likely(current, _merges(labels, estimate))
+        labels = current.labels
+        sizes = np.bincount(labels)
         slack = SURROGATE_SLACK if self.search.objective else 0.0
-        losses = {pair: estimate.merging[pair] - slack for pair in merges}  # the least they can be
+        merges = _likely(current, _merges(labels, estimate))
+        floors = {pair: estimate.merging[pair] - slack for pair in merges}
         for a, b in merges:
-            # A new cut through a large component and a small one would only cut the large one.
             is_lopsided = max(sizes[a], sizes[b]) > max(MANY, LOPSIDED * min(sizes[a], sizes[b]))
             if estimate.merging[a, b] <= WEAK_JOIN and not is_lopsided:
-                merged, losses[a, b], trial = self._merge(current, a, b)
-                for half in _fiedler_half(trial, a) if trial else []:
+                merge = self._merge(current, a, b)
+                floors[a, b] = merge.rise
+                for half in _fiedler_half(merge.solved, a) if merge.solved else []:
                     if not any(np.array_equal(half, np.flatnonzero(labels == c)) for c in (a, b)):
-                        yield _with(merged, half, b)
-        # A concave penalty gains more from a split than its tangent does, so it has no bound.
-        unbounded, bar = self.search.objective is not None, -min(losses.values(), default=np.inf)
-        splits = [
-            (self._change(current, labels == label, half, _with(labels, half, k))[0], half)
-            for label in range(k)
-            for half in _halves(current, label, estimate)
-            if unbounded or splitting_floor(current.step, current.x, labels == label, half) < bar
-        ]
-        offers = []
-        for a, b in merges:
-            if any(gain < -losses[a, b] for gain, _ in splits):
-                merged, loss, _ = self._merge(current, a, b)
-                offers += [(loss + gain, merged, half, b) for gain, half in splits]
-        offers.sort(key=lambda offer: offer[0])
-        for total, merged, half, free in offers[:TRIES]:
-            if total < 0:
-                yield _with(merged, half, free)
+                        yield _with(merge.labels, half, b)
+        yield from self._exchanges(current, estimate, floors)
 
-    def _merge(self, current: Partition, a: int, b: int) -> tuple[Array, float, Partition | None]:
+    def _splits(
+        self, current: Partition, estimate: Attachments, least_gain: float
+    ) -> list[tuple[Array, float]]:
+        """The nodes that might gain that much by leaving their component, each with its rise."""
+        k = current.labels.max() + 1
+        # A concave penalty gains more from a split than its tangent does, so it has no bound.
+        is_unbounded = self.search.objective is not None
+        splits = []
+        for label in range(k):
+            members = current.labels == label
+            for half in _halves(current, label, estimate):
+                if (
+                    is_unbounded
+                    or -splitting_floor(current.step, current.x, members, half) > least_gain
+                ):
+                    split = self._change(current, members, half, _with(current.labels, half, k))
+                    splits.append((half, split.rise))
+        return splits
+
+    def _exchanges(
+        self, current: Partition, estimate: Attachments, floors: dict[tuple[int, int], float]
+    ) -> Iterator[Array]:
+        """The best pairs of a merge and a split. `floors` has the least that each merge costs."""
+        splits = self._splits(current, estimate, min(floors.values(), default=np.inf))
+        offers = []
+        for (a, b), floor in floors.items():
+            if any(rise < -floor for _, rise in splits):
+                merge = self._merge(current, a, b)
+                offers += [(merge.rise + rise, merge.labels, half, b) for half, rise in splits]
+        offers.sort(key=lambda offer: offer[0])
+        for total, merged, half, free_label in offers[:TRIES]:
+            if total < 0:
+                yield _with(merged, half, free_label)
+
+    def _merge(self, current: Partition, a: int, b: int) -> _Change:
         leaving = current.labels == b
         merged = np.where(leaving, a, current.labels)
-        return merged, *self._change(current, merged == a, leaving, merged)
+        return self._change(current, merged == a, leaving, merged)
 
-    def _change(
-        self,
-        current: Partition,
-        members: Array,
-        leaving: Array,
-        labels: Array,
-    ) -> tuple[float, Partition | None]:
-        key, trial = members.tobytes() + leaving.tobytes(), None
-        if key not in self.known and not self.search.exhausted:
+    def _change(self, current: Partition, members: Array, leaving: Array, labels: Array) -> _Change:
+        key = members.tobytes() + leaving.tobytes()
+        solved = None
+        if key not in self.rises and not self.search.exhausted:
             # A surrogate's value is only a guide, and steep slopes make it slow to refine.
             tol = ROUGH if self.search.objective else CLOSE
-            trial = current.relabelled(labels, self.search, tol)
-            self.known[key] = np.inf if trial is None else trial.value - current.value
-        return self.known.get(key, np.inf), trial
+            solved = current.relabelled(labels, self.search, tol)
+            self.rises[key] = np.inf if solved is None else solved.value - current.value
+        return _Change(labels, self.rises.get(key, np.inf), solved)
+
+
+def _proposals(current: Partition, regrouping: _Regrouping, search: Search) -> Iterator[Array]:
+    """Labels to try, the cheapest kinds first."""
+    estimate = attachments(current.step, current.labels, current.x, current.duals)
+    if estimate is None:
+        return
+    edges = current.step.space.edges
+    yield from _node_moves(current.labels, estimate, -NEAR_MISS if search.objective else 0.0)
+    if edges.heads is None or edges.width > current.labels.max() + 1:
+        yield from regrouping.proposals(current, estimate)
+    if edges.n_nodes <= EXHAUSTIVE_NODES:
+        yield from _every_small_move(current.labels)
+
+
+def _first_better(
+    current: Partition, proposals: Iterator[Array], search: Search
+) -> Partition | None:
+    for labels in proposals:
+        if search.exhausted:
+            break
+        if len(np.unique(labels)) == current.labels.max() + 1:
+            trial = current.relabelled(labels, search)
+            if trial is not None and trial.beats(current):
+                return trial
+    return None
 
 
 def improve(current: Partition, search: Search) -> Partition:
     """Accept moves that lower the objective, until none of those tried does."""
-    k, edges, regrouping = current.labels.max() + 1, current.step.space.edges, _Regrouping(search)
-
-    def proposals(estimate: Attachments) -> Iterator[Array]:
-        yield from _node_moves(current.labels, estimate, -NEAR_MISS if search.objective else 0.0)
-        if edges.heads is None or edges.width > k:
-            yield from regrouping.proposals(current, estimate)
-        if edges.n_nodes <= EXHAUSTIVE_NODES:
-            yield from _every_small_move(current.labels)
-
-    while estimate := attachments(current.step, current.labels, current.x, current.duals):
-        for labels in proposals(estimate):
-            if search.exhausted:
-                return current
-            trial = current.relabelled(labels, search) if len(np.unique(labels)) == k else None
-            if trial is not None and trial.beats(current):
-                current = trial
-                search.monitor.record(current.value, current.residual)
-                break
-        else:
-            break
-    return current
+    regrouping = _Regrouping(search)
+    while True:
+        better = _first_better(current, _proposals(current, regrouping, search), search)
+        if better is None:
+            return current
+        current = better
+        search.monitor.record(current.value, current.residual)

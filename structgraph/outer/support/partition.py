@@ -8,7 +8,7 @@ from structgraph._util.arrays import Array
 from structgraph.canonical.feasibility import is_feasible
 from structgraph.modeling.solution import Solution
 from structgraph.outer.subproblem import Subproblem
-from structgraph.outer.support.search import CLOSE, Search, take
+from structgraph.outer.support.search import CLEAR_GAIN, CLOSE, Search, take
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,8 @@ class Partition:
 
     def relabelled(self, labels: Array, search: Search, tol: float = CLOSE) -> "Partition | None":
         """Solve on other labels, if they are feasible. Only components that change are solved."""
-        step, moved = self.step, labels != self.labels
+        step = self.step
+        moved = labels != self.labels
         if not moved.any():
             return None
         members = np.isin(self.labels, np.r_[self.labels[moved], labels[moved]])
@@ -48,9 +49,8 @@ class Partition:
             members[:] = True
         local, index = step.within(members)
         after, inner = local.restrict(local.space.edges.joins(labels[members]))
-        if after.space.edges.n_components != len(np.unique(labels[members])) or not is_feasible(
-            after.form
-        ):
+        is_connected = after.space.edges.n_components == len(np.unique(labels[members]))
+        if not (is_connected and is_feasible(after.form)):
             return None
         x = self.x[index[inner]]
         if self.connected is not None:
@@ -59,8 +59,9 @@ class Partition:
         found = search.try_solve(after, start, tol)
         if found is None:
             return None
-        x, duals = self.x.copy(), self.duals.copy()
+        x = self.x.copy()
         x[index] = local.space.embed(inner, found.x)
+        duals = self.duals.copy()
         duals[members] = 0.0 if found.duals is None else found.duals
         if search.objective:
             allowed = step.space.edges.joins(labels)
@@ -72,4 +73,4 @@ class Partition:
 
     def beats(self, other: "Partition") -> bool:
         """Whether this is better by more than a rough solve's error."""
-        return self.value < other.value - 1e-6 * len(self.labels)
+        return self.value < other.value - CLEAR_GAIN * len(self.labels)

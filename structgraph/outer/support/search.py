@@ -14,7 +14,8 @@ from structgraph.outer.subproblem import Solve, Subproblem
 
 ROUGH = 3e-2  # enough to steer a search
 CLOSE = 3e-3  # enough to compare objectives, whose error is about its square
-TRIAL_ITERATIONS = 2000
+CLEAR_GAIN = 1e-6  # per node: a fall in the objective that such an error does not explain
+TRIAL_ITERATIONS = 2000  # a trial that takes more is usually infeasible
 
 
 class Choice(NamedTuple):
@@ -40,7 +41,8 @@ class Search:
 
     def _monitor(self, step: Subproblem, tol: float, max_iter: int | None = None) -> Monitor:
         """Only a log-det makes a loose residual mean a small error. Other steps are cheap."""
-        return self.monitor.inner(max(tol * bool(step.form.log_det), self.monitor.tol), max_iter)
+        tol = max(tol, self.monitor.tol) if step.form.log_det else self.monitor.tol
+        return self.monitor.inner(tol, max_iter)
 
     def solve(self, step: Subproblem, start: Solution | None, tol: float) -> Solution:
         """Solve a step that only steers the search."""
@@ -67,13 +69,15 @@ def take(solution: Solution | None, index: Array) -> Solution | None:
 
 def preference(step: Subproblem, solution: Solution | None) -> Array:
     """The edges from best to worst: by their weight in a solution, then by what they gain alone."""
-    form, space, edges = step.form, step.space, step.space.edges
-    loss, size = form.cost, np.ones(1)
+    form = step.form
+    space = step.space
+    loss = form.cost
+    size = np.ones(1)
     if not form.is_laplacian:
         entries = space.weights(form.cost) / 2
         if form.log_det is not None:  # on the scale of correlations
             scale = np.sqrt(space.diagonal(form.cost))
-            size = scale[edges.head] * scale[edges.tail]
+            size = scale[space.edges.head] * scale[space.edges.tail]
         loss = (form.l1 - np.where(form.edge_bounds.high == 0, entries, np.abs(entries))) / size
     if solution is None:
         return np.argsort(loss, kind="stable")

@@ -36,26 +36,29 @@ def choose_tree(step: Subproblem, cap: float) -> Choice:
         if is_feasible(step.form.restrict(forest.chosen)[0]):
             if not step.form.is_laplacian:
                 return Choice(forest.chosen, None)
-            return Choice(
-                forest.chosen, Solution(forest.chosen * step.form.weight_scale(step.form.cost))
-            )
+            weights = forest.chosen * step.form.weight_scale(step.form.cost)
+            return Choice(forest.chosen, Solution(weights))
     raise _refuse("spanning tree")
+
+
+def _cores(step: Subproblem, order: Array, cap: int) -> list[Forest]:
+    """The edges to take before the heaviest, as alternatives. The first that is feasible wins."""
+    edges = step.space.edges
+    if not step.form.is_laplacian:
+        return [Forest(edges, order)]
+    backbones = _backbones(step, order, cap)
+    if step.form.log_det:  # which needs the graph connected
+        return backbones
+    lonely = step.form.needs_edges if edges.heads is None else step.form.needs_edges & edges.heads
+    covering = Forest(edges, order)
+    covering.join(1, cap, lonely)
+    return [Forest(edges, order), *backbones, covering]
 
 
 def choose_neighbours(step: Subproblem, cap: int, start: Solution | None, search: Search) -> Choice:
     """Keep the heaviest edges of the unrestricted fit, around a backbone that connects them."""
     relaxed = search.solve(step, start, CLOSE)
-    edges, order = step.space.edges, preference(step, relaxed)
-    is_graph = step.form.is_laplacian
-    forests = [] if is_graph and step.form.log_det else [Forest(edges, order)]
-    if is_graph:
-        forests += _backbones(step, order, cap)
-    if step.form.is_laplacian and not step.form.log_det:
-        forests.append(covering := Forest(edges, order))
-        covering.join(
-            1, cap, lonely=step.form.needs_edges & (True if edges.heads is None else edges.heads)
-        )
-    for forest in forests:
+    for forest in _cores(step, preference(step, relaxed), cap):
         if forest.neighbours.max() == 2:
             forest.fill(2)  # closes each path to a cycle, which can hold equal degrees
         forest.fill(cap)
