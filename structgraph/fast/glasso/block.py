@@ -19,7 +19,6 @@ COLUMNS = 128  # per kernel call, so that limits and Ctrl-C are noticed soon
 MEMORY = 5  # sweeps that Anderson's method looks back on, each of which holds p squared floats
 
 # The first W
-WARM_SHARES = (0.8, 0.4)  # of a warm W, to mix with the cold one if clipping made it indefinite
 DEFINITE = 1e-9  # the least eigenvalue that leaves the columns' systems solvable
 INFLATED = 0.1  # the least eigenvalue that inflating the diagonal gives
 DEFLATABLE = 1.5  # the least eigenvalue over the inflation, from which all of that can go at once
@@ -137,9 +136,7 @@ class Block:
             return [warm, np.eye(len(cold))]
         if self.guess is None:
             return [cold]
-        warm = np.clip(self.guess, self.lower, self.upper)
-        mixtures = [share * warm + (1 - share) * cold for share in WARM_SHARES]
-        return [warm, *mixtures, cold]
+        return [np.clip(self.guess, self.lower, self.upper), cold]
 
     def _first_dual(self) -> Array:
         """A definite W within its bounds, if need be by inflating the diagonal for a while."""
