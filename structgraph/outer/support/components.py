@@ -5,7 +5,6 @@ until the graph falls apart. ``log det(L + F F')`` stands for the log-det meanwh
 components and no more.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -133,29 +132,24 @@ def is_valid_partition(form: Form, labels: Array, k: int) -> bool:
     return has_k and is_feasible(part)
 
 
-def _first_splits(
+def _first_split(
     step: Subproblem, k: int, start: Solution | None, search: Search
-) -> tuple[list[_Split], Solution | None]:
-    """One or two partitions; and the connected fit, if it was made."""
+) -> tuple[_Split, Solution | None]:
+    """A partition to begin with; and the connected fit, if it was made."""
     edges = step.space.edges
     if start is not None:
         labels = edges.select(start.x > 0).components
         if labels.max() + 1 == k and is_valid_partition(step.form, labels, k):
-            return [_Split(labels, start)], None
-    compares = step.form.log_det and not search.bcd
+            return _Split(labels, start), None
+    has_moves = step.form.log_det and not search.bcd
     # With one node of the smaller side in each component, only an assignment is left.
-    assignment = compares and edges.heads is not None and edges.width == k
+    is_assignment = has_moves and edges.heads is not None and edges.width == k
     connected = None
-    if not assignment:
+    if not is_assignment:
         connected = search.solve(step, start, ROUGH)
-        splits = [_ky_fan(step, k, connected, search)]
-        if compares and not search.exhausted:
-            rounded = round_embedding(_embed(edges, connected.x, k).F)
-            if not np.array_equal(edges.joins(rounded), edges.joins(splits[0].labels)):
-                splits.append(_Split(rounded, None))
-        valid = [split for split in splits if is_valid_partition(step.form, split.labels, k)]
-        if valid:
-            return valid, connected
+        split = _ky_fan(step, k, connected, search)
+        if is_valid_partition(step.form, split.labels, k):
+            return split, connected
     labels = greedy_partition(edges, preference(step, connected), k, step.form.needs_edges)
     if not is_valid_partition(step.form, labels, k):
         # Unequal degrees balance best among their like.
@@ -165,7 +159,7 @@ def _first_splits(
             f"Found no split into {k} components that meets the other constraints. "
             "Lower k, allow more edges, or loosen the degrees."
         )
-    return [_Split(labels, connected)], connected
+    return _Split(labels, connected), connected
 
 
 def choose_components(
@@ -189,18 +183,14 @@ def choose_components(
         # Eliminating a side would keep its nodes from being components of their own.
         edges = replace(edges, heads=None)
         step = step.on(replace(step.space, edges=edges))
-    firsts, connected = _first_splits(step, k, start, search)
-    stands = search.provisional and firsts[0].start is start
-    labels, start = firsts[0]
-    if step.form.log_det and not (search.bcd or search.exhausted or stands):
-        solved = []
-        for labels, start in firsts:
-            with suppress(InfeasibleError):  # a constraint of the caller's may forbid it
-                solved.append(Partition.solved(step, labels, start, search))
-        if not solved:
-            raise SearchError(f"Found no split into {k} components that meets the constraints.")
-        best = min(solved, key=lambda partition: partition.value)
-        best = improve(replace(best, connected=None if connected is None else connected.x), search)
-        labels = best.labels
-        start = Solution(best.x, duals=best.duals)
-    return Choice(edges.joins(labels), start)
+    split, connected = _first_split(step, k, start, search)
+    stands = search.provisional and split.start is start
+    if not step.form.log_det or search.bcd or search.exhausted or stands:
+        return Choice(edges.joins(split.labels), split.start)
+    try:
+        first = Partition.solved(step, split.labels, split.start, search)
+    except InfeasibleError:  # a constraint of the caller's may forbid it
+        message = f"Found no split into {k} components that meets the constraints."
+        raise SearchError(message) from None
+    best = improve(replace(first, connected=None if connected is None else connected.x), search)
+    return Choice(edges.joins(best.labels), Solution(best.x, duals=best.duals))
