@@ -10,11 +10,11 @@ from structgraph._util.errors import (
     GridEdgeWarning,
     InfeasibleError,
     InputError,
+    InternalError,
     SearchError,
     UnsupportedError,
 )
-from structgraph.api.joint import Joint
-from structgraph.api.joint_result import JointResult
+from structgraph.api.joint import Joint, JointResult
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
 from structgraph.linalg.projections import (
@@ -37,15 +37,16 @@ from structgraph.modeling.couplings import Fused, Group
 from structgraph.modeling.discrete import Components, MaxNeighbors, Tree
 from structgraph.modeling.losses import Gaussian, Nearest, Smoothness, StudentT
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
+from structgraph.modeling.spaces import Domain, Space
 from structgraph.modeling.spectral import KyFan, Spectral
 from structgraph.modeling.terms import Constraint, Loss, Penalty
-from structgraph.modeling.variables import (
-    Bipartite,
-    FactorPrecision,
-    Laplacian,
-    LatentPrecision,
-    Precision,
-)
+from structgraph.variables.base import Variable
+from structgraph.variables.factor import FactorPrecision
+from structgraph.variables.generalized_laplacian import GeneralizedLaplacian
+from structgraph.variables.laplacian import Bipartite, Laplacian
+from structgraph.variables.latent import LatentPrecision
+from structgraph.variables.precision import Precision
+from structgraph.variables.symmetric import Symmetric
 from structgraph.verification import (
     Certificate,
     Report,
@@ -98,15 +99,18 @@ __all__ = [
     "DataWarning",
     "Degree",
     "DegreeRange",
+    "Domain",
     "FactorPrecision",
     "Fused",
     "Gaussian",
+    "GeneralizedLaplacian",
     "GraphClustering",
     "GraphicalLasso",
     "GridEdgeWarning",
     "Group",
     "InfeasibleError",
     "InputError",
+    "InternalError",
     "Joint",
     "JointGraph",
     "JointResult",
@@ -130,14 +134,17 @@ __all__ = [
     "Result",
     "SearchError",
     "Smoothness",
+    "Space",
     "Spectral",
     "SpikeSlab",
     "SquaredFrobenius",
     "Status",
     "StudentT",
     "Support",
+    "Symmetric",
     "Tree",
     "UnsupportedError",
+    "Variable",
     "VerificationError",
     "backtest",
     "certify",

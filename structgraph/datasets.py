@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 WEIGHTS = (0.5, 2.0)  # of unit size, and far enough from zero for every edge to be found
 LEVEL = 2.0  # a component's level varies this much more than a node does around it
-DIAGONAL = (0.5, 1.5)  # of a factor graph
+NODES = (0.5, 1.5)  # of a factor graph
 # Beside a stock's own noise of 1, these correlate a sector at about 0.6 and the market at 0.2.
 SECTOR_LOADINGS = (0.7, 1.3)
 MARKET_LOADINGS = (0.5, 1.0)
@@ -213,7 +213,7 @@ def factor_graph(
     if connected:
         factors = np.arange(rank)
         B[np.searchsorted(labels, factors), factors - 1] = rng.uniform(*loadings, rank)
-    return Planted(B @ B.T + np.diag(rng.uniform(*DIAGONAL, n_nodes)), labels, 0)
+    return Planted(B @ B.T + np.diag(rng.uniform(*NODES, n_nodes)), labels, 0)
 
 
 def _sector_name(label: int) -> str:

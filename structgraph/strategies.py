@@ -28,7 +28,9 @@ from structgraph.modeling.constraints import (
 from structgraph.modeling.losses import Gaussian, Nearest, Smoothness
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
 from structgraph.modeling.terms import DataLoss, Term
-from structgraph.modeling.variables import Bipartite, Laplacian, Precision, Variable
+from structgraph.variables.base import Variable
+from structgraph.variables.laplacian import Bipartite, Laplacian
+from structgraph.variables.precision import Precision
 
 SCALES = (1.0, 1e-2, 1e2, 1e-6)  # of a covariance; daily returns are near 1e-4
 HOSTILITIES = ("ill_conditioned", "near_copy", "two_rows", "negative", "outlier", "ties", "scales")

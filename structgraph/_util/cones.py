@@ -1,80 +1,98 @@
-"""Cone programs in SCS's form: minimise ``x'Px/2 + c'x`` with ``b - A x`` in a cone."""
+"""Scale a compiled cone program, and run SCS or Clarabel on it."""
 
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TextIO
 
+import cvxpy as cp
 import numpy as np
+import scs
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.cvxpy_internals import Answer, Compiled
 
 FAR = 1e3  # within this factor of 1, the solvers' own scaling is enough
 DEPTH = 6  # of nested functions
+LARGEST_INTERIOR = 20  # the order of a semidefinite cone, past which SCS is the faster
+SCS_ACCURACY = 1e-9  # about the best that each solver reaches
+CLARABEL_ACCURACY = 1e-10
 
 
-def drop_infinite_bounds(data: dict[str, Any]) -> None:
+class Factors(NamedTuple):
+    """What the rows and the columns of a program were multiplied by."""
+
+    rows: Array
+    columns: Array
+
+
+def drop_infinite_bounds(program: Compiled) -> None:
     """Replace each row with an infinite bound, which solvers cannot take, by ``0 <= 1``."""
-    if (unbounded := np.isposinf(data["b"])).any():
+    data = program.data
+    unbounded = np.isposinf(data["b"])
+    if unbounded.any():
         data["A"] = sparse.csc_array(sparse.diags_array(1.0 - unbounded) @ data["A"])
         data["b"] = np.where(unbounded, 1.0, data["b"])
 
 
-def columns_of(data: dict[str, Any], variable: Any) -> Array:
-    """Flag a variable's columns. It must have no attribute, or CVXPY puts another in its place."""
-    own = np.zeros(len(data["c"]), dtype=bool)
-    own[data["param_prob"].var_id_to_col[variable.id] + np.arange(variable.size)] = True
-    return own
+def _towards_one(sizes: Array) -> Array:
+    """The factor that brings a size that is far from 1 back to it. An unknown size stays 0."""
+    is_far = (sizes > 0) & ((sizes < 1 / FAR) | (sizes > FAR))
+    return np.where(is_far, 1 / np.where(is_far, sizes, 1.0), sizes > 0)
 
 
-def equilibrate(data: dict[str, Any], own: Array) -> tuple[Array, Array]:
-    """Rescale the rows, and the auxiliary columns, that are far from unit size. Return the factors.
+def equilibrate(program: Compiled, anchor: cp.Variable) -> Factors:
+    """Rescale the rows, and the auxiliary columns, that are far from unit size.
 
     A user's term is in the data's units, which a solver's absolute tolerance may not see at all.
-    The `own` columns are of unit size, and every other size follows from theirs.
+    The `anchor` is of unit size, and every other size follows from it. It must have no attribute.
     """
-    drop_infinite_bounds(data)
-    dims, A = data["dims"], abs(sparse.csr_array(data["A"]))
-    lengths = [1] * (dims.zero + dims.nonneg) + [*dims.soc, *(n * (n + 1) // 2 for n in dims.psd)]
-    lengths += [3] * (dims.exp + len(dims.p3d))
-    rows, columns = np.zeros(A.shape[0]), own.astype(float)
+    drop_infinite_bounds(program)
+    data = program.data
+    magnitudes = abs(sparse.csr_array(data["A"]))
+    lengths = program.cones.lengths()
+    rows = np.zeros(magnitudes.shape[0])
+    columns = np.zeros(magnitudes.shape[1])
     if sum(lengths) != len(rows) or not len(rows):
-        return rows + 1, np.ones(len(own))
-
-    def factors(sizes: Array) -> Array:
-        is_far = (sizes > 0) & ((sizes < 1 / FAR) | (sizes > FAR))
-        return np.where(is_far, 1 / np.where(is_far, sizes, 1.0), sizes > 0)
+        return Factors(rows + 1, columns + 1)
+    columns[program.columns()[anchor.id]] = 1.0
 
     # A bound on an auxiliary variable may be loose, so constants set a size only as a last resort.
     for constants in [0 * rows] * DEPTH + [np.abs(data["b"])] * DEPTH:
-        sizes = (A @ sparse.diags_array(columns)).max(axis=1).toarray().ravel()
+        sizes = (magnitudes @ sparse.diags_array(columns)).max(axis=1).toarray().ravel()
         sizes = np.where(sizes > 0, sizes, constants)
-        sizes = np.repeat(np.maximum.reduceat(sizes, np.cumsum(lengths) - lengths), lengths)
-        rows = np.where(rows > 0, rows, factors(sizes))
-        sizes = (sparse.diags_array(rows) @ A).max(axis=0).toarray().ravel()
-        columns = np.where(columns > 0, columns, factors(sizes))
-    rows[rows == 0], columns[columns == 0] = 1.0, 1.0
+        of_cones = np.maximum.reduceat(sizes, np.cumsum(lengths) - lengths)
+        rows = np.where(rows > 0, rows, _towards_one(np.repeat(of_cones, lengths)))
+        sizes = (sparse.diags_array(rows) @ magnitudes).max(axis=0).toarray().ravel()
+        columns = np.where(columns > 0, columns, _towards_one(sizes))
+    rows[rows == 0] = 1.0
+    columns[columns == 0] = 1.0
+
     on_columns = sparse.diags_array(columns)
     data["A"] = sparse.csc_array(sparse.diags_array(rows) @ data["A"] @ on_columns)
-    data["b"], data["c"] = rows * data["b"], columns * data["c"]
+    data["b"] = rows * data["b"]
+    data["c"] = columns * data["c"]
     if "P" in data:
         data["P"] = sparse.csc_array(on_columns @ data["P"] @ on_columns)
-    return rows, columns
+    return Factors(rows, columns)
 
 
 class _Muted:
     """A stream that drops what this thread writes. Other threads still print."""
 
-    def __init__(self, stream: Any) -> None:
+    def __init__(self, stream: TextIO) -> None:
         self.stream = stream
         self.thread: int | None = threading.get_ident()
 
     def write(self, text: str) -> int:
-        return len(text) if threading.get_ident() == self.thread else int(self.stream.write(text))
+        if threading.get_ident() == self.thread:
+            return len(text)
+        return self.stream.write(text)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
@@ -91,29 +109,54 @@ def _in_silence() -> Iterator[None]:
         muted.thread = None
 
 
-def _set_up(*arguments: Any, **options: Any) -> Any:
+def _set_up(arrays: dict[str, Any], cones: dict[str, Any], **options: Any) -> scs.SCS:
     """SCS takes Ctrl-C while it factors, and then forgets it. So keep taking the signal back."""
-    import scs
-
     handler = signal.getsignal(signal.SIGINT)
     if threading.current_thread() is not threading.main_thread() or handler is None:
-        return scs.SCS(*arguments, **options)
+        return scs.SCS(arrays, cones, **options)
     with ThreadPoolExecutor(1) as pool:
-        solver = pool.submit(scs.SCS, *arguments, **options)
+        solver = pool.submit(scs.SCS, arrays, cones, **options)
         while wait([solver], timeout=1e-3).not_done:
             signal.signal(signal.SIGINT, handler)
     return solver.result()
 
 
-def run_scs(data: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
-    """Solve the data that CVXPY has made for SCS, in silence, and let Ctrl-C through."""
-    from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS, dims_to_solver_dict
-
-    drop_infinite_bounds(data)
-    options = {"verbose": False} | SCS.parse_solver_options(dict(options))
-    arrays = {name: data[name] for name in ("A", "b", "c", "P") if name in data}
+def run_scs(program: Compiled, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Solve a program that is compiled for SCS, in silence, and let Ctrl-C through."""
+    drop_infinite_bounds(program)
+    arrays, cones, options = program.scs_arguments({"verbose": False, **options})
     with nullcontext() if options["verbose"] else _in_silence():
-        raw: dict[str, Any] = _set_up(arrays, dims_to_solver_dict(data["dims"]), **options).solve()
+        raw: dict[str, Any] = _set_up(arrays, cones, **options).solve()
     if "interrupted" in raw["info"]["status"]:
         raise KeyboardInterrupt
     return raw
+
+
+def minimise(
+    objective: cp.Expression, constraints: list[cp.Constraint], anchor: cp.Variable
+) -> Answer:
+    """Solve a small program closely, in whatever units. The `anchor` is of about unit size."""
+    value = cp.Variable()  # so that CVXPY keeps no constant apart
+    copy = cp.Variable(anchor.shape)
+    problem = cp.Problem(cp.Minimize(value), [objective <= value, copy == anchor, *constraints])
+    program = Compiled(problem)
+    is_large = max(program.cones.semidefinite, default=0) > LARGEST_INTERIOR
+    if not is_large:
+        program = Compiled(problem, cp.CLARABEL)
+    factors = equilibrate(program, copy)
+    size = float(np.abs(program.data["c"]).max()) or 1.0
+    program.data["c"] = program.data["c"] / size
+    if is_large:
+        raw = run_scs(program, {"eps": SCS_ACCURACY})
+        raw["x"] = factors.columns * raw["x"]
+        raw["y"] = size * factors.rows * raw["y"]
+        answer = program.read(raw)
+    else:
+        found = program.run(
+            dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), CLARABEL_ACCURACY)
+        )
+        fields = {name: getattr(found, name) for name in dir(found) if not name.startswith("_")}
+        fields["x"] = factors.columns * found.x
+        fields["z"] = size * factors.rows * found.z
+        answer = program.read(SimpleNamespace(**fields))
+    return answer._replace(value=size * answer.value)

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 CONFLICT = "No matrix meets all the constraints together."
 FALLS = "The problem has no solution: its objective falls without limit."
+GROWS = "The problem has no solution: the matrix grows without limit."
 
 
 class InputError(ValueError):
@@ -33,6 +34,13 @@ class UnsupportedError(Exception):
 
 class SearchError(UnsupportedError):
     """A search found no graph that meets the non-convex constraints, although one may exist."""
+
+
+class InternalError(RuntimeError):
+    """The library has caught itself in a contradiction, so it gives no answer and no proof.
+
+    The message names the term. This is a fault in structgraph, and not in the problem.
+    """
 
 
 class DataWarning(UserWarning):

@@ -16,3 +16,6 @@ CLEAR_CHANGE = 100 * LONG_ROUNDING
 
 TINY = sys.float_info.min / EPS
 """Keeps a divisor off zero. Anything up to 1 / EPS can be divided by it without overflow."""
+
+SMALLEST = TINY**0.5
+"""The same, for a number that is squared or multiplied by another such."""

@@ -1,99 +1,159 @@
-"""Read any solver's answer, and evaluate the declared objective there."""
+"""Read any solver's answer as a point of a declared problem, and evaluate the objective there."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, symmetrise
 from structgraph._util.errors import InputError
-from structgraph.api.result import Result
+from structgraph.api.declaration import Declaration
+from structgraph.api.result import BaseResult, Result
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.discrete import Components, used_edges
-from structgraph.modeling.latent import LatentSpace
-from structgraph.modeling.losses import BlockLoss, Nearest
-from structgraph.modeling.model import Model
-from structgraph.modeling.penalties import LogDegree
-from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
+from structgraph.modeling.domain import MinusLogDet
+from structgraph.modeling.model import BaseModel, Model
+from structgraph.modeling.solution import Solution
+from structgraph.modeling.spaces import Space
+from structgraph.modeling.terms import Auxiliaries
 
 
-def _matrix(given: Any, model: Model) -> Array:
-    nodes = model.space.nodes
-    if isinstance(model.loss, BlockLoss) and np.ndim(given) == 1:
-        given = np.diag(given)
-    values, names = inputs.as_table(
-        given.toarray() if sparse.issparse(given) else given, "the answer"
-    )
-    if values.shape != (len(nodes),) * 2:
-        raise InputError(f"The answer's shape is {values.shape}, not {(len(nodes),) * 2}.")
-    if not np.isfinite(values).all():
-        raise InputError("The answer holds NaN or infinity.")
-    if hasattr(given, "columns"):
-        order = inputs.positions(names, nodes, "the answer")
-        values = values[np.ix_(order, order)]
-    return values
+class Answer(NamedTuple):
+    """The matrix that each graph's terms see, as it was given, and the nearest point of the space.
+
+    The point has whatever duals and auxiliary variables came with it. `declared` has a number for
+    every nu and every parameter.
+    """
+
+    declared: Declaration
+    matrices: list[Array]
+    solution: Solution
 
 
-def read_answer(answer: Any, model: Model) -> tuple[Array, Array]:
-    """Return the matrix that the terms see, and x. Raises `InputError` if it is malformed."""
-    space = model.space
+def one_for_each(answer: Any, count: int) -> Sequence[Any]:
+    """Each graph's own part of an answer."""
+    if count == 1:
+        return [answer]
+    if not hasattr(answer, "__len__") or len(answer) != count:
+        raise InputError(f"Give one result or matrix for each of the {count} problems.")
+    return list(answer)
+
+
+def with_nus_of(declared: Declaration, answer: Any) -> Declaration:
+    """The declaration with the nu that each result holds, where that was left to estimate."""
+    graphs = declared.model.members
+    if not any(graph.estimates_nu for graph in graphs):
+        return declared
+    nus = [getattr(part, "nu", None) for part in one_for_each(answer, len(graphs))]
+    if any(graph.estimates_nu and nu is None for graph, nu in zip(graphs, nus, strict=True)):
+        raise InputError('With nu="auto", give a Result, which holds the estimate of nu.')
+    return declared.with_nus(nus)
+
+
+def _read_graph(answer: Any, space: Space) -> tuple[Array, Array]:
     inputs.check_size(len(space.nodes), advice="A result's own gap is computed at any size.")
-    if isinstance(answer, Result) and answer.nodes != space.nodes:
+    if not isinstance(answer, Result):
+        return space.read(answer)
+    if answer.nodes != space.nodes:
         raise InputError("The answer is a result over other nodes.")
-    if isinstance(space, LatentSpace):
-        pair = (answer.sparse_part, answer.low_rank) if hasattr(answer, "sparse_part") else answer
-        if not isinstance(pair, tuple) or len(pair) != 2:
-            raise InputError("A LatentPrecision's answer is a Result, or the pair (A, Z).")
-        A, Z = (_matrix(part, model) for part in pair)
-        return A, space.pack(symmetrise(A), symmetrise(Z))
-    if not isinstance(space, FactorSpace):
-        matrix = _matrix(answer.matrix if isinstance(answer, Result) else answer, model)
-        return matrix, space.vector(symmetrise(matrix))
-    if hasattr(answer, "low_rank"):
-        answer = answer.low_rank, answer.diagonal
-    if not isinstance(answer, tuple) or len(answer) != 2:
-        raise InputError("A FactorPrecision's answer is a Result, or the pair (M, psi).")
-    matrix, psi = _matrix(answer[0], model), inputs.aligned_vector(answer[1], space.nodes, "psi")
-    if not (psi.min() > 0 and psi.max() < np.inf):
-        raise InputError("psi is not positive and finite.")
-    return matrix, space.pack(symmetrise(matrix), np.sqrt(psi))
+    if type(answer._space) is not type(space):
+        return space.read(answer.matrix)
+    return answer._space.matrix(answer._solution.x), space.transfer(
+        answer._space, answer._solution.x
+    )
 
 
-def objective_at(model: Model, matrix: Array, x: Array) -> float:
-    """The declared objective, in which forbidden edges count too."""
-    space, p = model.space, len(matrix)
-    k = max([space.nullity, *(t.k for t in model.terms if isinstance(t, Components))])
-    if np.count_nonzero(np.triu(symmetrise(matrix), 1)) > np.count_nonzero(space.weights(x)):
-        on_nodes, space = x[len(space.edges) :], replace(space, edges=Edges.complete(p))
-        x = np.append(space.weights(space.vector(symmetrise(matrix))), on_nodes)
-    model = replace(model, space=space)
-    if not (isinstance(space, LaplacianSpace) and model.has_log_det):
-        return model.objective(x)
+def read_answer(declared: Declaration, answer: Any) -> Answer:
+    """Read an answer to a declaration as it stands. Raises `InputError` if it is malformed."""
+    declared = with_nus_of(declared, answer)
+    spaces = declared.model.space.members
+    pairs = list(map(_read_graph, one_for_each(answer, len(spaces)), spaces))
+    solution = Solution(np.concatenate([x for _, x in pairs]))
+    # Another problem's auxiliary variables, or an unfinished solve's, need not be the best here.
+    proof = answer._proof if isinstance(answer, BaseResult) else None
+    if proof is not None and declared.is_same(proof.declared):
+        auxiliaries = proof.solution.auxiliaries if answer.status.solved else {}
+        solution = replace(solution, duals=proof.solution.duals, auxiliaries=auxiliaries)
+    return Answer(declared, [matrix for matrix, _ in pairs], solution)
+
+
+def _with_forbidden_edges(space: Space, matrix: Array, x: Array) -> tuple[Space, Array]:
+    """A space that holds every entry of the matrix, and x there."""
+    symmetric = symmetrise(matrix)
+    if np.count_nonzero(np.triu(symmetric, 1)) == np.count_nonzero(space.weights(x)):
+        return space, x
+    wide = replace(space, edges=Edges.complete(len(matrix)))
+    return wide, np.append(wide.weights(wide.vector(symmetric)), x[len(space.edges) :])
+
+
+def _log_gdet(model: Model, space: Space, x: Array) -> float:
+    """The log-det at any x, with as many zero eigenvalues as the model declares."""
+    if not space.counts_components:
+        return space.log_gdet(x)
+    k = max([model.space.nullity, *(t.k for t in model.terms if isinstance(t, Components))])
     used = used_edges(space, x)
     if used.n_components == k:
-        model, index = model.restrict(space.edges.joins(used.components))
-        return model.objective(x[index])
+        pieces, index = space.restrict(space.edges.joins(used.components))
+        return pieces.log_gdet(x[index])
     eigenvalues = np.linalg.eigvalsh(space.matrix(x))[k:]
     if used.n_components > k or eigenvalues.min(initial=1.0) <= 0:
-        return np.inf
-    rest = sum(term.evaluate(space, x) for term in (model.loss, *model.terms))
-    return rest - float(np.log(eigenvalues).sum())
+        return -np.inf
+    return float(np.log(eigenvalues).sum())
 
 
-def objective_scale(model: Model, x: Array) -> float:
-    """What a gap is measured against. It changes with the data's units as a gap does.
+def objective_at(answer: Answer, auxiliaries: Auxiliaries | None = None) -> float:
+    """The declared objective, in which forbidden edges count too."""
+    model: BaseModel = answer.declared.model
+    parts = model.space.split(answer.solution.x)
+    pairs = list(map(_with_forbidden_edges, model.space.members, answer.matrices, parts))
+    graphs = [
+        graph if space is graph.space else replace(graph, space=space)
+        for graph, (space, _) in zip(model.members, pairs, strict=True)
+    ]
+    wide = model.on(graphs)
+    x = np.concatenate([part for _, part in pairs])
+    auxiliaries = wide.best_auxiliaries(x, auxiliaries or answer.solution.auxiliaries)
+    total = 0.0
+    for placed in wide.placed:
+        if isinstance(placed.term, MinusLogDet):
+            graph = model.members[placed.member or 0]
+            total -= placed.weight * _log_gdet(graph, placed.space, x[placed.columns])
+        else:
+            total += placed.value(x, auxiliaries)
+    return answer.declared.weight * total
 
-    A logarithm counts as its weight, since its value moves with the units and its gaps do not.
-    """
-    space, loss, p = model.space, model.loss, len(model.space.nodes)
-    if isinstance(loss, BlockLoss):
-        return float(p)
-    size = sum(
-        abs(t.evaluate(space, x)) for t in (loss, *model.terms) if not isinstance(t, LogDegree)
-    )
-    logs = p * (model.has_log_det + sum(t.alpha for t in model.terms if isinstance(t, LogDegree)))
-    # A distance may be zero at the optimum, so there the data sets a floor.
-    floor = 1e-2 * loss.weight * float((loss.L0**2).sum()) if isinstance(loss, Nearest) else 0.0
-    return float(max(size, logs, floor)) or 1.0
+
+def _graph_start(given: Any, space: Space, what: str) -> Solution:
+    if not isinstance(given, Result):
+        return Solution(space.start_from(inputs.aligned_matrix(given, space.nodes, what)))
+    source = given._space
+    solution = given._solution
+    if type(source) is not type(space):
+        raise InputError(f"{what} is a result for {given._variable!r}, another kind of matrix.")
+    if source.nodes != space.nodes:
+        source, index = source.reordered(inputs.positions(source.nodes, space.nodes, what))
+        return Solution(space.transfer(source, solution.x[index]))
+    if not _same_edges(source, space):
+        return replace(solution, x=space.transfer(source, solution.x), memory=None)
+    same_rank = getattr(source, "rank", 0) == getattr(space, "rank", 0)
+    return solution if same_rank else replace(solution, memory=None)
+
+
+def _same_edges(first: Space, second: Space) -> bool:
+    same_heads = np.array_equal(first.edges.head, second.edges.head)
+    return same_heads and np.array_equal(first.edges.tail, second.edges.tail)
+
+
+def as_start(given: Any, model: BaseModel, what: str) -> Solution:
+    """Align results or matrices to a model by node name. Edges that it forbids are dropped."""
+    spaces = model.space.members
+    parts = one_for_each(given, len(spaces))
+    starts = [_graph_start(part, space, what) for part, space in zip(parts, spaces, strict=True)]
+    if len(starts) == 1:
+        return starts[0]
+    x = np.concatenate([start.x for start in starts])
+    if isinstance(given, BaseResult) and given._proof and len(given._proof.solution.x) == len(x):
+        return replace(given._proof.solution, x=x)
+    return Solution(x)

@@ -2,26 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from structgraph._util.driver import Monitor, Status
-from structgraph._util.errors import InputError
+from structgraph._util.errors import FALLS, GROWS, InputError, UnboundedError
 from structgraph._util.inputs import check_choice
 from structgraph._util.threads import threads_for
 from structgraph.canonical.boundedness import check_bounded
-from structgraph.canonical.canonicalize import convex_part
-from structgraph.canonical.joint import check_jointly_bounded
-from structgraph.modeling.joint import JointModel
-from structgraph.modeling.model import Model
-from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import FactorSpace
+from structgraph.canonical.canonicalize import check_prox
+from structgraph.canonical.feasibility import check_bounds
+from structgraph.certificates.status import has_fallen
+from structgraph.modeling.model import BaseModel
+from structgraph.modeling.solution import RunawayError, Solution
 from structgraph.outer.factor import BlockDescent, factor_start
 from structgraph.outer.subproblem import Subproblem
 
 SEPARATE_NODES = 150  # below this, one fast solve of all components beats the overhead of several
+
+
+def _is_linear(convex: Subproblem) -> bool:
+    return all(space.is_linear for space in convex.space.members)
 
 
 class Backend:
@@ -36,7 +38,8 @@ class Backend:
     ) -> None:
         check_choice(name, "backend", ("fast", "reference"))
         check_choice(method, "method", ("auto", "bcd"))
-        self.bcd, self.fast = method == "bcd", None
+        self.bcd = method == "bcd"
+        self.fast = None
         if name == "fast":
             from structgraph.fast.dispatch import Dispatcher
 
@@ -44,14 +47,14 @@ class Backend:
                 raise InputError('solver and solver_options are for backend="reference".')
             self.fast = Dispatcher(self.bcd)
         else:
-            from structgraph.reference.solver import Solver
+            from structgraph.reference.cone_solver import Solver
 
             self.reference = Solver.checked(solver, solver_options)
 
-    def check(self, model: Model) -> None:
+    def check(self, model: BaseModel) -> None:
         """Refuse, before any work, a model that is too large or has a term without a method."""
         if self.fast is not None:
-            self.fast.prepared(convex_part(model))
+            check_prox(model)
         else:
             from structgraph.reference.solver import check
 
@@ -59,59 +62,55 @@ class Backend:
 
     def describe(self, convex: Subproblem) -> str | None:
         """Name the solver and say why. None if it is GFA's problem, and must go block by block."""
-        if isinstance(convex.space, FactorSpace) and (self.fast is None or self.bcd):
+        if not _is_linear(convex) and (self.fast is None or self.bcd):
             return None
         if self.fast is None:
             return f"CVXPY with {self.reference.name}, on the rescaled problem."
         engine = self.fast.engine_for(convex.form)
         return None if engine is None else engine.description
 
+    def _check_solvable(self, convex: Subproblem) -> None:
+        """The reference must not depend on how users' terms are read, and finds this out itself."""
+        if not convex.has_user_terms:
+            check_bounded(convex.form)
+        elif self.fast is not None:
+            check_bounds(convex.form)
+            try:
+                check_bounded(convex.form)
+            except UnboundedError:  # its advice is about the data, which may not be the cause
+                raise UnboundedError(FALLS) from None
+
+    def _goes_by_components(self, convex: Subproblem) -> bool:
+        space = convex.space
+        if len(space.members) > 1 or not space.counts_components or space.edges.n_components == 1:
+            return False
+        if self.fast is None:
+            is_worth_it = not convex.has_user_terms
+        else:
+            is_worth_it = space.width > SEPARATE_NODES and not space.edges.is_sparse
+        return is_worth_it and convex.form.log_det is not None and convex.form.separates
+
     def __call__(self, convex: Subproblem, start: Solution | None, monitor: Monitor) -> Solution:
-        form, edges = convex.form, convex.space.edges
-        check_bounded(form)
-        if isinstance(form.space, FactorSpace):
+        self._check_solvable(convex)
+        if not _is_linear(convex):
             start = factor_start(convex.declare(), start)
             if self.describe(convex) is None:
                 return BlockDescent(convex.declare(), self._solve, start, monitor, self.bcd).run()
-        if not form.space.size:
+        if not convex.space.size:
             return Solution(np.zeros(0), Status.OPTIMAL, 0.0)
-        large = edges.width > SEPARATE_NODES or self.fast is None
-        if (
-            form.is_laplacian
-            and form.log_det
-            and form.separates
-            and large
-            and edges.n_components > 1
-            and not (self.fast and edges.is_sparse)
-        ):
+        if self._goes_by_components(convex):
             return self._by_components(convex, start, monitor)
         return self._solve(convex, start, monitor)
 
-    @cached_property
-    def _fast_joint(self) -> Any:
-        from structgraph.fast.joint.dispatch import JointDispatcher
-
-        return JointDispatcher()
-
-    def describe_joint(self, convex: JointModel) -> str:
-        """Name the solver of several graphs, and say why."""
-        if self.fast is None:
-            return f"CVXPY with {self.reference.name}, on the rescaled problem."
-        return str(self._fast_joint.describe(convex))
-
-    def together(self, convex: JointModel, start: Solution | None, monitor: Monitor) -> Solution:
-        """Solve a convex problem over several graphs."""
-        check_jointly_bounded(convex)
-        if self.fast is not None:
-            return self._fast_joint.solve(convex, start, monitor)  # type: ignore[no-any-return]
-        from structgraph.reference.joint import solve_joint
-
-        return solve_joint(convex, monitor, self.reference)
-
     def _solve(self, convex: Subproblem, start: Solution | None, monitor: Monitor) -> Solution:
-        with threads_for(convex.space.edges.width):  # a large problem's components may be small
+        with threads_for(convex.space.width):  # a large problem's components may be small
             if self.fast is not None:
-                return self.fast.solve(convex.form, start, monitor)
+                try:
+                    return self.fast.solve(convex.form, start, monitor)
+                except RunawayError as runaway:
+                    if convex.has_user_terms and not has_fallen(convex.declare(), runaway.far):
+                        return runaway.best
+                    raise UnboundedError(GROWS) from None
             from structgraph.reference.solver import solve
 
             return solve(convex.declare(), monitor, self.reference)
@@ -120,21 +119,24 @@ class Backend:
         self, convex: Subproblem, start: Solution | None, monitor: Monitor
     ) -> Solution:
         components = convex.space.edges.components
-        x, duals = np.zeros(convex.space.size), np.zeros(len(components))
-        parts, longest = [], list[tuple[float, float, float]]()
+        p = len(components)
+        x = np.zeros(convex.space.size)
+        duals = np.zeros(p)
+        parts = []
+        histories = []
         for component in np.flatnonzero(np.bincount(components) > 1):
             members = components == component
             part, index = convex.within(members)
             warm = None
             if start is not None:
-                warm = Solution(
-                    start.x[index], duals=None if start.duals is None else start.duals[members]
-                )
+                warm = Solution(start.x[index], duals={"degrees": start.degree_duals(p)[members]})
             inner = monitor.inner(monitor.tol, monitor.max_iter)
-            parts.append(found := self._solve(part, warm, inner))
-            x[index], duals[members] = found.x, 0.0 if found.duals is None else found.duals
-            longest = max(longest, inner.history, key=len)
-        for _, residual, _ in longest:
+            found = self._solve(part, warm, inner)
+            x[index] = found.x
+            duals[members] = found.degree_duals(members.sum())
+            parts.append(found)
+            histories.append(inner.history)
+        for _, residual, _ in max(histories, key=len):
             monitor.record(np.nan, residual)
         worst = max(parts, key=lambda part: (not part.status.solved, part.residual))
-        return replace(worst, x=x, duals=duals, memory=None)
+        return replace(worst, x=x, duals={"degrees": duals}, memory=None)

@@ -1,7 +1,7 @@
-"""Sort what a caller has written into a loss and terms, over one list of nodes."""
+"""Turn what a caller has written for one graph into a declaration."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -11,111 +11,162 @@ from scipy import sparse
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Nodes
-from structgraph._util.errors import InputError, UnsupportedError
+from structgraph._util.errors import InputError, SizeError, UnsupportedError
+from structgraph._util.threads import threads_for
+from structgraph.api.declaration import Declaration, Given
+from structgraph.canonical.solvable import check_solvable
+from structgraph.linalg import storage
+from structgraph.linalg.edges import FILLS_IN
 from structgraph.modeling.constraints import DegreeBounds, Support
-from structgraph.modeling.latent import LatentSpace
-from structgraph.modeling.losses import NoData
+from structgraph.modeling.couplings import Coupling
+from structgraph.modeling.discrete import Components, Tree
+from structgraph.modeling.losses import StudentT
+from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import EdgePenalty
 from structgraph.modeling.spaces import Space
+from structgraph.modeling.spectral import Spectral
 from structgraph.modeling.terms import (
     Constraint,
     DataLoss,
-    Loss,
     Objective,
-    Penalty,
-    Scaled,
     Summand,
     Term,
+    as_defined,
     check_protocol,
     is_cvxpy,
+    likelihood_weight,
+    losses_in,
+    unweighted,
+    weighted,
 )
-from structgraph.modeling.variables import (
-    FactorPrecision,
-    Laplacian,
-    LatentPrecision,
-    Precision,
-    Variable,
-)
+from structgraph.outer.large_lasso import screened_space
+from structgraph.variables.base import Variable
+from structgraph.variables.precision import Precision
 
 
-def _on_nodes_of(variable: Variable, loss: DataLoss) -> DataLoss:
-    """Put the data in the order of the variable's nodes. Data without names takes theirs."""
-    names, p = variable.names, len(loss.nodes)
-    if (
-        variable.nodes is not None
-        and (count := variable.nodes if names is None else len(names)) != p
-    ):
-        raise InputError(f"The variable has {count} nodes, but the data has {p}.")
-    if names is None or names == loss.nodes:
-        return loss
-    if loss.nodes == tuple(range(p)) and set(names) != set(loss.nodes):
-        return loss.evolve(nodes=names)  # type: ignore[no-any-return]
-    return loss.reordered(inputs.positions(loss.nodes, names, "The data"))
-
-
-def _without_data(variable: Variable, loss: Any) -> DataLoss:
-    name, nodes = type(loss).__name__, getattr(loss, "nodes", None)
-    if isinstance(variable, FactorPrecision | LatentPrecision) or hasattr(loss, "surrogate"):
-        raise UnsupportedError(
-            f"{name}: a loss of your own must be convex, and on a Laplacian or a plain Precision."
-        )
-    if nodes is None and variable.nodes is None:
-        raise InputError(f"Set {name}.nodes, or give the variable nodes=.")
-    nodes = (variable.names or range(variable.nodes)) if nodes is None else nodes
-    blank = NoData(tuple(range(nodes) if isinstance(nodes, int) else nodes), loss.is_likelihood)
-    if variable.names not in (None, blank.nodes) and blank.nodes != tuple(range(len(blank.nodes))):
-        raise InputError(f"{name}.nodes and the variable's nodes must be the same, in one order.")
-    return blank
-
-
-def sorted_terms(
-    variable: Variable, objective: Any, constraints: Any
-) -> tuple[DataLoss, list[Term], float]:
-    """The loss, the other terms over the loss's weight, and that weight."""
-    whole = objective if isinstance(objective, Objective) else Objective((objective,))
-    losses = [term for term in whole.terms if isinstance(term, Loss)]
-    if len(losses) != 1:
+def summands_of(objective: object) -> tuple[Any, ...]:
+    """The terms and the CVXPY expressions in an objective."""
+    if isinstance(objective, Objective):
+        return objective.terms
+    if not (isinstance(objective, Summand) or is_cvxpy(objective, "Expression")):
         raise InputError(
-            "The objective needs exactly one loss (Gaussian, StudentT, Nearest or Smoothness), "
-            f"plus any penalties, but it has {len(losses)}."
+            "The objective is a loss such as Gaussian, a CVXPY expression, or a sum of such terms "
+            f"and penalties, not {objective!r}."
         )
-    sets = list(constraints) if isinstance(constraints, Iterable) else [constraints]
-    for term in sets:
+    return (objective,)
+
+
+def constraints_of(constraints: object) -> list[Any]:
+    """The constraints in a list, or a single one."""
+    is_list = isinstance(constraints, Iterable) and not is_cvxpy(constraints, "Expression")
+    found = list(constraints) if is_list else [constraints]  # type: ignore[call-overload]
+    for term in found:
         if not (isinstance(term, Constraint) or is_cvxpy(term, "Constraint")):
             is_summand = isinstance(term, Summand | Objective) or is_cvxpy(term, "Expression")
             hint = " Add it to the objective with +." if is_summand else ""
             raise InputError(f"{term!r} is not an instance of a Constraint.{hint}")
-    every = [term for term in whole.terms if term is not losses[0]] + sets
-    terms = [term for term in every if isinstance(term, Term)]
-    if len(terms) < len(every):
-        from structgraph.modeling.cvx_terms import cvx_terms
-
-        written = ([t for t in every if is_cvxpy(t, kind)] for kind in ("Expression", "Constraint"))
-        terms += cvx_terms([variable], variable.symbol == "L", *written)
-    if whole.weight != 1:
-        terms = [t.scaled(1 / whole.weight) if isinstance(t, Penalty) else t for t in terms]
-    if isinstance(loss := losses[0], DataLoss):
-        return _on_nodes_of(variable, loss), terms, whole.weight
-    blank = _on_nodes_of(variable, _without_data(variable, loss))
-    return blank, [Scaled(loss, 1.0), *terms], whole.weight
+    return found
 
 
-def space_of(variable: Variable, nodes: Nodes, terms: Iterable[Term], weight: float) -> Space:
-    """The variable's matrices whose edges lie within every `Support` among bound terms."""
-    masks = [term.mask for term in terms if isinstance(term, Support)]
-    masks.sort(key=lambda mask: not sparse.issparse(mask))
-    space = variable.space(nodes, reduce(operator.mul, masks) if masks else None)
-    return replace(space, beta=space.beta / weight) if isinstance(space, LatentSpace) else space
+def as_terms(variables: Sequence[Variable], parts: Sequence[Any]) -> list[Term]:
+    """The terms among some summands and constraints, and then terms for those in CVXPY."""
+    terms = [part for part in parts if isinstance(part, Term)]
+    if len(terms) == len(parts):
+        return terms
+    from structgraph.modeling.cvx_terms import cvx_terms
 
-
-def check_dense_size(variable: Variable, loss: DataLoss, terms: Iterable[Term]) -> None:
-    """Refuse a large problem, unless it has a sparse support and no term needs a dense matrix."""
-    left, p = getattr(variable, "left", None), len(loss.nodes)
-    terms, count = [loss, *terms], None if loss.X is None else len(loss.X)
-    dense = [type(term).__name__ for term in terms if not term.is_entrywise]
-    dense += [type(variable).__name__] * (
-        left is None and type(variable) not in (Laplacian, Precision)
+    expressions = [part for part in parts if is_cvxpy(part, "Expression")]
+    constraints = [part for part in parts if is_cvxpy(part, "Constraint")]
+    return terms + cvx_terms(
+        [variable.identity for variable in variables], expressions, constraints
     )
+
+
+def _nodes(variable: Variable, terms: Sequence[Term]) -> Nodes:
+    """The variable's names, or else the first that a loss has, or else a count."""
+    p = variable.n_nodes
+    names = variable.names
+    for loss, _ in losses_in(terms):
+        given = getattr(loss, "nodes", None)
+        if given is None:
+            continue
+        own = tuple(range(given) if isinstance(given, int) else given)
+        if p is not None and len(own) != p:
+            whose = "The variable" if variable.n_nodes else "The first loss"
+            raise InputError(f"{whose} has {p} nodes, but the data has {len(own)}.")
+        p = len(own)
+        if own == tuple(range(p)):
+            continue
+        if names not in (None, own) and not isinstance(loss, DataLoss):
+            raise InputError(f"{loss.name}.nodes and the problem's must be the same, in one order.")
+        names = names or own
+    if p is None:
+        losses = losses_in(terms)
+        way = f"Set {losses[0][0].name}.nodes" if losses else "Add a loss such as Gaussian"
+        raise InputError(f"Nothing says what the nodes are. {way}, or give the variable nodes=.")
+    return names or tuple(range(p))
+
+
+def _holds_data(given: Term) -> bool:
+    return bool(losses_in([given]) or unweighted(given)[0].statements)
+
+
+def _weight(terms: Sequence[Term]) -> float:
+    """The log-det's weight, or else the first loss's. Engines take the objective over it."""
+    losses = losses_in(terms)
+    return likelihood_weight(terms) or (losses[0][1] if losses else 1.0)
+
+
+def _objection(term: Term, variable: Variable, terms: Sequence[Term]) -> str:
+    """Why a term means nothing beside the others, or an empty string."""
+    has_spectral = any(isinstance(other, Spectral) for other in terms)
+    if isinstance(term, Coupling):
+        return "it ties several graphs together, in a Joint"
+    if reason := variable.objection(term):
+        return reason
+    if isinstance(term, Tree) and (has_spectral or not likelihood_weight(terms)):
+        return "only a log-det keeps a tree's edges alive; without one the optimum is a forest"
+    if isinstance(term, Spectral) and sum(isinstance(t, Spectral | Components) for t in terms) > 1:
+        return "it declares the zero eigenvalues itself, so no other term may"
+    return ""
+
+
+def _check_meaning(variable: Variable, terms: Sequence[Term]) -> None:
+    """Raise `UnsupportedError`, with the reason, for a combination that means nothing."""
+    losses = [loss.name for loss, _ in losses_in(terms)]
+    if not variable.space_type.is_linear and len(losses) != 1:
+        raise UnsupportedError(f"{variable!r} needs exactly one loss, Gaussian or StudentT.")
+    for term, _ in map(unweighted, terms):
+        if reason := _objection(term, variable, terms):
+            others = ", ".join([repr(variable), *losses])
+            raise UnsupportedError(
+                f"{term.name} has no meaning with {others} and these terms: {reason}."
+            )
+
+
+def _bound(term: Term, variable: Variable, nodes: Nodes) -> Term:
+    """Check a term, and align it to the nodes."""
+    check_protocol(term)
+    if isinstance(term, DegreeBounds):
+        return as_defined(term.bind(nodes, variable.left_side()))
+    bound = term.bind(nodes)
+    if not isinstance(bound, Term):
+        raise InputError(f"{term.name}.bind() must return the aligned term.")
+    inner = unweighted(bound)[0]
+    if isinstance(inner, EdgePenalty) and np.ndim(inner.alpha) and inner.alpha.diagonal().any():
+        raise InputError(
+            f"{inner.name} acts only off the diagonal, but its alpha is not zero there. "
+            "Use np.fill_diagonal(alpha, 0). To penalise the diagonal, add "
+            "weights @ cp.diag(G.matrix) to the objective."
+        )
+    return as_defined(bound)
+
+
+def _check_dense_size(variable: Variable, nodes: Nodes, terms: Sequence[Term]) -> None:
+    """Refuse a large problem, unless it has a sparse support and no term needs a dense matrix."""
+    dense = [term.name for term, _ in map(unweighted, terms) if not term.is_entrywise]
+    if not variable.stays_sparse or variable.constraints():
+        dense.append(type(variable).__name__)
     if dense:
         advice = f"{dense[0]} needs them. {inputs.TRANSPOSE}"
     elif not any(isinstance(term, Support) and sparse.issparse(term.mask) for term in terms):
@@ -125,23 +176,64 @@ def check_dense_size(variable: Variable, loss: DataLoss, terms: Iterable[Term]) 
         )
     else:
         return
-    inputs.check_size(
-        p, count, None if left is None else int(min(left.sum(), (~left).sum())), advice
-    )
+    samples = [loss.X for loss, _ in losses_in(terms) if isinstance(loss, DataLoss)]
+    count = next((len(X) for X in samples if X is not None), None)
+    left = variable.left_side()
+    width = None if left is None else int(min(left.sum(), (~left).sum()))
+    inputs.check_size(len(nodes), count, width, advice)
 
 
-def bound_term(term: Term, variable: Variable, nodes: Nodes) -> Term:
-    """Check a term, and align it to the nodes."""
-    check_protocol(term)
-    if isinstance(term, DegreeBounds):
-        return term.bind(nodes, getattr(variable, "left", None))
-    if not isinstance(bound := term.bind(nodes), Term):
-        raise InputError(f"{type(term).__name__}.bind() must return the aligned term.")
-    inner = bound.term if isinstance(bound, Scaled) else bound
-    if isinstance(inner, EdgePenalty) and np.ndim(inner.alpha) and inner.alpha.diagonal().any():
+def space_within(variable: Variable, nodes: Nodes, terms: Iterable[Term]) -> Space:
+    """The variable's matrices whose edges lie within every `Support` among some bound terms."""
+    masks = [term.mask for term in terms if isinstance(term, Support)]
+    masks.sort(key=lambda mask: not sparse.issparse(mask))
+    return variable.space(nodes, reduce(operator.mul, masks) if masks else None)
+
+
+def _in_context(given: Term, space: Space, terms: Sequence[Term]) -> Term:
+    """Tell a term what it needs to know of the others."""
+    term, weight = unweighted(given)
+    if isinstance(term, StudentT):
+        counts = [other.k for other in terms if isinstance(other, Components | Spectral)]
+        return weighted(term.evolve(nullity=max([space.nullity, *counts])), weight)
+    if isinstance(term, Spectral):
+        return replace(term, has_logs=likelihood_weight(terms) > 0)
+    return given
+
+
+def declared(variable: Variable, objective: object, constraints: object) -> Declaration:
+    """Check one graph's problem, and bind its terms to its nodes."""
+    if not isinstance(variable, Variable):
+        raise InputError(f"The variable must be like sg.Laplacian(), not {variable!r}.")
+    summands = summands_of(objective)
+    if not any(not isinstance(part, Term) or _holds_data(part) for part in summands):
         raise InputError(
-            f"{type(inner).__name__} acts only off the diagonal, but its alpha is not zero there. "
-            "Use np.fill_diagonal(alpha, 0). To penalise the diagonal, add "
-            "weights @ cp.diag(G.matrix) to the objective."
+            "The objective needs a loss (such as Gaussian, StudentT, Nearest or Smoothness) or a "
+            "CVXPY expression, beside any penalties."
         )
-    return bound
+    given = as_terms([variable], [*summands, *constraints_of(constraints)])
+    _check_meaning(variable, given)
+    nodes = _nodes(variable, given)
+    variable = variable.bind(nodes)
+    weight = _weight(given)
+    terms = tuple(_over(_bound(term, variable, nodes), weight) for term in given)
+
+    screened = screened_space(nodes, terms) if type(variable) is Precision else None
+    if screened is None:
+        _check_dense_size(variable, nodes, terms)
+    space = (screened or space_within(variable, nodes, terms)).over_weight(weight)
+    if not (storage.fits_densely(len(nodes), space.width) or space.edges.is_sparse):
+        raise SizeError(FILLS_IN)
+    in_context = [_in_context(term, space, terms) for term in terms]
+    model = Model(space, (*in_context, *variable.constraints()), is_screened=screened is not None)
+    with threads_for(space.width):
+        check_solvable(model)
+    pairs = zip(given, terms, strict=True)
+    sets = tuple(Given(*pair) for pair in pairs if isinstance(pair[0], Constraint))
+    return Declaration((variable,), model, weight, sets)
+
+
+def _over(given: Term, weight: float) -> Term:
+    """A summand over a weight. The quotient is exact where the weight is the summand's own."""
+    term, factor = unweighted(given)
+    return given if weight == 1 else weighted(term, factor / weight)

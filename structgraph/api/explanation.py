@@ -7,18 +7,20 @@ import numpy as np
 
 from structgraph._util.errors import InputError, UnsupportedError
 from structgraph.api.backends import Backend
+from structgraph.api.declaration import Declaration
+from structgraph.canonical.canonicalize import expand
 from structgraph.modeling.concave import Concave
 from structgraph.modeling.discrete import Components, MaxNeighbors, Tree, TwoSides
-from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.losses import StudentT
-from structgraph.modeling.majorize import FactorBlocks
-from structgraph.modeling.model import Model
+from structgraph.modeling.majorize import majorize
+from structgraph.modeling.model import BaseModel, JointModel, Model
 from structgraph.modeling.penalties import L1
-from structgraph.modeling.spaces import FactorSpace, LaplacianSpace
 from structgraph.modeling.spectral import KyFan, Spectral
-from structgraph.modeling.terms import Constraint, Term
-from structgraph.modeling.variables import Variable
+from structgraph.modeling.terms import Constraint, Term, losses_in, unweighted
+from structgraph.outer.factor import factor_steps, low_rank_step
 from structgraph.outer.subproblem import Subproblem
+from structgraph.outer.tails import FIRST_NU
+from structgraph.variables.base import Variable
 
 SURROGATES: dict[type, str] = {
     StudentT: "Gaussian, with each sample weighted by (p - k + nu) / (nu + its energy)",
@@ -32,92 +34,105 @@ SURROGATES: dict[type, str] = {
 }
 
 
-def _summands(model: Model) -> Iterator[str]:
-    factors = isinstance(model.space, FactorSpace | LatentSpace)
-    yield re.sub(r"\bA\b", "Theta", model.loss.formula()) if factors else model.loss.formula()
-    if isinstance(model.space, FactorSpace):
-        yield "-log det Psi - sum_i log(1 + lambda_i)"
-        yield f"{model.space.tau:g}/2 |A - U Lambda U'|_F^2"
-    elif isinstance(model.space, LatentSpace):
-        beta = model.space.beta
-        yield from ("-log det Theta", "tr(B Z)" if np.ndim(beta) else f"{beta:g} tr Z")
+def _summands(variable: Variable, model: Model) -> Iterator[str]:
+    implied = variable.implied_summands(model.space)
+    for term in model.terms:
+        if losses_in([term]):
+            yield term.formula() if implied is None else re.sub(r"\bA\b", "Theta", term.formula())
+    if implied is not None:
+        yield from implied
     elif model.has_log_det:
-        yield "-log gdet A" if isinstance(model.space, LaplacianSpace) else "-log det A"
-    elif model.loss.is_likelihood:
+        yield "-log gdet A" if model.space.counts_components else "-log det A"
+    elif model.is_likelihood:
         yield "-sum_i log lambda_i"
-    yield from (term.formula() for term in model.terms if not isinstance(term, Constraint))
+    for term in model.terms:
+        if not (isinstance(term, Constraint) or losses_in([term])):
+            yield term.formula()
 
 
-def _surrogate(term: Term, bcd: bool) -> str:
-    text = next(
-        (text for kind, text in SURROGATES.items() if isinstance(term, kind)), "its surrogate()"
-    )
+def _surrogate(given: Term, bcd: bool) -> str:
+    term = unweighted(given)[0]
+    texts = (text for kind, text in SURROGATES.items() if isinstance(term, kind))
+    text = next(texts, "its surrogate()")
     if isinstance(term, Components | TwoSides) and not bcd:
         text += ", then improved by local moves under a likelihood"
-    return f"  {type(term).__name__} becomes {text}."
+    return f"  {term.name} becomes {text}."
 
 
-def _steps(model: Model, solver: Backend) -> Iterator[str]:
-    space = model.space
-    at = np.ones(space.size)
-    if not isinstance(space, LaplacianSpace):
-        at = space.inward() if isinstance(space, LatentSpace) else at
-        space.weights(at)[:] = 0.0
-    convex = Subproblem.majorizing(model, at if model.majorized else None)
+def _solvers(declared: Declaration, backend: Backend) -> Iterator[str]:
+    """What takes the convex step at a typical point."""
+    at = np.concatenate([space.inward() for space in declared.model.space.members])
     try:
-        solver.check(convex.declare())
+        convex = majorize(declared.as_it_stands().model, at)
+        backend.check(convex)
+        translations = () if backend.fast is None else expand(convex).translations
     except (InputError, UnsupportedError) as error:
         yield f"Solver: none. {error}"
         return
-    if solver.fast is not None:
-        yield from (f"  {note}" for note in solver.fast.prepared(convex.form).notes)
-    if (description := solver.describe(convex)) is not None:
+    yield from (f"  {note}" for translation in translations for note in translation.notes())
+    if (description := backend.describe(Subproblem.of(convex))) is not None:
         yield f"Solver: {description}"
         return
-    blocks, M = FactorBlocks(convex.declare(), at), space.matrix(at)
+
+    def solver(step: BaseModel) -> str | None:
+        return backend.describe(Subproblem.of(step))
+
+    steps = factor_steps(convex, at)
+    first = next(iter(steps.values()))
+    M = np.eye(len(first.alpha))
     yield "Block coordinate descent (Algorithm 2), with U the leading eigenvectors of M:"
-    yield f"  (5) M nearest to Omega: {solver.describe(Subproblem.of(blocks.low_rank()))}"
-    yield f"  (7) lambda: {solver.describe(Subproblem.of(blocks.eigenvalues(M)))}"
-    yield f"  (9) Psi: {solver.describe(Subproblem.of(blocks.diagonal(M)))}"
+    yield f"  (5) M nearest to Omega: {solver(low_rank_step(convex, steps, at)[0])}"
+    yield f"  (7) lambda: {solver(first.eigenvalues(M))}"
+    yield f"  (9) Psi: {solver(first.diagonal(M))}"
 
 
 def _in_symbols(lines: list[str], variable: Variable) -> str:
     return re.sub(r"\bA(?=\b|_|0)", variable.symbol, "\n".join(lines))
 
 
-def formulation(variable: Variable, model: Model) -> str:
-    """The problem's maths."""
-    first, *rest = _summands(model)
+def _formulation(variable: Variable, model: Model) -> str:
+    """One graph's maths."""
+    first, *rest = _summands(variable, model)
     lines = [f"minimise    {first}"]
-    lines += [
-        f"          - {text[1:]}" if text[0] == "-" else f"          + {text}" for text in rest
-    ]
+    for text in rest:
+        lines.append(f"          - {text[1:]}" if text[0] == "-" else f"          + {text}")
     lines.append(f"subject to  {variable.formula()}")
     lines += [f"            {t.formula()}" for t in model.terms if isinstance(t, Constraint)]
-    lines.append(
-        f"with p = {len(model.space.nodes)} nodes and {len(model.space.edges)} possible edges."
-    )
+    space = model.space
+    lines.append(f"with p = {len(space.nodes)} nodes and {len(space.edges)} possible edges.")
     return _in_symbols([*lines, ""], variable)
 
 
-def explain(variable: Variable, model: Model, solver: Backend) -> str:
-    """Write the explanation."""
-    lines = [formulation(variable, model)]
+def _loops(model: BaseModel, bcd: bool) -> Iterator[str]:
     if model.majorized or model.discrete:
-        lines.append("Not convex. An outer loop solves convex steps, in which:")
-        lines += [_surrogate(term, solver.bcd) for term in (*model.majorized, *model.discrete)]
+        yield "Not convex. An outer loop solves convex steps, in which:"
+        yield from dict.fromkeys(_surrogate(t, bcd) for t in (*model.majorized, *model.discrete))
     else:
-        factors = isinstance(model.space, FactorSpace)
-        lines.append("Not convex: the result is stationary." if factors else "Convex: one step.")
-    if isinstance(model.loss, StudentT) and model.loss.nu == "auto":
-        lines.append("  nu is estimated by maximum likelihood between fits.")
-        model = Model(model.space, model.loss.evolve(nu=5.0), model.terms)
-    lines += _steps(model, solver)
-    constant_l1 = any(isinstance(term, L1) and np.ndim(term.alpha) == 0 for term in model.terms)
-    if constant_l1 and isinstance(model.space, LaplacianSpace):
+        yield "Convex: one step." if model.is_convex else "Not convex: the result is stationary."
+    if any(graph.estimates_nu for graph in model.members):
+        yield "  nu is estimated by maximum likelihood between fits."
+
+
+def _has_plain_lasso_on_laplacian(graph: Model) -> bool:
+    has_lasso = any(isinstance(term, L1) and np.ndim(term.alpha) == 0 for term in graph.terms)
+    return has_lasso and graph.space.counts_components
+
+
+def explain(declared: Declaration, backend: Backend) -> str:
+    """Write the explanation."""
+    model = declared.model
+    formulations = list(dict.fromkeys(map(_formulation, declared.variables, model.members)))
+    if isinstance(model, JointModel):
+        forms = "this form" if len(formulations) == 1 else "one of these forms"
+        heading = f"The sum of {len(model.members)} problems, each of {forms}:"
+        ties = [f"tied by     {tie.formula()}" for tie in model.ties]
+        formulations = [heading, "", *formulations, *ties, ""]
+    lines = list(_loops(model, backend.bcd))
+    lines += _solvers(declared.with_nus([FIRST_NU] * len(model.members)), backend)
+    if any(map(_has_plain_lasso_on_laplacian, model.members)):
         lines.append(
             "Note: on a Laplacian, L1 adds a multiple of the identity to S. That makes the graph "
             "denser, and does nothing under fixed degrees. "
             "For sparsity use LogPenalty, MCP or SCAD."
         )
-    return _in_symbols(lines, variable)
+    return "\n".join([*formulations, _in_symbols(lines, declared.variables[0])])

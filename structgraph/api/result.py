@@ -1,8 +1,8 @@
 """What a solve returns."""
 
 import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
 from types import MappingProxyType
@@ -15,48 +15,28 @@ from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph._util.driver import Ending, Status
 from structgraph._util.errors import ConvergenceWarning
 from structgraph._util.inputs import check_number
-from structgraph.linalg.dense import leading_eigenpairs
+from structgraph.api.proof import Proof
 from structgraph.linalg.edges import Edges
-from structgraph.modeling.discrete import two_colouring
-from structgraph.modeling.latent import LatentSpace
-from structgraph.modeling.losses import DiagonalLoss, EigenvalueLoss
-from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import (
-    FactorSpace,
-    LaplacianSpace,
-    PrecisionSpace,
-    Space,
-    coupled_eigenvalues,
-)
-from structgraph.modeling.terms import Constraint
-from structgraph.modeling.variables import Bipartite, LowRankBlock, Variable
+from structgraph.modeling.spaces import Space
+from structgraph.variables.base import Variable
 
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
 
 
-def violations(model: Model, x: Array) -> dict[str, float]:
-    """How far a point is from meeting each constraint, by class name."""
-    found: dict[str, float] = {}
-    for term in model.terms:
-        if isinstance(term, Constraint):
-            name = type(term).__name__
-            found[name] = max(found.get(name, 0.0), term.violation(model.space, x))
-    return found
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BaseResult:
+    """How a solve ended, and what can be proved of it, for one graph or for several.
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
-    """A learned graph. It is frozen, and its dense arrays are read-only.
-
-    Attributes that do not apply to the variable raise `AttributeError`.
+    A result is a value. It keeps the parameters as they were, and can be copied, pickled and sent
+    to another process.
 
     Attributes
     ----------
     status
-        How the solve ended; see `Status`.
+        How the solve ended; see `Status`. It is solved only if the declared terms bear that out.
     objective
         The declared objective, recomputed from the returned matrix.
     residual
@@ -69,8 +49,6 @@ class Result:
         The seconds since the solve began, at each entry of `history`.
     residual_history
         The residual at each iteration.
-    nu
-        The degrees of freedom of a `StudentT` loss, given or estimated; otherwise None.
     """
 
     status: Status
@@ -80,86 +58,129 @@ class Result:
     history: Array
     time_history: Array
     residual_history: Array
-    nu: float | None
-    _variable: Variable
-    _space: Space
-    _solution: Solution
     _violations: dict[str, float]
-    _problem: Any
-    _prove: Callable[[Any, "Result"], float]
-    _dual: Callable[[Any, "Result", Any], Any]
-    _order: Array | None = None  # of the nodes during the solve, which the solver's memory is in
-    _block: type | None = None
-
-    def _require(self, applies: bool, name: str) -> None:
-        if not applies:
-            raise AttributeError(f"A result for {self._variable!r} has no {name}.")
+    _proof: Proof | None  # a search drops it from the results that it keeps only to start from
+    _member: int | None = None
 
     @property
     def _ending(self) -> Ending:
         return Ending(self.status, self.residual)
 
     @property
-    def nodes(self) -> Nodes:
-        """The node names, in the order of the matrix."""
-        return self._space.nodes
+    def _proved(self) -> Proof:
+        assert self._proof is not None
+        return self._proof
 
     @property
     def violations(self) -> MappingProxyType[str, float]:
         """How far the matrix is from meeting each constraint, by class name."""
         return MappingProxyType(self._violations)
 
-    @cached_property
+    @property
     def gap(self) -> float:
-        """A proven bound on `objective` less the optimum, computed when it is first read.
+        """A proven bound on `objective` less the declared problem's optimum.
 
-        For a problem that is not convex, it is that of ``problem.convex_step(at=result)``, and for
-        a `FactorPrecision` the largest of its three steps. It is infinite where no bound is found.
+        It is computed when it is first read. It is infinite if the answer is not feasible, if no
+        bound is found, and if the problem is not convex, except that a `Tree` may have a bound.
         """
-        return self._prove(self._problem, self)
+        return float(self._proved.bounds.gap)
+
+    @property
+    def lower_bound(self) -> float:
+        """A number that the declared problem's optimum is not below. It may be minus infinity."""
+        return float(self._proved.bounds.lower)
+
+    @property
+    def step_gap(self) -> float:
+        """The gap in ``problem.convex_step(at=result)``, which is `gap` if the problem is convex.
+
+        For a `FactorPrecision` it is the largest of its three steps'. A small one shows that the
+        answer is stationary, and not that it is the best.
+        """
+        return float(self._proved.step_bounds.gap)
 
     def value(self, expression: Any) -> Any:
-        """A CVXPY expression's value: in the graph, the auxiliary variables and the parameters."""
-        from structgraph.modeling.cvx_terms import value_at
-
-        problem, matrix = self._problem, self._space.matrix(self._solution.x)
-        return value_at(expression, [problem.variable], problem._model.terms, matrix)
+        """A CVXPY expression's value: in the graphs, the auxiliary variables and the parameters."""
+        return self._proved.value(expression, self._member)
 
     def dual(self, constraint: Any) -> Any:
         """The dual of one of the problem's constraints, with CVXPY's sign and shape.
 
         A built-in constraint or a class has the dual of its `cvx`, or a list if that has several.
         For a problem that is not convex, it is the dual in ``problem.convex_step(at=result)``.
-        Unless the constraint is a `Degree`, this solves that problem again from the result.
         """
-        return self._dual(self._problem, self, constraint)
+        return self._proved.dual(constraint, self._member)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(BaseResult):
+    """A learned graph. It is frozen, and its dense arrays are read-only.
+
+    Attributes that do not apply to the variable raise `AttributeError`.
+
+    Attributes
+    ----------
+    nu
+        The degrees of freedom of a `StudentT` loss, given or estimated; otherwise None.
+    """
+
+    nu: float | None
+    _variable: Variable
+    _space: Space
+    _solution: Solution
+    _order: Array | None = None  # of the nodes during the solve, which the solver's memory is in
+    _fields: dict[str, Array] = field(default_factory=dict, init=False)
+
+    def _field(self, name: str) -> Array:
+        """One of the attributes that the variable gives its results."""
+        if name not in self._fields:
+            fields = self._variable.fields(self._space)
+            if name not in fields:
+                raise AttributeError(f"A result for {self._variable!r} has no {name}.")
+            is_matrix = fields[name] == self._space.loss_matrix
+            value = self.matrix if is_matrix else np.array(fields[name](self._solution.x))
+            self._fields[name] = read_only(value)
+        return self._fields[name]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            """A new kind of variable brings attributes of its own."""
+            if name.startswith("_") or hasattr(type(self), name):
+                return object.__getattribute__(self, name)
+            return self._field(name)
+
+    @property
+    def nodes(self) -> Nodes:
+        """The node names, in the order of the matrix."""
+        return self._space.nodes
 
     @cached_property
     def matrix(self) -> Array:
-        """The Laplacian or the precision, whichever was solved for."""
-        space, x = self._space, self._solution.x
-        return read_only(
-            space.precision(x) if isinstance(space, PrecisionSpace) else space.matrix(x)
-        )
+        """The matrix that was solved for: dense, exactly symmetric, with exact zeros."""
+        return read_only(self._space.loss_matrix(self._solution.x))
 
     @property
     def laplacian(self) -> Array:
-        """The Laplacian: dense, exactly symmetric, with exact zeros."""
-        self._require(isinstance(self._space, LaplacianSpace), "laplacian")
-        return self.matrix
+        """The matrix, if it is a Laplacian."""
+        return self._field("laplacian")
 
     @property
     def precision(self) -> Array:
-        """The precision: dense, exactly symmetric, with exact zeros."""
-        self._require(isinstance(self._space, PrecisionSpace), "precision")
-        return self.matrix
+        """The matrix, if it is a precision."""
+        return self._field("precision")
 
     @cached_property
     def _graph(self) -> tuple[Edges, Array]:
         """The edges that exist, and their weights or partial correlations."""
-        space, x = self._space, self._solution.x
-        used, index = space.restrict(space.weights(x) != 0)
+        x = self._solution.x
+        used, index = self._space.restrict(self._space.weights(x) != 0)
         return used.edges, used.edge_weights(x[index])
+
+    @property
+    def weight_name(self) -> str:
+        """What the weights in `edges` and `adjacency` are, such as ``"partial correlation"``."""
+        return self._space.weight_name
 
     @property
     def adjacency(self) -> sparse.csr_array:
@@ -172,69 +193,57 @@ class Result:
         """The connected component of each node, numbered in order of appearance."""
         return read_only(self._graph[0].components.copy())
 
-    @cached_property
+    @property
     def left(self) -> Array:
         """For `Bipartite`, the mask of the left side, given or learned."""
-        self._require(isinstance(self._variable, Bipartite), "left side")
-        given = getattr(self._variable, "left", None)
-        return read_only(two_colouring(self._graph[0]) if given is None else given.copy())
+        return self._field("left")
 
-    @cached_property
+    @property
     def biadjacency(self) -> Array:
         """For `Bipartite`, B: left nodes in rows and right nodes in columns, in node order."""
-        return read_only(self.adjacency[self.left][:, ~self.left].toarray())
+        return self._field("biadjacency")
 
-    @cached_property
+    @property
+    def self_loops(self) -> Array:
+        """For `GeneralizedLaplacian`, what each diagonal entry has beyond its degree."""
+        return self._field("self_loops")
+
+    @property
     def low_rank(self) -> Array:
         """For `FactorPrecision`, the paper's M-tilde. For `LatentPrecision`, Z."""
-        if isinstance(self._space, LatentSpace):
-            return read_only(self._space.low_rank(self._solution.x))
-        applies = isinstance(self._space, FactorSpace) or isinstance(self._variable, LowRankBlock)
-        self._require(applies, "low_rank")
-        return read_only(self._space.matrix(self._solution.x))
+        return self._field("low_rank")
 
-    @cached_property
+    @property
     def sparse_part(self) -> Array:
         """For `LatentPrecision`, A. The edges are its own, and the precision is ``A - Z``."""
-        self._require(isinstance(self._space, LatentSpace), "sparse_part")
-        return read_only(self._space.matrix(self._solution.x))
+        return self._field("sparse_part")
 
-    @cached_property
+    @property
     def diagonal(self) -> Array:
         """For `FactorPrecision`, the vector psi."""
-        self._require(
-            isinstance(self._space, FactorSpace) or self._block is DiagonalLoss, "diagonal"
-        )
-        return read_only(self._solution.x[-len(self.nodes) :] ** 2)
+        return self._field("diagonal")
 
-    @cached_property
+    @property
     def eigenvalues(self) -> Array:
         """For `FactorPrecision`, the paper's lambda, in descending order."""
-        space = self._space
-        if not isinstance(space, FactorSpace):
-            self._require(self._block is EigenvalueLoss, "eigenvalues")
-            return read_only(self._solution.x.copy())
-        top = leading_eigenpairs(self.low_rank, space.rank)[0]
-        return read_only(coupled_eigenvalues(top, space.tau))
+        return self._field("eigenvalues")
 
-    @cached_property
+    @property
     def loadings(self) -> Array:
         """For `FactorPrecision`, the p x r matrix B for which ``B B'`` is nearest `low_rank`.
 
         These are not the loadings of factor analysis. They factor the *precision*, on the scale of
         psi, so a large one marks a node that the others predict well, not one that a factor drives.
         """
-        self._require(isinstance(self._space, FactorSpace), "loadings")
-        values, vectors = leading_eigenpairs(self.low_rank, len(self.eigenvalues))
-        signs = np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(values))])
-        return read_only(vectors * signs * np.sqrt(np.maximum(values, 0.0)))
+        return self._field("loadings")
 
     def _edge_list(self, min_weight: float) -> tuple[Array, Array, Array]:
         check_number(min_weight, "min_weight")
         edges, weights = self._graph
         order = np.argsort(-np.abs(weights), kind="stable")
         order = order[np.abs(weights[order]) >= min_weight]
-        i, j = edges.head[order], edges.tail[order]
+        i = edges.head[order]
+        j = edges.tail[order]
         backward = i > j if edges.heads is None else ~self.left[i]
         return np.where(backward, j, i), np.where(backward, i, j), weights[order]
 
@@ -247,16 +256,15 @@ class Result:
         return pd.DataFrame({"source": names[i], "target": names[j], "weight": weights})
 
     def to_sparse(self) -> sparse.csr_array:
-        """The Laplacian or the precision as a sparse array, which forms no dense one on the way."""
-        if isinstance(self._space, FactorSpace | LatentSpace):
-            return sparse.csr_array(self.matrix)
+        """The matrix as a sparse array. Where it is sparse, no dense one is formed on the way."""
         return self._space.sparse_matrix(self._solution.x)
 
     def to_networkx(self) -> "nx.Graph":
         """A graph over the node names, with edge `weight` and node `component` attributes."""
         import networkx as nx
 
-        graph, nodes = nx.Graph(), self.nodes
+        graph = nx.Graph()
+        nodes = self.nodes
         graph.add_nodes_from(
             (n, {"component": int(c)}) for n, c in zip(nodes, self.labels, strict=True)
         )
@@ -304,16 +312,15 @@ def warn_if_early(
 ) -> None:
     """Raise one warning, at the caller's caller, if any of these solves stopped early."""
     endings = list(endings)
-    if early := [ending for ending in endings if not ending.status.solved]:
-        worst = max(early, key=lambda ending: np.nan_to_num(ending.residual))
-        where = "" if np.isnan(worst.residual) else f" at residual {worst.residual:.1e}"
-        who = "The solve" if len(endings) == 1 else f"{len(early)} of {len(endings)} solves"
-        resumable &= worst.status is not Status.STALLED
-        warnings.warn(
-            f"{who} stopped early ({worst.status}){where}, "
-            f"with tol = {tol:g}. {worst.status.advice}"
-            + " Or pass this result as start to go on."
-            * resumable,
-            category,
-            stacklevel=3,
-        )
+    early = [ending for ending in endings if not ending.status.solved]
+    if not early:
+        return
+    worst = max(early, key=lambda ending: np.nan_to_num(ending.residual))
+    where = "" if np.isnan(worst.residual) else f" at residual {worst.residual:.1e}"
+    who = "The solve" if len(endings) == 1 else f"{len(early)} of {len(endings)} solves"
+    message = (
+        f"{who} stopped early ({worst.status}){where}, with tol = {tol:g}. {worst.status.advice}"
+    )
+    if resumable and worst.status is not Status.STALLED:
+        message += " Or pass this result as start to go on."
+    warnings.warn(message, category, stacklevel=3)

@@ -1,20 +1,23 @@
-"""Atoms: convex functions g that are known by their value and their prox.
+"""Atoms: convex functions g that are known by their value, their prox and their conjugate.
 
-The prox at v with step t minimises ``t g(z) + |z - v|^2 / 2``. A set is the atom that is zero on
-it, and its prox is the projection. Parameters of a separable atom are numbers, or one for each
-entry.
+The prox at v with step t minimises ``t g(z) + |z - v|^2 / 2``. The conjugate at a slope y is the
+largest value of ``y'z - g(z)``. Solvers use only the first and proofs only the second, so a mistake
+in one cannot give both a wrong answer and its proof. A set is the atom that is zero on it, and its
+prox is the projection. Parameters of a separable atom are numbers, or one for each entry.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from math import isqrt
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from structgraph._util.arrays import Array, symmetrise
 from structgraph._util.errors import InputError
-from structgraph.linalg.dense import cholesky, log_determinant
+from structgraph._util.floats import TINY
+from structgraph.linalg.dense import cholesky, correlation, inverse, log_determinant
 from structgraph.linalg.projections import (
     map_eigenvalues,
     project_l1_ball,
@@ -22,21 +25,56 @@ from structgraph.linalg.projections import (
     prox_of_minus_log,
     soft_threshold,
 )
-from structgraph.modeling.terms import Constraint
+from structgraph.modeling.spaces import Space
+from structgraph.modeling.terms import Constraint, Term
+
+if TYPE_CHECKING:
+    from structgraph.modeling.methods import CvxMethod
+
+# A slope may miss a conjugate's domain by this share of its size, as a projection onto it does.
+SLOPE_ROUNDING = 1e-10
+Numbers = Any  # a number, or an array with one for each entry
+
+
+def zero_if(is_inside: Array | np.bool_ | bool) -> float:
+    """The value of a set's indicator."""
+    return 0.0 if np.all(is_inside) else np.inf
 
 
 @dataclass(frozen=True, eq=False)
 class Atom:
-    """A smooth atom also has `gradient`, and a smooth separable one has `curvature`."""
+    """A smooth atom also has `gradient`, and a smooth separable one may have `curvature`."""
 
     separable: ClassVar[bool] = False  # a sum over the entries, so each may have its own step
+    is_set: ClassVar[bool] = False
+    is_smooth: ClassVar[bool] = False
 
     def value(self, z: Array) -> float:
         """g(z), where a set counts as met."""
         return 0.0
 
-    def prox(self, v: Array, step: Any) -> Array:
+    def excess(self, z: Array) -> Array:
+        """By how much each of a set's conditions is broken, as the declared constraint has it."""
+        return np.zeros(0)
+
+    def gradient(self, z: Array) -> Array:
+        """The derivative in each entry."""
+        raise NotImplementedError
+
+    def prox(self, v: Array, step: Numbers) -> Array:
         """The proximal operator."""
+        raise NotImplementedError
+
+    def conjugate(self, y: Array) -> float:
+        """The conjugate, which is infinite at a slope that no minorant has."""
+        raise NotImplementedError
+
+    def nearest_slope(self, y: Array) -> Array:
+        """A slope near y at which the conjugate is finite."""
+        return y
+
+    def multiplier(self, y: Array) -> float:
+        """The dual of a set's one condition, if its slope is y."""
         raise NotImplementedError
 
     def merged(self, other: Self) -> Self | None:
@@ -45,87 +83,207 @@ class Atom:
 
     def select(self, index: Array) -> Self:
         """The atom on some of its entries."""
-        arrays = (f.name for f in fields(self) if self.separable and np.ndim(getattr(self, f.name)))
-        changes = {name: getattr(self, name)[index] for name in arrays}
+        if not self.separable:
+            return self
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        changes = {name: value[index] for name, value in values.items() if np.ndim(value)}
         return replace(self, **changes) if changes else self
 
-    def rescaled(self, unit: Any, size: float) -> "Atom":
+    def times(self, weight: float) -> "Atom":
+        """The atom times a positive number."""
+        return self if self.is_set else Rescaled(self, 1.0, 1 / weight)
+
+    def rescaled(self, unit: Numbers, size: float) -> "Atom":
         """The atom ``g(unit * z) / size``. Only a separable one takes a unit for each entry."""
-        return _Rescaled(self, unit, size)
+        return Rescaled(self, unit, size)
+
+
+class Homogeneous(Atom):
+    """A norm, a cone or the like, whose conjugate is zero on a set and infinite off it."""
+
+    def nearest_slope(self, y: Array) -> Array:
+        """Moreau's decomposition."""
+        return np.asarray(y - self.prox(y, 1.0))
 
 
 @dataclass(frozen=True, eq=False)
-class _Rescaled(Atom):
+class Rescaled(Atom):
+    """``atom(unit * z) / size``."""
+
     atom: Atom
-    unit: Any
+    unit: Numbers
     size: float
 
-    def prox(self, v: Array, step: Any) -> Array:
-        return np.asarray(
-            self.atom.prox(self.unit * v, step * self.unit**2 / self.size) / self.unit
-        )
+    def value(self, z: Array) -> float:
+        return self.atom.value(self.unit * z) / self.size
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        inner_step = step * self.unit**2 / self.size
+        return np.asarray(self.atom.prox(self.unit * v, inner_step) / self.unit)
+
+    def conjugate(self, y: Array) -> float:
+        return self.atom.conjugate(y * self.size / self.unit) / self.size
+
+    def nearest_slope(self, y: Array) -> Array:
+        ratio = self.size / self.unit
+        return np.asarray(self.atom.nearest_slope(y * ratio) / ratio)
+
+
+@dataclass(frozen=True, eq=False)
+class Shifted(Atom):
+    """``atom(z + offset)``."""
+
+    atom: Atom
+    offset: Array
+
+    @staticmethod
+    def of(atom: Atom, offset: Array) -> Atom:
+        """The atom on shifted entries, in its simplest form."""
+        if not offset.any():
+            return atom
+        if type(atom) is Box:
+            return Box(atom.low - offset, atom.high - offset)
+        return Shifted(atom, offset)
+
+    @property
+    def separable(self) -> bool:  # type: ignore[override]
+        return self.atom.separable
+
+    @property
+    def is_set(self) -> bool:  # type: ignore[override]
+        return self.atom.is_set
+
+    @property
+    def is_smooth(self) -> bool:  # type: ignore[override]
+        return self.atom.is_smooth
+
+    def value(self, z: Array) -> float:
+        return self.atom.value(z + self.offset)
+
+    def excess(self, z: Array) -> Array:
+        return self.atom.excess(z + self.offset)
+
+    def gradient(self, z: Array) -> Array:
+        return self.atom.gradient(z + self.offset)
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        return np.asarray(self.atom.prox(v + self.offset, step) - self.offset)
+
+    def conjugate(self, y: Array) -> float:
+        return self.atom.conjugate(y) - float(y @ self.offset)
+
+    def nearest_slope(self, y: Array) -> Array:
+        return self.atom.nearest_slope(y)
+
+    def multiplier(self, y: Array) -> float:
+        return self.atom.multiplier(y)
+
+    def select(self, index: Array) -> "Shifted":
+        return Shifted(self.atom.select(index), self.offset[index])
+
+    def rescaled(self, unit: Numbers, size: float) -> Atom:
+        return Shifted(self.atom.rescaled(unit, size), self.offset / unit)
 
 
 @dataclass(frozen=True, eq=False)
 class Box(Atom):
     """The set ``low <= z <= high``."""
 
-    low: Any
-    high: Any
-    separable = True
+    low: Numbers
+    high: Numbers
 
-    def prox(self, v: Array, step: Any) -> Array:
+    separable = True
+    is_set = True
+
+    def excess(self, z: Array) -> Array:
+        return np.asarray(np.maximum(self.low - z, z - self.high))
+
+    def prox(self, v: Array, step: Numbers) -> Array:
         return np.asarray(np.minimum(np.maximum(v, self.low), self.high))
+
+    def conjugate(self, y: Array) -> float:
+        pressed = np.flatnonzero(y)
+        box = self.select(pressed)
+        return float(y[pressed] @ np.where(y[pressed] > 0, box.high, box.low))
+
+    def nearest_slope(self, y: Array) -> Array:
+        lowest = np.where(np.isfinite(self.low), -np.inf, 0.0)
+        highest = np.where(np.isfinite(self.high), np.inf, 0.0)
+        return np.asarray(np.clip(y, lowest, highest))
 
     def merged(self, other: "Box") -> "Box":
         return Box(np.maximum(self.low, other.low), np.minimum(self.high, other.high))
 
-    def rescaled(self, unit: Any, size: float) -> "Box":
+    def rescaled(self, unit: Numbers, size: float) -> "Box":
         return Box(self.low / unit, self.high / unit)
 
 
 @dataclass(frozen=True, eq=False)
-class Norm1(Atom):
+class Norm1(Homogeneous):
     """``sum(weights * |z|)``."""
 
-    weights: Any
+    weights: Numbers
+
     separable = True
 
     def value(self, z: Array) -> float:
         return float((self.weights * np.abs(z)).sum())
 
-    def prox(self, v: Array, step: Any) -> Array:
+    def prox(self, v: Array, step: Numbers) -> Array:
         return soft_threshold(v, step * self.weights)
+
+    def conjugate(self, y: Array) -> float:
+        return zero_if(np.abs(y) <= (1 + SLOPE_ROUNDING) * self.weights)
+
+    def nearest_slope(self, y: Array) -> Array:
+        return np.asarray(np.clip(y, -self.weights, self.weights))
 
     def merged(self, other: "Norm1") -> "Norm1":
         return Norm1(self.weights + other.weights)
+
+    def times(self, weight: float) -> "Norm1":
+        return Norm1(weight * self.weights)
+
+    def rescaled(self, unit: Numbers, size: float) -> "Norm1":
+        return Norm1(self.weights * unit / size)
 
 
 @dataclass(frozen=True, eq=False)
 class Quadratic(Atom):
     """``sum(weight * z^2) / 2``."""
 
-    weight: Any
+    weight: Numbers
+
     separable = True
+    is_smooth = True
 
     def value(self, z: Array) -> float:
-        return float(self.gradient(z) @ z) / 2
+        return float((self.weight * z) @ z) / 2
 
     def gradient(self, z: Array) -> Array:
-        """The derivative in each entry."""
         return np.asarray(self.weight * z)
 
     def curvature(self, z: Array) -> Array:
         """The second derivative in each entry."""
         return np.full(len(z), self.weight)
 
-    def prox(self, v: Array, step: Any) -> Array:
+    def prox(self, v: Array, step: Numbers) -> Array:
         return np.asarray(v / (1 + step * self.weight))
+
+    def conjugate(self, y: Array) -> float:
+        sloped = np.flatnonzero(y)
+        return float((y[sloped] ** 2 / self.select(sloped).weight).sum()) / 2
+
+    def nearest_slope(self, y: Array) -> Array:
+        return np.where(self.weight > 0, y, 0.0)
 
     def merged(self, other: "Quadratic") -> "Quadratic":
         return Quadratic(self.weight + other.weight)
 
-    def rescaled(self, unit: Any, size: float) -> "Quadratic":
+    def times(self, weight: float) -> "Quadratic":
+        return Quadratic(weight * self.weight)
+
+    def rescaled(self, unit: Numbers, size: float) -> "Quadratic":
         return Quadratic(self.weight * unit**2 / size)
 
 
@@ -133,41 +291,73 @@ class Quadratic(Atom):
 class NegativeLog(Atom):
     """``-weight * sum(log(offset + z))``."""
 
-    weight: float
+    weight: Numbers
     offset: float = 0.0
+
     separable = True
+    is_smooth = True
 
     def value(self, z: Array) -> float:
         inside = self.offset + z
-        return -self.weight * float(np.log(inside).sum()) if inside.min() > 0 else np.inf
+        return -float((self.weight * np.log(inside)).sum()) if (inside > 0).all() else np.inf
 
     def gradient(self, z: Array) -> Array:
-        """The derivative in each entry."""
-        return -self.weight / (self.offset + z)
+        return np.asarray(-self.weight / (self.offset + z))
 
     def curvature(self, z: Array) -> Array:
         """The second derivative in each entry."""
-        return self.weight / (self.offset + z) ** 2
+        return np.asarray(self.weight / (self.offset + z) ** 2)
 
-    def prox(self, v: Array, step: Any) -> Array:
+    def prox(self, v: Array, step: Numbers) -> Array:
         return prox_of_minus_log(self.offset + v, step * self.weight) - self.offset
 
+    def conjugate(self, y: Array) -> float:
+        if not (y < 0).all():
+            return np.inf
+        return float((self.weight * (np.log(self.weight / -y) - 1) - self.offset * y).sum())
+
+    def nearest_slope(self, y: Array) -> Array:
+        return np.asarray(np.minimum(y, 0.0))
+
     def merged(self, other: "NegativeLog") -> "NegativeLog | None":
-        return (
-            replace(self, weight=self.weight + other.weight)
-            if self.offset == other.offset
-            else None
-        )
+        if self.offset != other.offset:
+            return None
+        return replace(self, weight=self.weight + other.weight)
+
+    def times(self, weight: float) -> "NegativeLog":
+        return replace(self, weight=weight * self.weight)
 
 
 @dataclass(frozen=True, eq=False)
 class L1Ball(Atom):
-    """The set ``sum|z| <= radius``."""
+    """The set ``sum|z| <= radius``. The declared constraint has both sides times `factor`."""
 
     radius: float
+    factor: float = 1.0
 
-    def prox(self, v: Array, step: Any) -> Array:
-        return project_l1_ball(v, self.radius)
+    is_set = True
+
+    def excess(self, z: Array) -> Array:
+        return np.array([self.factor * (np.abs(z).sum() - self.radius)])
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        """With a step for each entry, each shrinks by its step times one common level."""
+        if np.ndim(step) == 0 or np.abs(v).sum() <= self.radius:
+            return project_l1_ball(v, self.radius)
+        sizes = np.abs(v)
+        kept = np.arange(len(v))
+        while True:
+            level = (sizes[kept].sum() - self.radius) / step[kept].sum()
+            above = kept[sizes[kept] > level * step[kept]]
+            if len(above) in (0, len(kept)):
+                return soft_threshold(v, level * step)
+            kept = above
+
+    def conjugate(self, y: Array) -> float:
+        return self.radius * float(np.abs(y).max(initial=0))
+
+    def multiplier(self, y: Array) -> float:
+        return float(np.abs(y).max(initial=0)) / self.factor
 
     def merged(self, other: "L1Ball") -> "L1Ball":
         return L1Ball(min(self.radius, other.radius))
@@ -175,40 +365,64 @@ class L1Ball(Atom):
 
 @dataclass(frozen=True, eq=False)
 class QuadraticForm(Atom):
-    """``z' matrix z``."""
+    """``z' matrix z``, for a positive definite matrix."""
 
     matrix: Array
+
+    is_smooth = True
 
     def value(self, z: Array) -> float:
         return float(z @ self.matrix @ z)
 
     def gradient(self, z: Array) -> Array:
-        """The gradient."""
         return np.asarray(2 * self.matrix @ z)
 
-    def prox(self, v: Array, step: Any) -> Array:
+    def prox(self, v: Array, step: Numbers) -> Array:
         return np.linalg.solve(np.eye(len(v)) + 2 * step * self.matrix, v)
 
+    def conjugate(self, y: Array) -> float:
+        balanced, scale = correlation(self.matrix)
+        return float((y / scale) @ np.linalg.solve(balanced, y / scale)) / 4
 
-def _square(z: Array) -> Array:
+
+def as_square(z: Array) -> Array:
+    """Undo the flattening of a square matrix."""
     return z.reshape(isqrt(z.size), -1)
 
 
+def is_semidefinite(matrix: Array) -> bool:
+    """Whether a symmetric matrix has no eigenvalue below zero, but for rounding."""
+    size = float(np.linalg.norm(matrix))
+    lifted = matrix + SLOPE_ROUNDING * size * np.eye(len(matrix))
+    return size == 0 or cholesky(lifted) is not None
+
+
 @dataclass(frozen=True, eq=False)
-class SemidefiniteCone(Atom):
+class SemidefiniteCone(Homogeneous):
     """The positive semidefinite matrices, flattened."""
 
-    def prox(self, v: Array, step: Any) -> Array:
-        return project_psd(_square(v)).ravel()
+    is_set = True
 
-    def rescaled(self, unit: Any, size: float) -> "Atom":
+    def excess(self, z: Array) -> Array:
+        return np.asarray(-np.linalg.eigvalsh(as_square(z)))
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        return project_psd(as_square(v)).ravel()
+
+    def conjugate(self, y: Array) -> float:
+        return zero_if(is_semidefinite(-symmetrise(as_square(y))))
+
+    def nearest_slope(self, y: Array) -> Array:
+        return -project_psd(-as_square(y)).ravel()
+
+    def rescaled(self, unit: Numbers, size: float) -> Atom:
         """A unit of the form ``outer(d, d)`` leaves the cone as it is."""
         return self
 
 
 @dataclass(frozen=True, eq=False)
 class LogDet(Atom):
-    """``-log det(Z + offset)`` of a flattened matrix Z.
+    """``-weight * log det(Z + offset)`` of a flattened matrix Z.
 
     On a Laplacian, the offset that makes it definite depends on the edges, and `Form.offset` gives
     it. It comes from `shift`, as in `Model`. On a precision, `covariance` has the data's values
@@ -218,54 +432,97 @@ class LogDet(Atom):
 
     shift: Array | None = None
     covariance: Array | None = None
-    offset: Any = 0.0
+    offset: Numbers = 0.0
     softened: Any = None
+    weight: float = 1.0
+
+    is_smooth = True
 
     def value(self, z: Array) -> float:
-        factor = cholesky(_square(z) + self.offset)
-        return np.inf if factor is None else -log_determinant(factor)
+        factor = cholesky(as_square(z) + self.offset)
+        return np.inf if factor is None else -self.weight * log_determinant(factor)
 
     def gradient(self, z: Array) -> Array:
-        """Minus the inverse."""
-        return -np.linalg.inv(_square(z) + self.offset).ravel()
+        """It is not a number outside the domain."""
+        factor = cholesky(as_square(z) + self.offset)
+        return np.full(len(z), np.nan) if factor is None else -self.weight * inverse(factor).ravel()
 
-    def prox(self, v: Array, step: Any) -> Array:
-        Z = map_eigenvalues(_square(v) + self.offset, lambda d: prox_of_minus_log(d, step))
+    def prox(self, v: Array, step: Numbers) -> Array:
+        pull = step * self.weight
+        Z = map_eigenvalues(as_square(v) + self.offset, lambda d: prox_of_minus_log(d, pull))
         return np.asarray((Z - self.offset).ravel())
 
-    def rescaled(self, unit: Any, size: float) -> "Atom":
+    def conjugate(self, y: Array) -> float:
+        W = -symmetrise(as_square(y)) / self.weight
+        of_offset = float((W * self.offset).sum())
+        factor = cholesky(W)
+        if factor is None:
+            return np.inf
+        return self.weight * (of_offset - log_determinant(factor) - len(factor))
+
+    def times(self, weight: float) -> "LogDet":
+        return replace(self, weight=weight * self.weight)
+
+    def rescaled(self, unit: Numbers, size: float) -> Atom:
         """A unit of the form ``outer(d, d)`` changes a log-det only by a constant."""
-        offset = self.offset / (_square(unit) if np.ndim(unit) else unit)
-        return _Rescaled(replace(self, offset=offset), 1.0, size)
+        offset = self.offset / (as_square(unit) if np.ndim(unit) else unit)
+        return replace(self, offset=offset, weight=self.weight / size)
 
 
 @dataclass(frozen=True, eq=False)
 class UserAtom(Atom):
-    """A user's term, through its `project` or `prox`. It sees an array of this `shape`."""
+    """A user's term times a weight, through its `project` or `prox`."""
 
-    term: Any
-    shape: tuple[int, ...]
+    term: Term
+    space: Space
+    weight: float = 1.0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of what the term sees."""
+        return self.space.shape(self.term.view)
+
+    @property
+    def is_set(self) -> bool:  # type: ignore[override]
+        return isinstance(self.term, Constraint)
 
     @property
     def method(self) -> str:
         """The name of the method that gives the prox."""
-        return "project" if isinstance(self.term, Constraint) else "prox"
+        return "project" if self.is_set else "prox"
+
+    @cached_property
+    def stated(self) -> "CvxMethod":
+        """What the term's `cvx` states, if it has one."""
+        from structgraph.modeling.methods import CvxMethod
+
+        return CvxMethod(self.term.cvx, self.term.name, self.term.view, self.space)
 
     def value(self, z: Array) -> float:
-        return 0.0 if self.method == "project" else float(self.term.value_of(z.reshape(self.shape)))
+        if self.is_set:
+            return 0.0
+        view = z.reshape(self.shape)
+        has_value = hasattr(self.term, "value")
+        return self.weight * float(self.term.value(view) if has_value else self.stated.value(view))
 
-    def prox(self, v: Array, step: Any) -> Array:
-        seen = symmetrise(_square(v)) if len(self.shape) == 2 else v.copy()
-        given = self.term.project(seen) if self.method == "project" else self.term.prox(seen, step)
+    def excess(self, z: Array) -> Array:
+        return np.abs(self.prox(z, 1.0) - z) if self.is_set else np.zeros(0)
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        view = symmetrise(as_square(v)) if len(self.shape) == 2 else v.copy()
+        given = self.term.project(view) if self.is_set else self.term.prox(view, step * self.weight)
         z = np.asarray(given, dtype=float)
         if z.shape != self.shape or not np.isfinite(z).all():
             raise InputError(
-                f"{type(self.term).__name__}.{self.method}() must return finite values of shape "
+                f"{self.term.name}.{self.method}() must return finite values of shape "
                 f"{self.shape}, but it returned shape {z.shape}"
                 f"{'' if np.isfinite(z).all() else ' with NaN or infinity'}."
             )
         # The nearest symmetric point: x cannot follow an asymmetric one, so ADMM would never end.
         return (symmetrise(z) if z.ndim == 2 else z).ravel()
+
+    def times(self, weight: float) -> "UserAtom":
+        return replace(self, weight=weight * self.weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,25 +542,45 @@ class ConcaveRemainder(Atom):
     penalty: Any
     alpha: Array
     tangent: Array
+
     separable = True
 
     def value(self, z: Array) -> float:
         return 2 * float((self.penalty.height(z, self.alpha) - self.tangent * z).sum())
 
     def gradient(self, z: Array) -> Array:
-        """The derivative in each entry."""
         return np.asarray(2 * (self.penalty.slope(z, self.alpha) - self.tangent))
 
     def curvature(self, z: Array) -> Array:
         """The second derivative, by a difference; zero at a zero weight."""
         nudge = 1e-5 * z
-        return np.asarray((self.gradient(z) - self.gradient(z - nudge)) / (nudge + 1e-300))
+        change = self.gradient(z) - self.gradient(z - nudge)
+        return np.asarray(change / (nudge + TINY))
 
 
-def separable_prox(atoms: Sequence[Atom], v: Array, step: Any) -> Array:
-    """The prox of a sum of separable atoms: a quadratic, a box, and at most one other."""
-    for atom in sorted(atoms, key=lambda a: isinstance(a, Box) - isinstance(a, Quadratic)):
+def prox_is_known(atoms: Sequence[Atom]) -> bool:
+    """Whether `separable_prox` can take these atoms together."""
+    others = [atom for atom in atoms if not isinstance(atom, Box | Quadratic)]
+    return len(others) <= 1 and all(atom.separable for atom in atoms)
+
+
+def prox_chain(
+    atoms: Sequence[Atom], v: Array, step: Numbers
+) -> Iterator[tuple[Atom, Array, Numbers]]:
+    """The proxes that make up that of a sum of separable atoms, each with its input and its step.
+
+    The sum may have a quadratic, which goes first, a box, which goes last, and one other atom.
+    """
+    *others, last = sorted(atoms, key=lambda a: isinstance(a, Box) - isinstance(a, Quadratic))
+    for atom in others:
+        yield atom, v, step
         v = atom.prox(v, step)
         if isinstance(atom, Quadratic):  # it also shortens the step of those that follow
             step = atom.prox(step, step)
-    return v
+    yield last, v, step
+
+
+def separable_prox(atoms: Sequence[Atom], v: Array, step: Numbers) -> Array:
+    """The prox of a sum of separable atoms."""
+    *_, (last, v, step) = prox_chain(atoms, v, step)
+    return last.prox(v, step)

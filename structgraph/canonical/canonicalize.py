@@ -1,184 +1,237 @@
-"""Write each declared convex term as atoms and a linear cost. A new term needs only a rule here."""
+"""Translate a convex model term by term, and merge the translations into one canonical form."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import singledispatch
-from itertools import count
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.errors import UnsupportedError
+from structgraph.canonical import rules
 from structgraph.canonical.atoms import (
+    Atom,
     Box,
     FactorLikelihood,
-    L1Ball,
     LogDet,
-    NegativeLog,
     Norm1,
     Quadratic,
-    QuadraticForm,
-    SemidefiniteCone,
     UserAtom,
 )
-from structgraph.canonical.form import Form, Part
-from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, LOW_RANK, MATRIX, Declared
-from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget, Support
-from structgraph.modeling.latent import LatentSpace
-from structgraph.modeling.losses import (
-    DiagonalLoss,
-    EigenvalueLoss,
-    Gaussian,
-    Nearest,
-    NoData,
-    Smoothness,
-)
-from structgraph.modeling.model import Model
-from structgraph.modeling.penalties import L1, EdgeCost, LogDegree, SquaredFrobenius
-from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, PrecisionSpace, Space
-from structgraph.modeling.terms import Term
+from structgraph.canonical.couplings import Coupled, TableNorm
+from structgraph.canonical.form import Form, JointForm, Part, merged
+from structgraph.canonical.maps import DEGREES, EDGES, MATRIX, Declared, OnMember, Rows, on_graph
+from structgraph.canonical.translation import Cost, Expansion, Translation
+from structgraph.modeling.domain import MinusLogDet, Semidefinite
+from structgraph.modeling.losses import Gaussian
+from structgraph.modeling.model import BaseModel, Model, Placed
+from structgraph.modeling.product import ProductSpace
+from structgraph.modeling.spaces import Space
+from structgraph.modeling.terms import Loss
 
 
-class Atoms(NamedTuple):
-    """A term's parts, and what it adds to the cost."""
-
-    parts: tuple[Part, ...] = ()
-    cost: Array | None = None
-
-
-@singledispatch
-def atoms_of(term: Term, space: Space) -> Atoms:
-    """A term's canonical form. One without a rule is known by its own `project` or `prox`."""
-    atom = UserAtom(term, space.shape(term.acts_on))
-    return Atoms((Part(atom, Declared("term", term.acts_on)),))
+def check_prox(model: BaseModel) -> None:
+    """Refuse a convex term that has no rule, no statement in CVXPY, and no `project` or `prox`."""
+    for placed in model.placed:
+        term = placed.term
+        method = "project" if placed.is_constraint else "prox"
+        if term.is_convex and not (term.has_atoms or term.statements or hasattr(term, method)):
+            raise UnsupportedError(
+                f"The fast back end needs {term.name} to define cvx() or {method}()."
+            )
 
 
-def trace_cost(space: Space, S: Array) -> Array:
-    """The cost for which ``cost'x = tr(S A)``."""
-    edges = space.edges
-    if isinstance(space, LaplacianSpace):
-        return edges.costs(S.diagonal(), edges.entries(S))
-    hidden = [-trace_cost(space.low_rank_space, S)] if isinstance(space, LatentSpace) else []
-    return np.concatenate([2 * edges.entries(S), S.diagonal(), *hidden])
+def _by_prox(placed: Placed, number: int) -> rules.Atoms:
+    term = placed.term
+    return rules.Atoms((Part(UserAtom(term, placed.space), Declared(f"term {number}", term.view)),))
 
 
-@atoms_of.register
-def _gaussian(term: Gaussian, space: Space) -> Atoms:
-    if isinstance(space, FactorSpace):
-        return Atoms((Part(FactorLikelihood(term.S), MATRIX),))
-    if isinstance(space, LaplacianSpace):
-        return Atoms((Part(LogDet(), MATRIX),), space.edges.costs(*term.covariances(space.edges)))
-    if type(space) is PrecisionSpace and term.keeps_to_samples and space.edges.is_sparse:
-        variances, covariances = term.covariances(space.edges)
-        return Atoms((Part(LogDet(), MATRIX),), np.append(2 * covariances, variances))
-    return Atoms((Part(LogDet(covariance=term.S), MATRIX),), trace_cost(space, term.S))
+def _translated(placed: Placed, atoms: rules.Atoms, model: BaseModel) -> Translation:
+    """A term's own atoms, with its weight and on the whole space."""
+    weight = placed.weight
+    parts = []
+    for atom, map_ in atoms.parts:
+        if placed.member is not None:
+            map_ = OnMember.of(map_, model.space, placed.member)
+        parts.append(Part(atom if weight == 1 else atom.times(weight), map_))
+    costs = []
+    if atoms.cost is not None:
+        costs.append(Cost(placed.columns.start, atoms.cost if weight == 1 else weight * atoms.cost))
+    return Translation((placed,), tuple(parts), tuple(costs), weight * atoms.constant)
 
 
-@atoms_of.register
-def _no_data(term: NoData, space: Space) -> Atoms:
-    if term.is_likelihood:
-        return Atoms((Part(LogDet(), MATRIX),))
-    return Atoms(() if isinstance(space, LaplacianSpace) else (Part(SemidefiniteCone(), MATRIX),))
+def _is_translated(placed: Placed) -> bool:
+    """Where the loss's matrix is not linear in x, one engine takes the likelihood as a whole."""
+    if placed.member is not None and not placed.space.is_linear:
+        return placed.term.is_convex and not isinstance(
+            placed.term, Loss | MinusLogDet | Semidefinite
+        )
+    return placed.term.is_convex
 
 
-@atoms_of.register
-def _smoothness(term: Smoothness, space: Space) -> Atoms:
-    return Atoms((), space.edges.sample_costs(term.X) / len(term.X))
+def _by_rules(terms: Sequence[Placed], memo: dict[int, Any]) -> list[rules.Atoms]:
+    """Each term's atoms. The memo keeps these terms' for the next call, and forgets any others."""
+    known = {}
+    for term, _, space, _, _ in terms:
+        # Holding the term keeps its id from being reused.
+        known[id(term)] = memo.get(id(term)) or (term, rules.atoms_of(term, space))
+    memo.clear()
+    memo.update(known)
+    return [known[id(placed.term)][1] for placed in terms]
 
 
-@atoms_of.register
-def _nearest(term: Nearest, space: Space) -> Atoms:
-    """``|A - A0|^2 = 2 |edges|^2 + |diagonal|^2 - 2 tr(A0 A)``, and a constant."""
-    on_edges, on_diagonal = Part(Quadratic(4 * term.weight), EDGES), Quadratic(2 * term.weight)
-    if isinstance(space, LaplacianSpace):
-        cost = -2 * term.weight * space.edges.distances(term.L0)
-        return Atoms((on_edges, Part(on_diagonal, DEGREES)), cost)
-    parts = on_edges, Part(on_diagonal, DIAGONAL), Part(SemidefiniteCone(), MATRIX)
-    return Atoms(parts, -2 * term.weight * trace_cost(space, term.L0))
+def expand(model: BaseModel, *, built_in_only: bool = False) -> Expansion:
+    """Translate a model's convex terms."""
+    built_in: dict[int | None, list[Placed]] = {}
+    written = []
+    by_prox = []
+    for placed in filter(_is_translated, model.placed):
+        if placed.term.has_atoms:
+            built_in.setdefault(placed.member, []).append(placed)
+        elif placed.term.statements and not built_in_only:
+            written.append(placed)
+        elif not built_in_only:
+            by_prox.append(placed)
+
+    translations = []
+    for member, terms in built_in.items():
+        memo = model.memo if member is None else model.members[member].memo
+        for placed, atoms in zip(terms, _by_rules(terms, memo), strict=True):
+            translations.append(_translated(placed, atoms, model))
+    if by_prox:
+        check_prox(model)
+    for number, placed in enumerate(by_prox):
+        translations.append(_translated(placed, _by_prox(placed, number), model))
+    if not written:
+        return Expansion(model.space, tuple(translations))
+    from structgraph.canonical.lowering import lowered  # it loads CVXPY
+
+    read = lowered(written, model.space)
+    return replace(read, translations=(*translations, *read.translations))
 
 
-@atoms_of.register
-def _eigenvalue_loss(term: EigenvalueLoss, space: Space) -> Atoms:
-    atoms = Quadratic(term.tau), NegativeLog(1.0, offset=1.0), Box(0.0, np.inf)
-    return Atoms(tuple(Part(atom, DIAGONAL) for atom in atoms), -term.tau * term.b)
+def _edge_bounds(box: Box, rows: Rows, space: Space) -> Box:
+    """Bounds on rows that hold one edge each, as bounds on the edges, which then hold exactly."""
+    edge = rows.matrix.indices
+    ends = (box.low / rows.matrix.data, box.high / rows.matrix.data)
+    low = np.full(len(space.edges), -np.inf)
+    high = np.full(len(space.edges), np.inf)
+    np.maximum.at(low, edge, np.where(rows.matrix.data > 0, *ends))
+    np.minimum.at(high, edge, np.where(rows.matrix.data < 0, *ends))
+    # The specialised engines take a sign, and know it as a number.
+    if np.isinf(high).all() and space.has_nonnegative_weights() and (low <= 0).all():
+        return Box(0.0, np.inf)
+    if np.isinf(low).all() and not high.any() and not space.has_nonnegative_weights():
+        return Box(-np.inf, 0.0)
+    return Box(low, high)
 
 
-@atoms_of.register
-def _diagonal_loss(term: DiagonalLoss, space: Space) -> Atoms:
-    return Atoms((Part(QuadraticForm(term.gamma), DIAGONAL), Part(NegativeLog(2.0), DIAGONAL)))
+def _degree_bounds(box: Box, nodes: Array, space: Space) -> Box:
+    low = np.zeros(len(space.nodes))
+    high = np.full(len(space.nodes), np.inf)
+    np.maximum.at(low, nodes, box.low)
+    np.minimum.at(high, nodes, box.high)
+    return Box(low, high)
 
 
-@atoms_of.register
-def _l1(term: L1, space: Space) -> Atoms:
-    if isinstance(space, LaplacianSpace):  # the weights have one sign
-        return Atoms((), 2 * space.entries(term.alpha))
-    weights = space.entries(term.alpha) if np.ndim(term.alpha) else term.alpha
-    return Atoms((Part(Norm1(2 * weights), EDGES),))
+def _on_named_map(part: Part, space: Space) -> Part:
+    """Bounds on single edges or on degrees join the built-in ones, which engines know."""
+    atom, map_ = part
+    if not (isinstance(atom, Box) and isinstance(map_, Rows)):
+        return part
+    if map_.nodes is not None:
+        return Part(_degree_bounds(atom, map_.nodes, space), DEGREES)
+    if map_.entries(space) is not None and map_.matrix.indices.max() < len(space.edges):
+        return Part(_edge_bounds(atom, map_, space), EDGES)
+    return part
 
 
-@atoms_of.register
-def _edge_cost(term: EdgeCost, space: Space) -> Atoms:
-    return Atoms((), space.embed(np.arange(len(space.edges)), 2 * space.entries(term.alpha)))
+def _graph_parts(parts: Iterable[Part], model: Model) -> tuple[Part, ...]:
+    space = model.space
+    found = [_on_named_map(part, space) for part in parts]
+    loss = model.loss
+    if not isinstance(loss, Gaussian):
+        return merged(found)
+    if not space.is_linear:
+        return merged([Part(FactorLikelihood(loss.S), MATRIX), *found])
+    if not loss.is_read_on_edges(space):
+        for position, (atom, map_) in enumerate(found):
+            if isinstance(atom, LogDet):
+                found[position] = Part(replace(atom, covariance=loss.S), map_)
+    return merged(found)
 
 
-@atoms_of.register
-def _squared_frobenius(term: SquaredFrobenius, space: Space) -> Atoms:
-    return Atoms((Part(Quadratic(4 * term.alpha), EDGES),))
+def _joins_coupling(atom: Atom) -> bool:
+    if isinstance(atom, Box):
+        is_number = np.ndim(atom.low) == 0 and np.ndim(atom.high) == 0
+        return is_number and atom.low in (0, -np.inf) and atom.high in (0, np.inf)
+    return isinstance(atom, Norm1 | Quadratic)
 
 
-@atoms_of.register
-def _log_degree(term: LogDegree, space: Space) -> Atoms:
-    return Atoms((Part(NegativeLog(term.alpha), DEGREES),))
+def _coupled(norm: TableNorm, graphs: list[Form], space: ProductSpace) -> Coupled:
+    """The coupling, with the atoms on each member's edges that can share its prox."""
+    ups = []
+    downs = []
+    for graph, sign in zip(graphs, space.signs, strict=True):
+        signs = graph.edge_bounds if _joins_coupling(graph.edge_bounds) else Box(-np.inf, np.inf)
+        up = np.where(signs.high == 0, np.inf, 2 * graph.l1)
+        down = np.where(signs.low == 0, np.inf, 2 * graph.l1)
+        ups.append(up if sign > 0 else down)
+        downs.append(down if sign > 0 else up)
+    ridge = space.table([graph.curvature(EDGES) for graph in graphs])
+    return Coupled(norm, space.table(ups, np.inf), space.table(downs, np.inf), ridge)
 
 
-@atoms_of.register
-def _degree_bounds(term: DegreeBounds, space: Space) -> Atoms:
-    low, high = term.limits(len(space.nodes))
-    return Atoms((Part(Box(low[space.positions], high[space.positions]), DEGREES),))
+def _joint_form(model: BaseModel, expansion: Expansion, form: Form) -> JointForm:
+    space = expansion.space
+    assert isinstance(space, ProductSpace)
+    graphs = []
+    for k, member in enumerate(model.members):
+        own = (p for p in expansion.parts if isinstance(p.map, OnMember) and p.map.member == k)
+        parts = _graph_parts((Part(atom, on_graph(map_)[0]) for atom, map_ in own), member)
+        graphs.append(Form(member.space, form.cost[space.columns(k)], parts))
+    ties = [part for part in expansion.parts if not isinstance(part.map, OnMember)]
+    norm = next((part for part in ties if isinstance(part.atom, TableNorm)), None)
+    if norm is not None:
+        assert isinstance(norm.atom, TableNorm)
+        coupled = Part(_coupled(norm.atom, graphs, space), norm.map)
+        ties = [coupled if part is norm else part for part in ties]
+    on_members = [
+        Part(atom, OnMember.of(map_, space, k))
+        for k, graph in enumerate(graphs)
+        for atom, map_ in graph.parts
+        if not (norm is not None and map_ is EDGES and _joins_coupling(atom))
+    ]
+    fields: dict[str, Any] = vars(form) | {"parts": (*on_members, *ties)}
+    return JointForm(**fields, graphs=tuple(graphs))
 
 
-@atoms_of.register
-def _support(term: Support, space: Space) -> Atoms:
-    allowed = space.entries(term.mask)
-    if allowed.all():  # a declared mask has shaped the space already; a surrogate's has not
-        return Atoms()
-    limit = np.where(allowed, np.inf, 0.0)
-    return Atoms((Part(Box(-limit, limit), EDGES),))
-
-
-@atoms_of.register
-def _attractive(term: Attractive, space: Space) -> Atoms:
-    return (
-        Atoms() if isinstance(space, LaplacianSpace) else Atoms((Part(Box(-np.inf, 0.0), EDGES),))
+def form_of(model: BaseModel, expansion: Expansion) -> Form:
+    """Merge a model's translations."""
+    cost = expansion.cost()
+    size = model.space.size
+    has_user_terms = any(
+        translation.parts and not any(source.term.has_atoms for source in translation.sources)
+        for translation in expansion.translations
     )
+    parts = _graph_parts(expansion.parts, model) if isinstance(model, Model) else ()
+    form = Form(
+        model.space,  # type: ignore[arg-type]
+        cost[:size],
+        parts,
+        expansion.constant,
+        expansion.tail,
+        cost[size:],
+        has_user_terms,
+    )
+    return form if isinstance(model, Model) else _joint_form(model, expansion, form)
 
 
-@atoms_of.register
-def _budget(term: OffDiagonalBudget, space: Space) -> Atoms:
-    return Atoms((Part(L1Ball(term.rho / 2), EDGES),))
+def canonicalize(model: BaseModel) -> Form:
+    """The form of a model's convex terms."""
+    return form_of(model, expand(model))
 
 
-def canonicalize(model: Model, terms: Iterable[Term]) -> Form:
-    """The sum of convex terms on a model's space. Those of the model itself are written once."""
-    space, own = model.space, {id(term): i for i, term in enumerate((model.loss, *model.terms))}
-    parts = [Part(Box(0.0, np.inf), EDGES)] * isinstance(space, LaplacianSpace)
-    costs, counter = [], count()
-    if isinstance(space, LatentSpace):
-        parts.append(Part(SemidefiniteCone(), LOW_RANK))
-        of_trace = trace_cost(space.low_rank_space, space.trace_weights)
-        costs.append(np.append(np.zeros(space.sparse_size), of_trace))
-    for term in terms:
-        found = model.memo.get(own.get(id(term), -1)) or atoms_of(term, space)
-        if id(term) in own:
-            model.memo[own[id(term)]] = found
-        for atom, map_ in found.parts:
-            if isinstance(map_, Declared):  # its multipliers go by this name
-                map_ = replace(map_, name=f"term {next(counter)}")
-            parts.append(Part(atom, map_))
-        costs += [] if found.cost is None else [found.cost]
-    return Form(space, sum(costs[1:], costs[0]) if costs else np.zeros(space.size)).plus(parts)
-
-
-def convex_part(model: Model) -> Form:
-    """The form of a model's convex terms alone."""
-    return canonicalize(model, (term for term in (model.loss, *model.terms) if term.is_convex))
+def built_in_form(model: Model) -> Form:
+    """The form of a model's built-in convex terms alone, which needs no call of CVXPY."""
+    return form_of(model, expand(model, built_in_only=True))

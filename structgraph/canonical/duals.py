@@ -1,50 +1,198 @@
-"""One dual for each atom: the subgradient y_k for which ``cost + sum_k A_k' y_k = 0``."""
+"""One dual for each atom: the slope y_k for which ``cost + sum_k A_k' y_k = 0``.
 
-from dataclasses import replace
+A solve leaves the duals that do not follow from its point. A smooth atom's is its gradient, and the
+atoms on single entries share what is then left of the equation. `Result.dual` and every proof start
+from these.
+"""
+
+from typing import Any
 
 import numpy as np
+from scipy.sparse.linalg import lsqr
 
 from structgraph._util.arrays import Array
-from structgraph.canonical.atoms import Box, L1Ball, Norm1
-from structgraph.canonical.form import Form
-from structgraph.canonical.maps import DEGREES, EDGES
-from structgraph.modeling.solution import Solution
+from structgraph.canonical.atoms import Atom, Box, L1Ball, LogDet, Quadratic
+from structgraph.canonical.maps import LOW_RANK, Entries, Map, on_graph
+from structgraph.canonical.translation import Expansion
+from structgraph.modeling.point import FEASIBLE, Point
+from structgraph.modeling.solution import DualsByName, usable_dual
+from structgraph.modeling.spaces import LogDetSlope
+
+ACCURACY = 1e-12  # of the least squares that estimates a bare matrix's multipliers
+MAX_STEPS = 200
 
 
-def atom_duals(form: Form, solution: Solution) -> list[Array]:
-    """Complete the multipliers that an engine has returned, from the conditions for an optimum.
+def takes_single_entries(atom: Atom) -> bool:
+    """Whether an atom's prox can have a step for each entry."""
+    return atom.separable or isinstance(atom, L1Ball)
 
-    An engine gives those of the degree bounds, the budget's under the name ``"budget"``, and those
-    of other maps under their names. A smooth atom's dual is its gradient, and the atoms on the
-    edges share what is left.
+
+def add_to_entries(total: Array, entries: Entries, values: Array) -> None:
+    """Add a value for each row of a map to that row's entry."""
+    if isinstance(entries.columns, slice):
+        total[entries.columns] += values
+    else:
+        total += np.bincount(entries.columns, values, len(total))
+
+
+def copies(entries: Entries) -> Array | int:
+    """How many of a map's rows share each row's entry."""
+    if isinstance(entries.columns, slice):
+        return 1
+    return np.bincount(entries.columns)[entries.columns]
+
+
+class Duals:
+    """The slopes of an expansion's parts at a point, given those that a solve has left.
+
+    Attributes
+    ----------
+    x
+        The point with its tail.
+    slopes
+        One for each part. A log-det's is None, since its p x p entries are seldom needed.
+    log_dets
+        For each of those, by the part's position, its slope in its member's x, without its weight.
+        It is None where the matrix is singular.
+    leftover
+        What the slopes leave of the cost.
+    are_complete
+        Whether the solve has left every slope that does not follow from the point.
     """
-    space, x, duals = form.space, solution.x, dict[int, Array]()
-    left = -form.cost
-    for position, (atom, map_) in enumerate(form.parts):
-        if atom is form.log_det:
-            atom = replace(atom, offset=form.offset(float(space.diagonal(x).mean())))
-        if hasattr(atom, "gradient"):
-            duals[position] = atom.gradient(map_.apply(space, x))
-        elif map_ is DEGREES:
-            duals[position] = (
-                np.zeros(len(space.nodes)) if solution.duals is None else solution.duals
-            )
-        elif map_ is not EDGES:
-            duals[position] = solution.other_duals[map_.name]
-        if position in duals:
-            image = map_.operator(space).T @ duals[position]
-            left = left - np.pad(image, (0, len(left) - len(image)))
-    left, w = space.weights(left), space.weights(x)
-    for kind in Norm1, L1Ball, Box:
-        for position, (atom, map_) in enumerate(form.parts):
-            if map_ is EDGES and isinstance(atom, kind):
-                duals[position] = left
-                if kind is not Box:
-                    level = (
-                        atom.weights if isinstance(atom, Norm1) else solution.other_duals["budget"]
-                    )
-                    duals[position] = np.where(
-                        w == 0, np.clip(left, -level, level), np.sign(w) * level
-                    )
-                left = left - duals[position]
-    return [duals[position] for position in range(len(form.parts))]
+
+    def __init__(self, expansion: Expansion, point: Point, given: DualsByName) -> None:
+        self.space = expansion.space
+        self.parts = expansion.parts
+        self.given = given
+        self.x = expansion.tail.appended(point.x, point.auxiliaries)
+        self.slopes: list[Any] = [None] * len(self.parts)
+        self.log_dets: dict[int, LogDetSlope | None] = {}
+        self.leftover = expansion.cost()
+        self.curvature = np.zeros(len(self.x))
+        self.are_complete = True
+
+        for position, (atom, _) in enumerate(self.parts):
+            if isinstance(atom, LogDet):
+                self._add_log_det(position, atom)
+        on_degrees: dict[str, list[int]] = {}
+        on_entries = []
+        for position, (atom, map_) in enumerate(self.parts):
+            degrees = map_.degree_rows(self.space)
+            if isinstance(atom, LogDet):
+                continue
+            if isinstance(atom, Box) and degrees is not None:
+                on_degrees.setdefault(degrees[0], []).append(position)
+            elif not self._add_known(position):
+                on_entries.append(position)
+        for name, positions in on_degrees.items():
+            self._share_degrees(name, positions)
+        self._share_entries(on_entries, point)
+
+    def _set(self, position: int, slope: Array) -> None:
+        self.slopes[position] = slope
+        self.parts[position].map.add_adjoint(self.space, slope, self.leftover)
+
+    def _add_log_det(self, position: int, atom: LogDet) -> None:
+        member = on_graph(self.parts[position].map)[1]
+        columns = self.space.columns(member)
+        slope = self.space.members[member].log_det_slope(self.x[columns])
+        self.log_dets[position] = slope
+        if slope is not None:
+            self.leftover[columns] += atom.weight * slope.gradient
+            self.curvature[columns] += atom.weight * slope.curvature
+
+    def _add_known(self, position: int) -> bool:
+        """Take the solve's slope or the gradient. An atom on single entries waits its turn."""
+        atom, map_ = self.parts[position]
+        z = map_.apply(self.space, self.x)
+        entries = map_.entries(self.space)
+        given = usable_dual(self.given, map_.name, len(z))
+        is_own = map_.degree_rows(self.space) is None  # on the degrees, it belongs to the bounds
+        if is_own and given is not None:
+            self._set(position, given)
+        elif atom.is_smooth:
+            self._set(position, atom.gradient(z))
+        elif entries is not None and takes_single_entries(atom):
+            return False
+        elif on_graph(map_)[0] is LOW_RANK:
+            self._set(position, atom.nearest_slope(self._cancelling(map_)))
+        else:
+            self._set(position, np.zeros(len(z)))
+            self.are_complete = False
+        if isinstance(atom, Quadratic) and entries is not None:
+            add_to_entries(self.curvature, entries, entries.factors**2 * atom.curvature(z))
+        return True
+
+    def _cancelling(self, map_: Map) -> Array:
+        """The slope that leaves nothing on a map's entries, if each row is one entry of x."""
+        operator = map_.padded(self.space, len(self.x))
+        counts = np.maximum(operator.sum(axis=0), 1.0)
+        return np.asarray(-operator @ (self.leftover / counts))
+
+    def _share_degrees(self, name: str, positions: list[int]) -> None:
+        """Each node's multiplier goes to the bound that is the tightest on its side."""
+        member = on_graph(self.parts[positions[0]].map)[1]
+        p = len(self.space.members[member].nodes)
+        boxes: Any = [self.parts[position].atom for position in positions]
+        rows: Any = [self.parts[position].map.degree_rows(self.space) for position in positions]
+        nodes = np.concatenate([own for _, own in rows])
+        low = np.concatenate([box.low for box in boxes])
+        high = np.concatenate([box.high for box in boxes])
+        multipliers = usable_dual(self.given, name, p)
+        if multipliers is None:
+            multipliers = self._estimated_multipliers(member, nodes, Box(low, high))
+
+        tightness = np.where(multipliers[nodes] > 0, high, -low)
+        order = np.lexsort((tightness, nodes))
+        tightest = order[np.diff(nodes[order], prepend=-1) > 0]
+        shares = np.zeros(len(nodes))
+        shares[tightest] = multipliers[nodes[tightest]]
+        ends = np.cumsum([len(own) for _, own in rows])
+        for position, box, share in zip(positions, boxes, np.split(shares, ends), strict=False):
+            self._set(position, box.nearest_slope(share))
+
+    def _estimated_multipliers(self, member: int, nodes: Array, bounds: Box) -> Array:
+        """For a bare matrix: those that best cancel what is left on its edges, by least squares."""
+        graph = self.space.members[member]
+        columns = self.space.columns(member)
+        w = graph.weights(self.x[columns])
+        degrees = graph.edges.degrees(w)
+        is_at_bound = np.zeros(len(degrees), dtype=bool)
+        is_at_bound[nodes[bounds.excess(degrees[nodes]) > -FEASIBLE * degrees[nodes]]] = True
+        used = np.flatnonzero(w > 0)
+        scale = is_at_bound / np.sqrt(np.where(degrees > 0, degrees, 1.0))
+        root = np.sqrt(w[used])
+        matrix = graph.edges.select(used).incidence().T.multiply(root[:, None]).multiply(scale)
+        target = -root * self.leftover[columns][used]
+        if not (len(used) and np.isfinite(target).all()):
+            return np.zeros(len(degrees))
+        found = lsqr(matrix.tocsr(), target, atol=ACCURACY, btol=ACCURACY, iter_lim=MAX_STEPS)
+        return np.asarray(scale * found[0])
+
+    def _steps(self, point: Point) -> Array:
+        """One over each entry's curvature. Where there is none, the objective's scale serves."""
+        is_flat = self.curvature == 0
+        if not is_flat.any():
+            return 1 / self.curvature
+        tail = self.x[len(point.x) :]
+        sizes = np.append(point.sizes, np.full(len(tail), np.abs(tail).max(initial=0) or 1.0))
+        per_node = point.scale / len(self.space.nodes)
+        return np.where(is_flat, sizes**2 / per_node, 1 / np.where(is_flat, 1.0, self.curvature))
+
+    def _share_entries(self, positions: list[int], point: Point) -> None:
+        """Take one proximal gradient step, in which each atom's move gives its slope.
+
+        Penalties come before bounds, and a ball last, which makes that the prox of their sum.
+        """
+        if not positions:
+            return
+        steps = self._steps(point)
+        atoms = {position: self.parts[position].atom for position in positions}
+        for position in sorted(positions, key=lambda i: (atoms[i].is_set, not atoms[i].separable)):
+            entries = self.parts[position].map.entries(self.space)
+            assert entries is not None
+            columns, factors = entries
+            step = factors**2 * copies(entries) * steps[columns]
+            v = factors * (self.x[columns] - steps[columns] * self.leftover[columns])
+            slope = (v - atoms[position].prox(v, step)) / step
+            self._set(position, atoms[position].nearest_slope(slope))

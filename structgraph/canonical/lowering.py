@@ -1,275 +1,458 @@
-"""Put atoms in place of the users' terms that are known by their `cvx`.
+"""Put what was read from CVXPY terms on a space.
 
-An atom that turns out to act on the edges or the degrees joins the built-in ones there, so that the
-specialised engines take it. Any other keeps sparse rows of its own.
+An atom that turns out to act on the edges or the degrees goes on that map, so that the specialised
+engines take it. Any other keeps sparse rows of its own.
 """
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from structgraph._util import cvxpy_internals as internals
 from structgraph._util.arrays import Array
-from structgraph._util.errors import CONFLICT, InfeasibleError
-from structgraph.canonical.affine import Affine, as_parts, is_affine
-from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic, UserAtom
-from structgraph.canonical.cvx_atoms import Huber, NegativeEntropy, PowerSum, Shifted
-from structgraph.canonical.feasibility import is_feasible
-from structgraph.canonical.form import Form, Part
-from structgraph.canonical.maps import DEGREES, EDGES, Rows
-from structgraph.modeling.expressions import remember
-from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import FactorSpace, Space
+from structgraph._util.cvxpy_internals import Node
+from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic, Shifted
+from structgraph.canonical.form import Part, Tail
+from structgraph.canonical.maps import DEGREES, EDGES, Map, OnMember, Rows
+from structgraph.canonical.reading import Affine, Conic, Entry, Item, Reading, Request, read
+from structgraph.canonical.translation import Cost, Expansion, Translation
+from structgraph.modeling.cvx_terms import CvxConstraint, CvxPenalty
+from structgraph.modeling.model import Placed
+from structgraph.modeling.product import AnySpace
+from structgraph.modeling.spaces import Space
+from structgraph.modeling.statements import GraphView, Statement, shortened
+from structgraph.modeling.terms import Auxiliaries
 
-if TYPE_CHECKING:
-    from structgraph.canonical.reading import Item, Reading
-
-
-def _filling(variable: Any) -> sparse.csr_array:
-    """An auxiliary variable's entries from its free ones, which for a symmetric one are fewer."""
-    place = np.arange(variable.size)
-    if variable.ndim == 2 and variable.is_symmetric():
-        square = place.reshape(variable.shape)
-        place = np.unique(np.minimum(square, square.T).ravel(), return_inverse=True)[1]
-    return sparse.csr_array((np.ones(len(place)), (np.arange(len(place)), place)))
+LONG = 8  # times the median row's entries, or times the nodes for rows that mix degrees
 
 
-def _operators(reading: "Reading", space: Space) -> dict[Any, sparse.csr_array]:
-    """Each leaf as a map of x, which goes on past the matrix to hold the auxiliary variables."""
-    widths = {key: block.shape[1] for item in reading.items for key, block in item.blocks.items()}
-    own = {key: _filling(variable) for key, variable in reading.variables.items()}
-    own |= {k: sparse.eye_array(n, format="csr") for k, n in widths.items() if k[0] == "epigraph"}
-    total, start, found = space.size + sum(o.shape[1] for o in own.values()), space.size, {}
-    for key, operator in own.items():
-        found[key] = operator @ sparse.eye_array(operator.shape[1], total, k=start, format="csr")
-        start += operator.shape[1]
-    for key in widths.keys() - own.keys():
-        found[key] = space.operator(key)
-        found[key].resize(widths[key], total)
-    return found
+class Located(NamedTuple):
+    """``matrix @ x + offset``. If `member` is a number, x is that graph's alone.
+
+    `nodes` has the node whose degree each row of the matrix is, or -1 where it is none's.
+    """
+
+    matrix: sparse.csr_array
+    offset: Array
+    member: int | None
+    nodes: Array
+
+    def rows(self, flags: Array) -> "Located":
+        """The flagged rows."""
+        if flags.all():
+            return self
+        return Located(self.matrix[flags], self.offset[flags], self.member, self.nodes[flags])
 
 
-def _check_connected(form: Form, bounds: Affine) -> None:
-    """A log-det needs the edges that hold the graph together, which bounds of zero may forbid."""
-    edges, (rows, low, high) = form.space.edges, bounds
-    if not (form.is_laplacian and form.log_det and form.log_det.shift is None):
-        return
-    total, signed = abs(rows).sum(axis=1), rows[:, : len(edges)].sum(axis=1)
-    vanishes = ((signed == total) & (high <= 0)) | ((signed == -total) & (low >= 0))
-    forbidden = (abs(rows).T @ vanishes)[: len(edges)] > 0
-    if forbidden.any() and edges.select(~forbidden).n_components > edges.n_components:
-        raise InfeasibleError(
-            "The constraints split the graph, which a likelihood does not allow. To declare "
-            "components, use Support."
-        )
+class Locator:
+    """Writes affine arguments in terms of x with its tail."""
+
+    def __init__(self, reading: Reading, space: AnySpace) -> None:
+        self.reading = reading
+        self.space = space
+        items = [item for entry in reading.entries for item in entry.items]
+        items += [] if reading.conic is None else reading.conic.items
+        blocks = [pair for item in items for pair in item.argument.blocks.items()]
+        # Where rows mix many degrees, those get variables, or each row would hold every edge.
+        self.mixed = list(dict.fromkeys(key for key, b in blocks if self._mixes_degrees(key, b)))
+        fillings = dict(reading.fillings)
+        for key in self.mixed:
+            fillings[str(key)] = sparse.eye_array(len(self._graph(key).nodes), format="csr")
+        self.tail = Tail(fillings)
+        self.length = space.size + self.tail.size
+        self._views: dict[GraphView, sparse.csr_array] = {}
+
+    @staticmethod
+    def _mixes_degrees(key: Hashable, block: sparse.csr_array) -> bool:
+        is_degrees = isinstance(key, GraphView) and key.view == "degrees"
+        return is_degrees and block.nnz > LONG * block.shape[1]
+
+    def _graph(self, key: Any) -> Space:
+        return self.space.members[int(key.graph)]
+
+    def _view(self, key: GraphView) -> sparse.csr_array:
+        if key not in self._views:
+            self._views[key] = self._graph(key).operator(key.view)
+        return self._views[key]
+
+    def _on_whole(self, key: Hashable) -> sparse.csr_array:
+        """A slot's entries as a map of x with its tail."""
+        if isinstance(key, GraphView):
+            operator = self._view(key)
+            start = self.space.columns(int(key.graph)).start
+        else:
+            operator = self.tail.fillings[key]
+            start = self.space.size + self.tail.places[key].start
+        arrays = (operator.data, operator.indices + start, operator.indptr)
+        return sparse.csr_array(arrays, shape=(operator.shape[0], self.length))
+
+    def _nodes(self, blocks: dict[Hashable, sparse.csr_array], n_rows: int) -> Array:
+        nodes = np.full(n_rows, -1)
+        if len(blocks) != 1:
+            return nodes
+        ((key, block),) = blocks.items()
+        if not (isinstance(key, GraphView) and key.view == "degrees"):
+            return nodes
+        graph = self._graph(key)
+        if graph.has_nonnegative_weights() and graph.edges.heads is None:
+            single = np.flatnonzero(np.diff(block.indptr) == 1)
+            single = single[block.data[block.indptr[single]] == 1]
+            nodes[single] = np.argsort(graph.positions)[block.indices[block.indptr[single]]]
+        return nodes
+
+    def __call__(self, argument: Affine) -> Located:
+        blocks = {
+            str(key) if self._mixes_degrees(key, block) else key: block
+            for key, block in argument.blocks.items()
+        }
+        graphs = {key.graph if isinstance(key, GraphView) else None for key in blocks}
+        member = graphs.pop() if len(graphs) == 1 else None
+        n_rows = len(argument.offset)
+        if member is None:
+            matrix = sparse.csr_array((n_rows, self.length))
+            operators: Callable[[Any], sparse.csr_array] = self._on_whole
+        else:
+            matrix = sparse.csr_array((n_rows, self.space.members[int(member)].size))
+            operators = self._view
+        for key, block in blocks.items():
+            matrix = matrix + block @ operators(key)
+        matrix.eliminate_zeros()
+        nodes = self._nodes(blocks, n_rows)
+        return Located(matrix, argument.offset, None if member is None else int(member), nodes)
+
+    def degree_links(self) -> list[Item]:
+        """The equalities that define the degrees' own variables."""
+        links = []
+        for key in self.mixed:
+            identity = self.tail.fillings[str(key)]
+            zeros = np.zeros(identity.shape[0])
+            links.append(
+                Item(Box(zeros, zeros), Affine({key: identity, str(key): -identity}, zeros))
+            )
+        return links
+
+    def define(self, space: AnySpace, x: Array, given: Auxiliaries) -> dict[Hashable, Array]:
+        """The auxiliary variables, with each that stands for an expression at its value."""
+        auxiliaries = self.reading.define(space, x, given)
+        for key in self.mixed:
+            assert isinstance(key, GraphView)
+            auxiliaries[str(key)] = self._view(key) @ x[space.columns(int(key.graph))]
+        return auxiliaries
 
 
 class _Builder:
-    """Gathers the cost, the parts and the bounds of a lowered form."""
+    """Gathers the parts, the costs and the constant of one translation."""
 
-    def __init__(self, form: Form, total: int) -> None:
-        self.form, self.space, self.m = form, form.space, len(form.space.edges)
-        self.cost, self.constant = np.zeros(total), 0.0
+    def __init__(self, space: AnySpace, name: str) -> None:
+        self.space = space
+        self.name = name
         self.parts: list[Part] = []
-        self.bounds: list[Affine] = []
+        self.costs: list[Cost] = []
+        self.constant = 0.0
 
-    def _on_degrees(self, item: "Item") -> bool:
-        """Whether the argument is a Laplacian's degrees, with the nodes as they were declared."""
-        block, p = item.blocks.get("degrees"), len(self.space.nodes)
-        if block is None or len(item.blocks) > 1 or not self.form.is_laplacian:
-            return False
-        is_identity = block.shape == (p, p) and block.nnz == p and (block.diagonal() == 1).all()
-        return bool(is_identity and self.space.edges.heads is None)
+    def add_cost(self, slopes: Array, member: int | None) -> None:
+        self.costs.append(Cost(0 if member is None else self.space.columns(member).start, slopes))
 
-    def _add_on_degrees(self, atom: Atom, offset: Array) -> bool:
-        order = self.space.positions
-        if isinstance(atom, Box) and (atom.high > 0).all():
-            atom = Box(np.maximum(atom.low, 0.0)[order], atom.high[order])
-        elif isinstance(atom, Quadratic) and np.ptp(atom.weight) == 0:
-            self.cost[: self.m] += self.space.edges.end_sums(atom.gradient(offset)[order])
-            self.constant += atom.value(offset)
-            atom = Quadratic(float(atom.weight[0]))
-        elif not isinstance(atom, NegativeLog) or offset.any():
-            return False
-        self.parts.append(Part(atom, DEGREES))
-        return True
-
-    def _add_on_edges(self, atom: Atom, A: sparse.csr_array, offset: Array) -> bool:
-        """Take a norm or a square of single entries, or of sums whose sign is known."""
-        m, is_laplacian, size = self.m, self.form.is_laplacian, self.space.size
-        if not (m and isinstance(atom, Norm1 | L1Ball | Quadratic)) or A[:, size:].nnz:
-            return False
-        is_single = np.diff(A.indptr).max(initial=0) <= 1
-        if isinstance(atom, Quadratic):
-            weights = A.power(2).T @ atom.weight
-            if not (is_single and not weights[m:].any() and np.ptp(weights[:m]) == 0):
-                return False
-            self.cost += A.T @ atom.gradient(offset)
-            self.constant += atom.value(offset)
-            self.parts.append(Part(Quadratic(float(weights[0])), EDGES))
-            return True
-        one_sign = is_laplacian and np.array_equal(abs(A).sum(axis=1), np.abs(A.sum(axis=1)))
-        if offset.any() or not (is_single or one_sign):
-            return False
-        weights = abs(A).T @ (atom.weights if isinstance(atom, Norm1) else np.ones(len(offset)))
-        if isinstance(atom, L1Ball):
-            if not (weights[0] and not weights[m:].any() and np.ptp(weights[:m]) == 0):
-                return False
-            self.parts.append(Part(L1Ball(atom.radius / float(weights[0])), EDGES))
-        elif is_laplacian:
-            self.cost += weights
-        else:  # the diagonal is not negative
-            self.cost[m:] += weights[m:]
-            self.parts.append(Part(Norm1(weights[:m]), EDGES))
-        return True
-
-    def _add_entrywise(self, atom: Atom, A: sparse.csr_array, offset: Array) -> bool:
-        """Take any function of each weight, if its prox can join that of the weights' bounds."""
-        others = (a for a, map_ in (*self.form.parts, *self.parts) if map_ is EDGES)
-        if not all(isinstance(a, Box | Quadratic | L1Ball) for a in others):
-            return False
-        if not (self.form.log_det and self.form.is_laplacian and A.shape[0] == A.nnz == self.m):
-            return False
-        order = np.argsort(A.indices)
-        if (A.data != 1).any() or not np.array_equal(A.indices[order], np.arange(self.m)):
-            return False
-        atom = atom.select(order)
-        self.parts.append(Part(Shifted(atom, offset[order]) if offset.any() else atom, EDGES))
-        return True
-
-    def add(self, item: "Item", A: sparse.csr_array, name: str) -> str:
-        """Take an item on the rows A, and say what it became."""
-        atom, offset = item.atom, item.offset
-        if not isinstance(atom, Atom):
-            self.cost += A.T @ atom
-            self.constant += float(atom @ offset)
-            return "a linear cost"
-        kind, on_degrees = f"the atom {type(atom).__name__}", self._on_degrees(item)
-        if isinstance(atom, Box):
-            atom, offset = Box(atom.low - offset, atom.high - offset), np.zeros(len(offset))
-        if not item.is_apart:
-            if on_degrees and self._add_on_degrees(atom, offset):
-                return f"{kind} on the degrees"
-            if isinstance(atom, Box):
-                self.bounds.append(Affine(A, atom.low, atom.high))
-                return "linear bounds"
-            if self._add_on_edges(atom, A, offset):
-                return f"{kind} on the edges"
-            if atom.separable:  # an entry that a support has fixed would only slow ADMM
-                moves = np.diff(A.indptr) > 0
-                self.constant += 0.0 if moves.all() else atom.select(~moves).value(offset[~moves])
-                atom, A, offset = atom.select(moves), A[moves], offset[moves]
-                if isinstance(atom, Huber | NegativeEntropy | PowerSum) and self._add_entrywise(
-                    atom, A, offset
-                ):
-                    return f"{kind} on the edges"
-        if len(offset):
-            self.parts.append(Part(Shifted(atom, offset) if offset.any() else atom, Rows(name, A)))
-        return f"{kind} on {len(offset):,} rows"
-
-
-@dataclass(frozen=True, eq=False)
-class Lowered:
-    """A form in which users' `cvx` have become atoms.
-
-    Attributes
-    ----------
-    added
-        Those atoms alone. With `constant`, they equal the terms in `replaced`.
-    notes
-        What each expression became.
-    """
-
-    form: Form
-    added: Form | None = None
-    constant: float = 0.0
-    replaced: tuple[Part, ...] = ()
-    notes: tuple[str, ...] = ()
-    reading: "Reading | None" = None
-    operators: dict[Any, sparse.csr_array] | None = None
-
-    def extended(self, solution: Solution) -> Solution:
-        """A solution with its auxiliary variables, or zeros, after the matrix in x."""
-        count, known = len(self.form.cost) - len(solution.x), solution.auxiliaries
-        known = known if known is not None and len(known) == count else np.zeros(count)
-        return replace(solution, x=np.append(solution.x, known)) if count else solution
-
-    def shortened(self, solution: Solution) -> Solution:
-        """Undo `extended`, and tell the terms their auxiliary variables."""
-        space, x = self.form.space, solution.x
-        if self.reading is None or self.operators is None or len(x) == space.size:
-            return solution
-        values = {
-            variable.id: (self.operators[key] @ x).reshape(variable.shape, order="F")
-            for key, variable in self.reading.variables.items()
-        }
-        remember((atom.term for atom, _ in self.replaced), space, x[: space.size], values)  # type: ignore[attr-defined]
-        return replace(solution, x=x[: space.size], auxiliaries=x[space.size :])
-
-    def duals(self, solution: Solution) -> list[Any]:
-        """The duals of the constraints that were kept apart."""
-        assert self.reading is not None
-        apart = {f"item {i}": item for i, item in enumerate(self.reading.items) if item.is_apart}
-        multipliers = np.concatenate([solution.other_duals[name] for name in apart])
-        name, item = next(iter(apart.items()))
-        if not hasattr(item.atom, "radius"):
-            return self.reading.duals(multipliers)
-        rows = next(map_ for _, map_ in self.form.parts if map_.name == name)
-        z = rows.apply(self.form.space, self.extended(solution).x) + item.offset
-        return [self.reading.dual_of_radius(z, multipliers)]
-
-
-class Lowering:
-    """Asks CVXPY about the same terms only once. `apart` is a constraint whose dual is wanted."""
-
-    def __init__(self, apart: Any = None) -> None:
-        self.apart = apart
-        self.reading: Reading | None = None
-        self.terms: list[Any] = []
-        self.affine: dict[int, tuple[Any, bool]] = {}
-
-    def _is_read(self, atom: Atom) -> bool:
-        """A `project` or a `prox` is preferred to `cvx`, unless that is affine."""
-        if not (isinstance(atom, UserAtom) and hasattr(term := atom.term, "cvx")):
-            return False
-        if not hasattr(term, atom.method) or term is self.apart:
-            return True
-        if id(term) not in self.affine:  # holding the term keeps its id from being reused
-            self.affine[id(term)] = term, is_affine(term, atom.shape)
-        return self.affine[id(term)][1]
-
-    def __call__(self, form: Form) -> Lowered:
-        """Lower a form. GFA's whole problem is left as it is, and its step (5) is lowered."""
-        replaced = tuple(part for part in form.parts if self._is_read(part.atom))
-        if not replaced or isinstance(form.space, FactorSpace):
-            return Lowered(form)
-        from structgraph.canonical.reading import Reading
-
-        terms = [part.atom.term for part in replaced]  # type: ignore[attr-defined]
-        if self.reading is None or list(map(id, terms)) != list(map(id, self.terms)):
-            self.terms, self.reading = terms, Reading(terms, form.space, self.apart)
-        reading, operators = self.reading, _operators(self.reading, form.space)
-        total = max((operator.shape[1] for operator in operators.values()), default=form.space.size)
-        builder, notes = _Builder(form, total), []
-        for i, item in enumerate(reading.items):
-            empty = sparse.csr_array((len(item.offset), total))
-            A = sum((block @ operators[key] for key, block in item.blocks.items()), empty)
-            A.eliminate_zeros()
-            notes.append(f"{item.text} becomes {builder.add(item, A, f'item {i}')}.")
-        parts = builder.parts
-        if builder.bounds:
-            _check_connected(form, bounds := Affine.stacked(builder.bounds))
-            parts += as_parts(bounds, builder.m, form.is_laplacian)
-        kept = tuple(part for part in form.parts if all(part is not gone for gone in replaced))
-        cost = np.append(form.cost, np.zeros(total - len(form.cost)))
-        lowered = replace(form, cost=cost, parts=kept).plus(parts, builder.cost)
-        box = lowered.edge_bounds
-        conflict = np.any(box.low > box.high + 1e-12 * np.abs(box.high))
-        if conflict or (any(m is DEGREES for _, m in parts) and not is_feasible(lowered)):
-            raise InfeasibleError(CONFLICT)
-        added, constant = (
-            Form(form.space, builder.cost, tuple(parts)),
-            builder.constant + reading.constant,
+    def add_part(self, atom: Atom, map_: Map, member: int | None) -> None:
+        self.parts.append(
+            Part(atom, map_ if member is None else OnMember.of(map_, self.space, member))
         )
-        return Lowered(lowered, added, constant, replaced, tuple(notes), reading, operators)
+
+    def add_rows(self, atom: Atom, rows: Located, are_degrees: bool = False) -> None:
+        map_ = Rows(
+            f"{self.name}.{len(self.parts)}", rows.matrix, rows.nodes if are_degrees else None
+        )
+        self.add_part(Shifted.of(atom, rows.offset), map_, rows.member)
+
+    def _on_degrees(self, atom: Atom, rows: Located, graph: Space) -> bool:
+        """Take a logarithm or a square of every degree."""
+        if not np.array_equal(np.sort(rows.nodes), np.arange(len(graph.nodes))):
+            return False
+        if isinstance(atom, Quadratic) and np.ptp(atom.weight) == 0:
+            self.add_cost(rows.matrix.T @ atom.gradient(rows.offset), rows.member)
+            self.constant += atom.value(rows.offset)
+            atom = Quadratic(float(atom.weight[0]))
+        elif not _is_plain_log(atom) or rows.offset.any():
+            return False
+        self.add_part(atom, DEGREES, rows.member)
+        return True
+
+    def _square_on_edges(self, atom: Quadratic, rows: Located, graph: Space) -> bool:
+        """Take squares of single edges, if every edge gets the same weight."""
+        weights = _if_even_on_edges(rows.matrix.power(2).T @ atom.weight, graph)
+        if weights is None or np.diff(rows.matrix.indptr).max(initial=0) > 1:
+            return False
+        self.add_cost(rows.matrix.T @ atom.gradient(rows.offset), rows.member)
+        self.constant += atom.value(rows.offset)
+        self.add_part(Quadratic(weights), EDGES, rows.member)
+        return True
+
+    def _norm_on_edges(self, atom: Norm1 | L1Ball, rows: Located, graph: Space) -> bool:
+        """Take the sizes of single edges, and of sums whose sign is known."""
+        sizes = abs(rows.matrix)
+        nonnegative = graph.nonnegative_entries()
+        has_one_sign = sizes @ nonnegative == np.abs(rows.matrix @ nonnegative)
+        is_signed = has_one_sign & (sizes @ ~nonnegative == 0)
+        on_nodes = np.arange(graph.size) >= len(graph.edges)
+        is_one_edge = (np.diff(sizes.indptr) == 1) & (sizes @ on_nodes == 0)
+        if rows.offset.any() or not (is_signed | is_one_edge).all():
+            return False
+        if isinstance(atom, L1Ball):
+            factor = _if_even_on_edges(sizes.sum(axis=0), graph)
+            if factor:
+                self.add_part(L1Ball(atom.radius / factor, factor), EDGES, rows.member)
+            return bool(factor)
+        weights = sizes.T @ atom.weights
+        self.add_cost(weights * nonnegative, rows.member)
+        if not graph.has_nonnegative_weights():
+            self.add_part(Norm1(graph.weights(weights)), EDGES, rows.member)
+        return True
+
+    def _entrywise_on_edges(self, atom: Atom, rows: Located, graph: Space) -> bool:
+        """Take any other function of each weight. Its prox then joins that of their signs."""
+        matrix = rows.matrix
+        m = len(graph.edges)
+        if isinstance(atom, Norm1 | Quadratic) or not graph.has_nonnegative_weights():
+            return False
+        if not (matrix.shape[0] == matrix.nnz == m and (matrix.data == 1).all()):
+            return False
+        order = np.argsort(matrix.indices)
+        if not np.array_equal(matrix.indices[order], np.arange(m)):
+            return False
+        self.add_part(Shifted.of(atom.select(order), rows.offset[order]), EDGES, rows.member)
+        return True
+
+    def add(self, atom: Atom | Array, rows: Located) -> str:
+        """Take an atom that is not a box, or a linear cost, and say what it became."""
+        if not isinstance(atom, Atom):
+            self.add_cost(rows.matrix.T @ atom, rows.member)
+            self.constant += float(atom @ rows.offset)
+            return "a linear cost"
+        text = f"the atom {type(atom).__name__}"
+        if atom.separable:  # an entry that a support has fixed would only slow ADMM
+            moves = np.diff(rows.matrix.indptr) > 0
+            self.constant += atom.select(~moves).value(rows.offset[~moves])
+            atom = atom.select(moves)
+            rows = rows.rows(moves)
+            if not moves.any():
+                return "a constant"
+        graph = None if rows.member is None else self.space.members[rows.member]
+        if graph is not None and len(graph.edges):
+            if self._on_degrees(atom, rows, graph):
+                return f"{text} on the degrees"
+            if (
+                (isinstance(atom, Quadratic) and self._square_on_edges(atom, rows, graph))
+                or (isinstance(atom, Norm1 | L1Ball) and self._norm_on_edges(atom, rows, graph))
+                or (atom.separable and self._entrywise_on_edges(atom, rows, graph))
+            ):
+                return f"{text} on the edges"
+        self.add_rows(atom, rows)
+        return f"{text} on {len(rows.offset):,} rows"
+
+    def _row_groups(self, box: Box, rows: Located) -> dict[str, Array]:
+        """Flag the rows that engines treat apart. One with no finite bound is in no group."""
+        lengths = np.diff(rows.matrix.indptr)
+        is_free = np.isneginf(box.low) & np.isposinf(box.high)
+        left = ~is_free & ((lengths > 0) | (box.excess(np.zeros(len(lengths))) > 0))
+        groups = {"degrees": left & (rows.nodes >= 0) & (box.high > 0)}
+        left = left & ~groups["degrees"]
+        if rows.member is not None:
+            n_edges = len(self.space.members[rows.member].edges)
+            is_on_edges = abs(rows.matrix[:, :n_edges]).sum(axis=1) > 0
+            groups["edges"] = left & (lengths == 1) & is_on_edges
+            left = left & ~groups["edges"]
+        if left.any():
+            # A long row's multiplier is of another size, so ADMM needs a weight for it.
+            groups["long"] = left & (lengths > LONG * np.median(lengths[left]))
+            groups["short"] = left & ~groups["long"]
+        return {name: flags for name, flags in groups.items() if flags.any()}
+
+    def add_bounds(
+        self, bounds: Sequence[tuple[Box, Located]]
+    ) -> Callable[[Sequence[Array]], Array]:
+        """Take boxes. What is returned gives their rows' slopes, from those of the new parts."""
+        ends = np.cumsum([len(rows.offset) for _, rows in bounds])
+        places = []
+        for member in dict.fromkeys(rows.member for _, rows in bounds):
+            own = [i for i, (_, rows) in enumerate(bounds) if rows.member == member]
+            box, rows = _stacked([bounds[i] for i in own])
+            index = np.concatenate(
+                [np.arange(ends[i] - len(bounds[i][1].offset), ends[i]) for i in own]
+            )
+            for name, flags in self._row_groups(box, rows).items():
+                self.add_rows(box.select(flags), rows.rows(flags), name == "degrees")
+                places.append(index[flags])
+        return partial(_gathered, places, int(ends[-1]))
+
+    def translation(self, sources: Sequence[Placed], **fields: Any) -> Translation:
+        return Translation(
+            tuple(sources), tuple(self.parts), tuple(self.costs), self.constant, **fields
+        )
+
+
+def _is_plain_log(atom: Atom) -> bool:
+    return isinstance(atom, NegativeLog) and np.ndim(atom.weight) == 0 and not atom.offset
+
+
+def _if_even_on_edges(weights: Array, graph: Space) -> float | None:
+    """The one weight that every edge has, if nothing else has any."""
+    on_edges = graph.weights(weights)
+    if np.ptp(on_edges) or weights[len(on_edges) :].any():
+        return None
+    return float(on_edges[0])
+
+
+def _stacked(bounds: Sequence[tuple[Box, Located]]) -> tuple[Box, Located]:
+    """All the rows together, with the offsets moved into the bounds."""
+    with np.errstate(invalid="ignore"):  # an infinite offset meets the side that has no bound
+        low = np.concatenate([box.low - rows.offset for box, rows in bounds])
+        high = np.concatenate([box.high - rows.offset for box, rows in bounds])
+    box = Box(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
+    matrix = sparse.vstack([rows.matrix for _, rows in bounds], format="csr")
+    nodes = np.concatenate([rows.nodes for _, rows in bounds])
+    return box, Located(matrix, np.zeros(len(low)), bounds[0][1].member, nodes)
+
+
+def _gathered(places: Sequence[Array], n_rows: int, slopes: Sequence[Array]) -> Array:
+    gathered = np.zeros(n_rows)
+    for place, slope in zip(places, slopes, strict=False):
+        gathered[place] = slope
+    return gathered
+
+
+def _dual_of_bounds(constraint: cp.Constraint, slopes: Array) -> Any:
+    """The dual of a constraint that was read as a box. An inequality's is never negative."""
+    duals = slopes if internals.kind(constraint) == "==" else np.abs(slopes)
+    if len(duals) != constraint.size:  # a bound on the largest entry
+        duals = duals.sum()
+    return np.reshape(duals, constraint.shape, order="F")[()]
+
+
+class _Lowering:
+    """The translations of one reading on one space."""
+
+    def __init__(self, reading: Reading, written: Sequence[Placed], space: AnySpace) -> None:
+        self.space = space
+        self.locate = Locator(reading, space)
+        self.translations: list[Translation] = []
+        self.rests: list[Placed] = []
+        links = [self._placed(entry.node) for entry in reading.entries[len(written) :]]
+        linear = []
+        for source, entry in zip([*written, *links], reading.entries, strict=True):
+            if not (entry.items and isinstance(entry.items[0].atom, Box)):
+                self._add(source, entry)
+            elif internals.kind(entry.node.args[0]) in ("max", "norm_inf"):
+                self._add_bounds([(source, entry)], [], np.max)
+            else:
+                linear.append((source, entry))
+        if linear or self.locate.mixed:
+            self._add_bounds(linear, self.locate.degree_links(), np.sum)
+        if reading.conic is not None:
+            self._add_conic(reading.conic)
+
+    def _placed(self, node: Node) -> Placed:
+        """A term for what matching has made."""
+        kind = CvxConstraint if isinstance(node, cp.Constraint) else CvxPenalty
+        return Placed(kind(Statement(node)), 1.0, self.space, slice(0, self.space.size), None)
+
+    def _builder(self) -> _Builder:
+        return _Builder(self.space, f"rows {len(self.translations)}")
+
+    def _add(self, source: Placed, entry: Entry) -> None:
+        builder = self._builder()
+        builder.constant = entry.constant
+        notes = []
+        for item in entry.items:
+            became = builder.add(item.atom, self.locate(item.argument))
+            notes.append((item.source, became))
+        rest = () if entry.rest is None else (self._placed(entry.rest),)
+        self.rests += rest
+
+        def read_duals(slopes: Sequence[Array]) -> list[Any]:
+            """A constraint that is constant has no part, and no dual."""
+            dual = builder.parts[0].atom.multiplier(slopes[0]) if slopes else 0.0
+            return [np.full(entry.node.shape, dual)[()]]
+
+        self.translations.append(
+            builder.translation(
+                [source],
+                rest=rest,
+                read_duals=read_duals if source.is_constraint and not rest else None,
+                notes=partial(_notes, notes),
+            )
+        )
+
+    def _add_bounds(
+        self, pairs: Sequence[tuple[Placed, Entry]], links: list[Item], violation: Any
+    ) -> None:
+        builder = self._builder()
+        items = [entry.items[0] for _, entry in pairs] + links
+        bounds: Any = [(item.atom, self.locate(item.argument)) for item in items]
+        gathered = builder.add_bounds(bounds)
+        ends = np.cumsum([len(item.argument.offset) for item in items])
+
+        def read_duals(slopes: Sequence[Array]) -> list[Any]:
+            by_item = np.split(gathered(slopes), ends[:-1])
+            return [_dual_of_bounds(e.node, y) for (_, e), y in zip(pairs, by_item, strict=False)]
+
+        notes = [(entry.node, "linear bounds") for _, entry in pairs]
+        self.translations.append(
+            builder.translation(
+                [source for source, _ in pairs],
+                violation=violation,
+                read_duals=read_duals,
+                notes=partial(_notes, notes),
+            )
+        )
+
+    def _add_conic(self, conic: Conic) -> None:
+        builder = self._builder()
+        builder.constant = conic.constant
+        builder.add(conic.cost.atom, self.locate(conic.cost.argument))
+        gathered = None
+        n_linear_parts = 0
+        for item in conic.items:
+            assert isinstance(item.atom, Atom)
+            if isinstance(item.atom, Box):
+                gathered = builder.add_bounds([(item.atom, self.locate(item.argument))])
+                n_linear_parts = len(builder.parts)
+            else:
+                builder.add_rows(item.atom, self.locate(item.argument))
+
+        def read_duals(slopes: Sequence[Array]) -> list[Any]:
+            linear = np.zeros(0) if gathered is None else gathered(slopes)
+            return conic.duals(np.concatenate([linear, *slopes[n_linear_parts:]]))
+
+        n_rows = sum(len(item.argument.offset) for item in conic.items)
+        notes = [(node, f"part of a conic form of {n_rows:,} rows") for node in conic.nodes]
+        self.translations.append(
+            builder.translation(
+                self.rests, read_duals=read_duals, is_conic=True, notes=partial(_notes, notes)
+            )
+        )
+
+
+def _notes(pairs: Sequence[tuple[Node, str]]) -> list[str]:
+    return [f"{shortened(node)} becomes {became}." for node, became in pairs]
+
+
+def lowered(written: Sequence[Placed], space: AnySpace) -> Expansion:
+    """Translate terms that are written in CVXPY. The last translation of them is remembered."""
+    requests = [
+        Request(p.term.statement.on_member(p.member), p.weight, p.term.is_matched) for p in written
+    ]
+    reading = read(requests)
+    memory = requests[0].statement.compiled
+    terms = [placed.term for placed in written]
+    known = memory.get("lowered")
+    if known is None or known[0] is not reading or known[1] is not space or known[2] != terms:
+        lowering = _Lowering(reading, written, space)
+        translations = tuple(lowering.translations)
+        expansion = Expansion(space, translations, lowering.locate.tail, lowering.locate.define)
+        known = (reading, space, terms, expansion)
+        memory["lowered"] = known
+    return known[3]

@@ -1,243 +1,347 @@
-"""Walk CVXPY expressions, and pick out the functions of affine arguments that are atoms."""
+"""Walk CVXPY expressions, and pick out the functions of linear arguments that are atoms.
+
+Matching is an optimisation. Whatever is not recognised with certainty is left for the cones.
+"""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.add_expr import AddExpression
-from cvxpy.atoms.affine.binary_operators import DivExpression, MulExpression
-from cvxpy.atoms.affine.promote import Promote
-from cvxpy.atoms.affine.sum import Sum
-from cvxpy.atoms.affine.unary_operators import NegExpression
-from cvxpy.atoms.elementwise.power import Power
-from cvxpy.atoms.pnorm import Pnorm
-from cvxpy.atoms.quad_form import QuadForm
-from cvxpy.constraints import Equality, Inequality
 from scipy import sparse
 
+from structgraph._util import cvxpy_internals as internals
 from structgraph._util.arrays import Array
-from structgraph._util.errors import InfeasibleError
+from structgraph._util.cvxpy_internals import Node, Slot, is_constant, is_linear, kind
 from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic
-from structgraph.canonical.cvx_atoms import (
-    Ball,
+from structgraph.canonical.elementwise import (
+    Exponential,
+    FallingPower,
     Huber,
-    LogSumExp,
+    Logistic,
     NegativeEntropy,
-    Norm2,
     PowerSum,
+)
+from structgraph.canonical.vector_atoms import (
+    Ball,
+    BallOfSquares,
+    LogSumExp,
+    Norm2,
     SumLargest,
     SumLargestAtMost,
 )
-from structgraph.modeling.expressions import shortened
+from structgraph.modeling.statements import constant_value
+
+DENSE = 8  # copies of a sum, past which it gets a variable
 
 
 class Match(NamedTuple):
-    """An atom, or the weights of a linear cost, on an affine argument in column-major order."""
+    """An atom, or the weights of a linear cost, on a linear argument in column-major order."""
 
     atom: Atom | Array
-    argument: Any
-    source: Any
-    is_apart: bool = False
-
-    @property
-    def text(self) -> str:
-        """What was written."""
-        return shortened(self.source)
-
-
-def _numbers(constant: Any) -> Array:
-    value = constant.value
-    return np.asarray(value.toarray() if sparse.issparse(value) else value, dtype=float)
-
-
-def _flat(values: Any, shape: tuple[int, ...]) -> Array:
-    return np.broadcast_to(values, shape).ravel(order="F")
-
-
-def _over_axis(function: Any, values: Array) -> Array:
-    """Spread a value for each output of a sum or a norm over the entries that make that output."""
-    if getattr(function, "axis", None) is not None and not function.keepdims:
-        values = np.expand_dims(values, function.axis)
-    return np.broadcast_to(values, function.args[0].shape)
-
-
-def _through_linear(part: Any, weights: Array) -> list[tuple[Any, Array]] | None:
-    """Write ``sum(weights * part)`` as such sums over the arguments of a sum or a product."""
-    if isinstance(part, AddExpression | Promote):
-        pairs = [(argument, weights) for argument in part.args]
-    elif isinstance(part, NegExpression):
-        pairs = [(part.args[0], -weights)]
-    elif isinstance(part, Sum):
-        return [(part.args[0], _over_axis(part, weights))]
-    elif isinstance(part, DivExpression):
-        pairs = [(part.args[0], weights / _numbers(part.args[1]))]
-    elif isinstance(part, cp.multiply) or (
-        isinstance(part, MulExpression) and all(argument.ndim == 1 for argument in part.args)
-    ):
-        factor, other = sorted(part.args, key=lambda argument: not argument.is_constant())
-        pairs = [(other, weights * _numbers(factor))]
-    else:
-        return None
-    if any(argument.size > 1 and argument.shape != w.shape for argument, w in pairs):
-        return None
-    return [(a, w if a.size > 1 else np.full(a.shape, w.sum())) for a, w in pairs]
-
-
-def _is_euclidean(part: Any) -> bool:
-    return isinstance(part, Pnorm) and part.p == 2
-
-
-def _is_sum_of_squares(part: Any) -> bool:
-    return isinstance(part, cp.quad_over_lin) and part.args[1].is_constant() and part.size == 1
-
-
-def _is_to_fixed_prior(part: Any) -> bool:
-    x, prior = part.args
-    return bool(x.shape == part.shape and prior.is_constant() and (_numbers(prior) > 0).all())
-
-
-def _count_of_largest(part: Any) -> float:
-    """How many of its largest entries a function sums, if it does, and they are not all."""
-    k = part.k if type(part) is cp.sum_largest else type(part) is cp.max
-    return float(k) if part.size == 1 and k < part.args[0].size else 0.0
-
-
-def _is_dense_form(part: Any) -> bool:
-    """A sparse matrix has a sparse factor, which CVXPY finds."""
-    x, matrix = part.args
-    return bool(x.is_affine() and matrix.is_constant() and not sparse.issparse(matrix.value))
-
-
-def _atom(part: Any, weights: Array) -> Atom | None:
-    """The atom for ``sum(weights * part)`` on the first argument of `part`, if there is one."""
-    shape, kind = part.args[0].shape, type(part)
-    if kind is cp.norm1:
-        return Norm1(_flat(_over_axis(part, weights), shape))
-    if _is_euclidean(part):
-        groups = _over_axis(part, np.arange(part.size).reshape(part.shape))
-        return Norm2(weights.ravel(), _flat(groups, shape))
-    if _is_sum_of_squares(part):
-        return Quadratic(_flat(2 * weights.sum() / _numbers(part.args[1]).sum(), shape))
-    if (k := _count_of_largest(part)) and weights.all():
-        return SumLargest(float(weights.sum()), k)
-    if kind is cp.log_sum_exp and part.size == 1 and weights.all():
-        return LogSumExp(float(weights.sum()))
-    if len(part.args) > 1 or part.shape != shape:
-        return None
-    flat = _flat(weights, shape)
-    if kind is cp.abs:
-        return Norm1(flat)
-    if isinstance(part, Power) and part.p.value == 2:
-        return Quadratic(2 * flat)
-    if isinstance(part, Power) and (exponent := float(part.p_used)) > 1 and flat.all():
-        return PowerSum(flat, exponent) if part.args[0].is_nonneg() else None
-    if kind.__name__.lower().startswith("huber"):
-        return Huber(flat, float(part.M.value))
-    if kind is cp.entr and flat.all():
-        return NegativeEntropy(-flat)
-    if kind is cp.log and flat.min() == flat.max() < 0:
-        return NegativeLog(-float(flat[0]))
-    return None
-
-
-def _set(part: Any, bound: Array) -> Atom | None:
-    """The atom for ``part <= bound`` on the first argument of `part`, if there is one."""
-    shape, kind = part.args[0].shape, type(part)
-    if kind is cp.abs and part.shape == bound.shape:
-        return Box(-_flat(bound, shape), _flat(bound, shape))
-    if bound.size > 1 or not np.isfinite(limit := float(bound.sum())):
-        return None
-    if kind in (cp.max, cp.norm_inf):
-        return Box(_flat(-np.inf if kind is cp.max else -limit, shape), _flat(limit, shape))
-    if k := _count_of_largest(part):
-        return SumLargestAtMost(limit, k)
-    if limit < 0:
-        return None
-    if _is_sum_of_squares(part):
-        return Ball(float(np.sqrt(limit * _numbers(part.args[1]).sum())))
-    return Ball(limit) if _is_euclidean(part) else L1Ball(limit) if kind is cp.norm1 else None
+    argument: cp.Expression
+    source: Node
 
 
 @dataclass
-class Matching:
-    """The matches, a constant, and the summands and constraints that are left for the cones."""
+class Sum:
+    """A summand as matches, a constant, and what is left for the cones."""
 
     matches: list[Match] = field(default_factory=list)
     constant: float = 0.0
-    summands: list[Any] = field(default_factory=list)
-    constraints: list[Any] = field(default_factory=list)
-    epigraphs: list[Any] = field(default_factory=list)  # variables that lie above an inner function
+    rest: list[cp.Expression] = field(default_factory=list)
 
-    def add_summand(self, part: Any, weights: Array) -> None:
-        """Take ``sum(weights * part)``."""
-        if not part.variables():
-            self.constant += float((weights * _numbers(part)).sum())
-        elif (pairs := _through_linear(part, weights)) is not None and not (
-            part.is_affine() and not isinstance(part, AddExpression | MulExpression)
-        ):
-            for pair in pairs:
-                self.add_summand(*pair)
-        elif part.is_affine():
-            self.matches.append(Match(_flat(weights, part.shape), part, part))
-        elif (atom := _atom(part, weights)) is not None and (inner := part.args[0]).is_affine():
-            self.matches.append(Match(atom, inner, part))
-        elif atom is not None and part.is_convex() and inner.is_convex() and part.is_incr(0):
-            self.epigraphs.append(above := cp.Variable(inner.shape))
-            self.matches.append(Match(atom, above, part))
-            self.add_constraint(inner <= above)
-        elif type(part) is QuadForm and _is_dense_form(part):
-            values, vectors = np.linalg.eigh(weights.sum() * _numbers(part.args[1]))
-            top = float(values[-1]) or 1.0
-            root = (vectors * np.sqrt(np.maximum(values, 0.0) / top)).T
-            argument = root @ cp.vec(part.args[0], order="F")
-            self.matches.append(Match(Quadratic(np.full(len(root), 2 * top)), argument, part))
-        elif (
-            type(part) in (cp.maximum, cp.minimum)
-            and len(part.args) == 2
-            and all(a.is_affine() for a in part.args)
-        ):
-            a, b = part.args
-            self.matches.append(Match(_flat(weights / 2, part.shape), a + b, part))
-            self.matches.append(Match(Norm1(_flat(abs(weights) / 2, part.shape)), a - b, part))
-        elif type(part) in (cp.rel_entr, cp.kl_div) and _is_to_fixed_prior(part):
-            x, prior, is_kl = part.args[0], _numbers(part.args[1]), type(part) is cp.kl_div
-            self.constant += is_kl * float((weights * prior).sum())
-            self.matches.append(Match(_flat(-weights * (np.log(prior) + is_kl), x.shape), x, part))
-            self.add_summand(cp.entr(x), -weights)
+
+def _flat(values: Array | float, shape: tuple[int, ...]) -> Array:
+    return np.broadcast_to(values, shape).ravel(order="F")
+
+
+def _numbers(constant: cp.Expression) -> Array:
+    return np.asarray(constant_value(constant), dtype=float)
+
+
+def _over_axes(function: cp.Expression, values: Array) -> Array:
+    """Spread a value for each output of a sum or a norm over the entries that make that output."""
+    shape = function.args[0].shape
+    axes = internals.reduced_axes(function)
+    kept = [1 if axis in axes else length for axis, length in enumerate(shape)]
+    return np.broadcast_to(np.reshape(values, kept), shape)
+
+
+def _through_linear(node: cp.Expression, weights: Array) -> list[tuple[cp.Expression, Array]]:
+    """Write ``sum(weights * node)`` as such sums over the arguments of a sum or a product."""
+    is_product = kind(node) == "multiply" or (
+        kind(node) == "matmul" and all(argument.ndim == 1 for argument in node.args)
+    )
+    if kind(node) == "sum":
+        return [(node.args[0], _over_axes(node, weights))]
+    if kind(node) in ("add", "promote"):
+        pairs = [(argument, weights) for argument in node.args]
+    elif kind(node) == "negate":
+        pairs = [(node.args[0], -weights)]
+    elif kind(node) == "divide" and is_constant(node.args[1]):
+        pairs = [(node.args[0], weights / _numbers(node.args[1]))]
+    elif is_product and any(map(is_constant, node.args)):
+        factor, other = node.args if is_constant(node.args[0]) else node.args[::-1]
+        pairs = [(other, weights * _numbers(factor))]
+    else:
+        return []
+    if any(argument.size > 1 and argument.shape != spread.shape for argument, spread in pairs):
+        return []
+    return [(a, w if a.size > 1 else np.full(a.shape, w.sum())) for a, w in pairs]
+
+
+def _is_euclidean(node: cp.Expression) -> bool:
+    return kind(node) == "pnorm" and internals.setting(node) == 2
+
+
+def _divisor_of_squares(node: cp.Expression) -> float:
+    """The d of ``sum_squares(x) / d``, or zero for any other function."""
+    if kind(node) == "quad_over_lin" and node.size == 1 and is_constant(node.args[1]):
+        return max(float(_numbers(node.args[1]).sum()), 0.0)
+    return 0.0
+
+
+def _count_of_largest(node: cp.Expression) -> float:
+    """How many of its largest entries a function sums, if it does, and they are not all."""
+    if kind(node) not in ("sum_largest", "max") or node.size != 1:
+        return 0.0
+    k = internals.setting(node) if kind(node) == "sum_largest" else 1.0
+    return k if k < node.args[0].size else 0.0
+
+
+def _power(node: cp.Expression, weights: Array) -> Atom | None:
+    exponent = internals.setting(node)
+    if exponent == 2 and (weights >= 0).all():
+        return Quadratic(2 * weights)
+    if exponent > 1 and (weights > 0).all() and node.args[0].is_nonneg():
+        return PowerSum(weights, exponent)
+    if exponent < 1 and (weights * exponent < 0).all():
+        return FallingPower(weights, exponent)
+    return None
+
+
+def _entrywise_atom(node: cp.Expression, weights: Array) -> Atom | None:
+    """A weight of zero would drop a function's domain, or divide by zero in its conjugate."""
+    name = kind(node)
+    if name == "power":
+        return _power(node, weights)
+    if name == "entr" and (weights < 0).all():
+        return NegativeEntropy(-weights)
+    if name in ("log", "log1p") and (weights < 0).all():
+        common = -weights if np.ptp(weights) else -float(weights[0])
+        return NegativeLog(common, offset=float(name == "log1p"))
+    if name == "exp" and (weights > 0).all():
+        return Exponential(weights)
+    if name == "logistic" and (weights > 0).all():
+        return Logistic(weights)
+    if name == "abs" and (weights >= 0).all():
+        return Norm1(weights)
+    if name == "huber" and (weights >= 0).all():
+        return Huber(weights, internals.setting(node))
+    return None
+
+
+def _atom(node: cp.Expression, weights: Array) -> Atom | None:
+    """The atom for ``sum(weights * node)`` on the first argument of `node`, if there is one."""
+    shape = node.args[0].shape
+    if kind(node) in ("abs", "entr", "exp", "huber", "log", "log1p", "logistic", "power"):
+        return _entrywise_atom(node, _flat(weights, shape))
+    if (weights < 0).any():
+        return None
+    total = float(weights.sum())
+    if kind(node) == "norm1":
+        return Norm1(_flat(_over_axes(node, weights), shape))
+    if _is_euclidean(node):
+        groups = _over_axes(node, np.arange(node.size).reshape(node.shape))
+        return Norm2(weights.ravel(), _flat(groups, shape))
+    if divisor := _divisor_of_squares(node):
+        return Quadratic(_flat(2 * total / divisor, shape))
+    if total and (k := _count_of_largest(node)):
+        return SumLargest(total, k)
+    if total and kind(node) == "log_sum_exp" and node.size == 1:
+        return LogSumExp(total)
+    return None
+
+
+def _set(node: cp.Expression, bound: Array) -> Atom | None:
+    """The atom for ``node <= bound`` on the first argument of `node`, if there is one."""
+    shape = node.args[0].shape
+    if kind(node) == "abs":
+        return Box(-_flat(bound, shape), _flat(bound, shape))
+    limit = float(bound.sum())
+    if bound.size > 1 or not np.isfinite(limit):
+        return None
+    if kind(node) == "max":
+        return Box(_flat(-np.inf, shape), _flat(limit, shape))
+    if kind(node) == "norm_inf":
+        return Box(_flat(-limit, shape), _flat(limit, shape))
+    if k := _count_of_largest(node):
+        return SumLargestAtMost(limit, k)
+    if limit < 0:
+        return None
+    if divisor := _divisor_of_squares(node):
+        return BallOfSquares(float(np.sqrt(limit * divisor)), divisor)
+    if _is_euclidean(node):
+        return Ball(limit)
+    return L1Ball(limit) if kind(node) == "norm1" else None
+
+
+def _is_real(node: Node) -> bool:
+    return not any(isinstance(n, cp.Expression) and n.is_complex() for n in internals.walk(node))
+
+
+def _linear_bounds(constraint: cp.Constraint) -> Match:
+    """With the constant side kept apart, a new bound needs no new matrix."""
+    left, right = constraint.args
+    shape = constraint.shape
+    is_equality = kind(constraint) == "=="
+    if is_constant(left) and right.shape == shape and not is_equality:
+        return Match(Box(_flat(_numbers(left), shape), _flat(np.inf, shape)), right, constraint)
+    argument = left
+    if is_constant(right) and left.shape == shape:
+        high = _flat(_numbers(right), shape)
+    else:
+        argument = left - right
+        high = _flat(0.0, shape)
+    return Match(Box(high if is_equality else _flat(-np.inf, shape), high), argument, constraint)
+
+
+class Matcher:
+    """Matches the statements of one problem.
+
+    Attributes
+    ----------
+    definitions
+        New slots, each with the expression that it stands for, which holds only earlier ones.
+    links
+        The constraints that tie those slots to their expressions, and are yet to be matched.
+    """
+
+    def __init__(self) -> None:
+        self.definitions: list[tuple[Slot, cp.Expression]] = []
+        self.links: list[cp.Constraint] = []
+
+    def _defined(self, expression: cp.Expression) -> Slot:
+        """A slot that equals an affine expression, or lies above a convex one."""
+        name = f"part {len(self.definitions)}"
+        signs = {"nonneg": expression.is_nonneg(), "nonpos": expression.is_nonpos()}
+        if not expression.is_affine():
+            signs["nonpos"] = False
+        slot = Slot(name, expression.shape, name, [sign for sign in signs if signs[sign]])
+        self.definitions.append((slot, expression))
+        self.links.append(expression == slot if expression.is_affine() else expression <= slot)
+        return slot
+
+    def with_linked_scalars(self, root: Node) -> Node:
+        """Give a variable to each sum that is spread over many entries, such as a mean.
+
+        Its matrix would otherwise be dense.
+        """
+
+        def is_sum(node: cp.Expression) -> bool:
+            is_scalar = node.size == 1 and not internals.is_leaf(node)
+            return is_scalar and is_linear(node) and not is_constant(node)
+
+        def linked(node: Node) -> Node:
+            spreads = kind(node) in ("promote", "<=", "==") and node.size > DENSE
+            if not (spreads and any(map(is_sum, node.args))):
+                return node
+            arguments = [self._defined(a) if is_sum(a) else a for a in node.args]
+            return internals.with_arguments(node, arguments)
+
+        return internals.rebuilt(root, linked)
+
+    def summand(self, node: cp.Expression, weight: float) -> Sum:
+        """Match ``weight * node``."""
+        found = Sum()
+        if _is_real(node):
+            self._add(node, np.full(node.shape, weight), found)
         else:
-            self.summands.append(cp.sum(cp.multiply(weights, part)))
+            found.rest.append(weight * cp.sum(node))
+        return found
 
-    def add_apart(self, part: Any) -> None:
-        """Take a constraint whose dual is wanted: as cones, unless it is one set with a radius."""
-        alone = Matching()
-        alone.add_constraint(part)
-        if any(getattr(match.atom, "radius", 0.0) != 0 for match in alone.matches):
-            self.matches.append(alone.matches[0]._replace(is_apart=True))
-        else:
-            self.constraints.append(part)
-
-    def add_constraint(self, part: Any) -> None:
-        """Take a constraint."""
-        if not part.variables():
-            if np.any(part.violation() > 0):
-                raise InfeasibleError(f"{shortened(part)} is false, whatever the graph is.")
+    def _add(self, node: cp.Expression, weights: Array, found: Sum) -> None:
+        """Take ``sum(weights * node)``."""
+        if is_constant(node):
+            found.constant += float((weights * _numbers(node)).sum())
             return
-        atom: Atom | None = None
-        if isinstance(part, Equality | Inequality):
-            (left, right), shape, is_equality = part.args, part.shape, isinstance(part, Equality)
-            if left.is_affine() and right.is_affine():
-                # With the constant side kept apart, a new bound needs no new matrix.
-                flipped = left.is_constant() and right.shape == shape
-                argument, other = (right, left) if flipped else (left, right)
-                if not (other.is_constant() and argument.shape == shape):
-                    argument, other = part.expr, cp.Constant(0.0)
-                bound = _flat(_numbers(other), shape)
-                far = bound if is_equality else _flat(np.inf if flipped else -np.inf, shape)
-                atom = Box(bound, far) if flipped else Box(far, bound)
-            elif right.is_constant() and left.shape == shape and left.args[0].is_affine():
-                atom, argument = _set(left, np.broadcast_to(_numbers(right), shape)), left.args[0]
+        # Splitting a linear sum or product keeps a parameter out of what has to be compiled.
+        if is_linear(node) and kind(node) not in ("add", "multiply", "matmul"):
+            found.matches.append(Match(_flat(weights, node.shape), node, node))
+        elif pairs := _through_linear(node, weights):
+            for argument, spread in pairs:
+                self._add(argument, spread, found)
+        elif is_linear(node):
+            found.matches.append(Match(_flat(weights, node.shape), node, node))
+        elif not (
+            self._add_atom(node, weights, found) or self._add_rewritten(node, weights, found)
+        ):
+            found.rest.append(cp.sum(cp.multiply(weights, node)))
+
+    def _add_atom(self, node: cp.Expression, weights: Array, found: Sum) -> bool:
+        atom = _atom(node, weights)
         if atom is None:
-            self.constraints.append(part)
-        else:
-            self.matches.append(Match(atom, argument, part))
+            return False
+        inner = node.args[0]
+        if not is_linear(inner):
+            rises_with_it = node.is_atom_convex() and node.is_incr(0) and inner.is_convex()
+            if not (inner.is_affine() or rises_with_it):
+                return False
+            inner = self._defined(inner)
+        found.matches.append(Match(atom, inner, node))
+        return True
+
+    def _add_rewritten(self, node: cp.Expression, weights: Array, found: Sum) -> bool:
+        """Take a function of two linear arguments that is a sum of known ones."""
+        if len(node.args) != 2 or not all(map(is_linear, node.args)):
+            return False
+        first, second = node.args
+        is_convex = bool((weights >= 0).all())
+        is_concave = bool((weights <= 0).all())
+        if (kind(node) == "maximum" and is_convex) or (kind(node) == "minimum" and is_concave):
+            half = _flat(weights / 2, node.shape)
+            found.matches.append(Match(half, first + second, node))
+            found.matches.append(Match(Norm1(np.abs(half)), first - second, node))
+            return True
+        if not (is_convex and is_constant(second)):
+            return False
+        if kind(node) == "quad_form" and not _is_sparse(second):  # CVXPY finds a sparse factor
+            values, vectors = np.linalg.eigh(weights.sum() * _numbers(second))
+            top = float(values[-1])
+            if top <= 0:
+                return False
+            root = (vectors * np.sqrt(np.maximum(values, 0.0) / top)).T
+            atom = Quadratic(np.full(len(root), 2 * top))
+            found.matches.append(Match(atom, root @ cp.vec(first, order="F"), node))
+            return True
+        if kind(node) in ("rel_entr", "kl_div") and first.shape == node.shape:
+            prior = _numbers(second)
+            if not (prior > 0).all():
+                return False
+            slopes = -weights * np.log(prior)
+            if kind(node) == "kl_div":
+                slopes = slopes - weights
+                found.constant += float((weights * prior).sum())
+            found.matches.append(Match(_flat(slopes, first.shape), first, node))
+            self._add(cp.entr(first), -weights, found)
+            return True
+        return False
+
+    def constraint(self, node: cp.Constraint) -> Match | None:
+        """Match a constraint, if it is linear or bounds a known function."""
+        if kind(node) not in ("<=", "=="):
+            return None
+        left, right = node.args
+        if is_linear(left) and is_linear(right):
+            return _linear_bounds(node)
+        is_bound = kind(node) == "<=" and is_constant(right) and left.shape == node.shape
+        if not (is_bound and kind(left) and is_linear(left.args[0]) and _is_real(node)):
+            return None
+        atom = _set(left, np.broadcast_to(_numbers(right), node.shape))
+        return None if atom is None else Match(atom, left.args[0], node)
+
+
+def _is_sparse(constant: cp.Expression) -> bool:
+    leaves = (node for node in internals.walk(constant) if isinstance(node, cp.Constant))
+    return any(sparse.issparse(leaf.value) for leaf in leaves)

@@ -1,231 +1,258 @@
-"""Read the `cvx` of users' terms as atoms on sparse affine maps of the graph and the auxiliaries.
+"""Read statements as atoms on sparse matrices of their slots, whatever the space is.
 
-What `matching` does not know goes through CVXPY's own conic form, whose cones are atoms too.
+CVXPY gives the matrix of each argument that `matching` has picked out, and the conic form of the
+rest, whose cones are atoms too.
 """
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
-from cvxpy import settings
-from cvxpy.atoms.affine.promote import Promote
-from cvxpy.constraints import Equality, Inequality
 from scipy import sparse
 
+from structgraph._util import cvxpy_internals as internals
 from structgraph._util.arrays import Array
-from structgraph._util.errors import UnsupportedError
-from structgraph.canonical import cvx_atoms
+from structgraph._util.cvxpy_internals import Compiled, Node, Slot
+from structgraph._util.errors import InfeasibleError, InputError, InternalError, UnsupportedError
+from structgraph.canonical import cones
 from structgraph.canonical.atoms import Atom, Box
-from structgraph.canonical.matching import Matching
-from structgraph.modeling.cvx_terms import CvxConstraint, CvxPenalty, CvxTerm
-from structgraph.modeling.expressions import check_convex, cvx_constraints, shortened
-from structgraph.modeling.leaves import View, auxiliaries, substituted
-from structgraph.modeling.spaces import LaplacianSpace, Space
-from structgraph.modeling.terms import Constraint, Term
+from structgraph.canonical.matching import Match, Matcher, Sum
+from structgraph.modeling.product import AnySpace
+from structgraph.modeling.statements import (
+    Statement,
+    filled,
+    filling,
+    no_values,
+    shortened,
+    value_of,
+    values_at,
+)
+from structgraph.modeling.terms import Auxiliaries
 
-DENSE = 8  # copies of a sum, past which it gets a variable
+
+class Affine(NamedTuple):
+    """``sum(block @ slot) + offset``, with a block for each slot's key."""
+
+    blocks: dict[Hashable, sparse.csr_array]
+    offset: Array
+
+    def rows(self, rows: slice) -> "Affine":
+        """Some of the rows."""
+        blocks = {key: block[rows] for key, block in self.blocks.items()}
+        return Affine({key: b for key, b in blocks.items() if b.nnz}, self.offset[rows])
 
 
 class Item(NamedTuple):
-    """An atom, or the weights of a linear cost, on ``sum(block @ leaf) + offset``."""
+    """An atom, or the weights of a linear cost, on an affine argument."""
 
     atom: Atom | Array
-    blocks: dict[Any, sparse.csr_array]  # by the name of a view, or an auxiliary variable's key
-    offset: Array
-    text: str
-    is_apart: bool = False  # it must keep its own rows, so that its multipliers can be read
+    argument: Affine
+    source: Node | None = None
 
 
-def _blocks(A: Any, data: dict[str, Any], keys: dict[int, Any]) -> dict[Any, sparse.csr_array]:
-    """Split a matrix by variable. Those that CVXPY has added are numbered."""
-    A, found = sparse.csc_array(A), dict[Any, sparse.csr_array]()
-    starts = sorted(data["param_prob"].var_id_to_col.items(), key=lambda pair: pair[1])
-    ends = [start for _, start in starts[1:]] + [A.shape[1]]
-    for number, ((id_, start), end) in enumerate(zip(starts, ends, strict=True)):
-        key, block = keys.get(id_, ("epigraph", number)), sparse.csr_array(A[:, start:end])
-        found[key] = found[key] + block if key in found else block
-    return found
+class Request(NamedTuple):
+    """A statement to read, with its weight if it is a summand."""
+
+    statement: Statement
+    weight: float
+    is_matched: bool
 
 
-def _rows(blocks: dict[Any, sparse.csr_array], rows: slice) -> dict[Any, sparse.csr_array]:
-    return {key: part for key, block in blocks.items() if (part := block[rows]).nnz}
+@dataclass
+class Entry:
+    """What became of one summand or constraint: items, a constant, and a `rest` for the cones."""
+
+    node: Node
+    items: list[Item] = field(default_factory=list)
+    constant: float = 0.0
+    rest: Node | None = None
 
 
-def _with_linked_scalars(part: Any, links: list[Any]) -> Any:
-    """Give a variable to each sum that is spread over an array, as in ``w - cp.mean(w)``.
+class _Compilation:
+    """One call of CVXPY's compiler, in which every slot is a new variable."""
 
-    Its matrix would otherwise be dense. The equalities that define those variables go in `links`.
-    """
-    arguments = [_with_linked_scalars(argument, links) for argument in part.args]
-    if isinstance(part, Promote | Equality | Inequality) and part.size > DENSE:
-        for i, scalar in enumerate(arguments):
-            if scalar.size == 1 and scalar.args and scalar.is_affine() and not scalar.is_constant():
-                arguments[i] = cp.Variable(scalar.shape, nonneg=scalar.is_nonneg())
-                links.append(arguments[i] == scalar)
-    return part if all(map(operator.is_, arguments, part.args)) else part.copy(arguments)
+    def __init__(self, objective: cp.Expression, constraints: Iterable[cp.Constraint]) -> None:
+        self.slots: dict[Hashable, Slot] = {}
+        self.constraints = [filled(constraint, self._renewed) for constraint in constraints]
+        # CVXPY states no program for SCS that lacks a constraint.
+        stated = self.constraints or [cp.Constant(0) <= 1]
+        problem = cp.Problem(cp.Minimize(filled(objective, self._renewed)), stated)
+        self.program = Compiled.without_quadratic(problem)
+
+    def _renewed(self, slot: Slot) -> Slot:
+        if slot.key not in self.slots:
+            self.slots[slot.key] = slot.renewed()
+        return self.slots[slot.key]
+
+    def blocks(self, matrix: Any) -> dict[Hashable, sparse.csr_array]:
+        """Split a matrix by variable. Those that CVXPY has added are numbered."""
+        by_columns = sparse.csc_array(matrix)
+        keys = {slot.id: key for key, slot in self.slots.items()}
+        return {
+            keys.get(id_, f"cone variable {number}"): sparse.csr_array(by_columns[:, columns])
+            for number, (id_, columns) in enumerate(self.program.columns().items())
+        }
+
+    def slack(self) -> Affine:
+        """``b - A x``, which lies in the cones."""
+        return Affine(self.blocks(-self.program.data["A"]), self.program.data["b"])
 
 
-def _with_linked_degrees(items: list[Item], n_nodes: int) -> list[Item]:
-    """Give the degrees variables where rows mix them, or each such row would hold every edge."""
-    key, identity = ("epigraph", "degrees"), sparse.eye_array(n_nodes, format="csr")
-    linked = [
-        item._replace(blocks={key if k == "degrees" else k: b for k, b in item.blocks.items()})
-        if "degrees" in item.blocks and item.blocks["degrees"].nnz > DENSE * n_nodes
-        else item
-        for item in items
-    ]
-    if all(map(operator.is_, linked, items)):
+def _compiled_arguments(arguments: Sequence[cp.Expression]) -> list[Affine]:
+    """The matrices of linear expressions, from one call of CVXPY."""
+    equalities = [cp.Zero(cp.vec(argument, order="F")) for argument in arguments]
+    compilation = _Compilation(cp.Constant(0.0), equalities)
+    slack = compilation.slack()
+    ends = np.cumsum([argument.size for argument in arguments])
+    if len(slack.offset) != ends[-1] or not slack.blocks.keys() <= compilation.slots.keys():
+        raise InternalError("A linear expression has compiled to further variables or rows.")
+    negated = Affine({key: -block for key, block in slack.blocks.items()}, -slack.offset)
+    pairs = zip(ends, arguments, strict=True)
+    return [negated.rows(slice(end - argument.size, end)) for end, argument in pairs]
+
+
+class Conic:
+    """CVXPY's conic form of some summands and constraints."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = list(nodes)
+        self.text = ", ".join(map(shortened, nodes))
+        summands = [node for node in nodes if isinstance(node, cp.Expression)]
+        constraints = [node for node in nodes if isinstance(node, cp.Constraint)]
+        try:
+            self._compilation = _Compilation(sum(summands, cp.Constant(0.0)), constraints)
+        except (cp.SolverError, cp.DCPError, NotImplementedError) as error:
+            raise UnsupportedError(f"CVXPY has no conic form for {self.text}. {error}") from None
+        except ValueError as error:
+            raise InputError(f"CVXPY cannot compile {self.text}. {error}") from None
+        program = self._compilation.program
+        self.constant = program.offset
+        self.items = self._cones()
+        cost = Affine(self._compilation.blocks(program.data["c"][None, :]), np.zeros(1))
+        self.cost = Item(np.ones(1), cost.rows(slice(None)))
+
+    def _cones(self) -> list[Item]:
+        kinds = self._compilation.program.cones
+        slack = self._compilation.slack()
+        n_linear = kinds.zero + kinds.nonnegative
+        high = np.where(np.arange(n_linear) < kinds.zero, 0.0, np.inf)
+        atoms: list[tuple[int, Atom]] = [
+            (n_linear, Box(np.zeros(n_linear), high)),
+            (sum(kinds.second_order), cones.SecondOrderCones(np.array(kinds.second_order))),
+            *((n * (n + 1) // 2, cones.PackedSemidefiniteCone(n)) for n in kinds.semidefinite),
+            (3 * kinds.exponential, cones.ExponentialCones()),
+            (3 * len(kinds.powers), cones.PowerCones(np.array(kinds.powers))),
+        ]
+        items = []
+        start = 0
+        for n_rows, atom in atoms:
+            if n_rows:
+                items.append(Item(atom, slack.rows(slice(start, start + n_rows))))
+            start += n_rows
+        if start != len(slack.offset):
+            raise UnsupportedError(f"{self.text} needs a cone that the fast back end lacks.")
         return items
-    zeros, link = np.zeros(n_nodes), {"degrees": identity, key: -identity}
-    return [*linked, Item(Box(zeros, zeros), link, zeros, "The degrees' own variable")]
+
+    def duals(self, slopes: Array) -> list[Any]:
+        """The dual of each constraint, from the slopes of all the items in turn."""
+        answer = self._compilation.program.read_multipliers(-slopes)
+        return [answer.dual_of(constraint) for constraint in self._compilation.constraints]
 
 
 class Reading:
-    """The items of some terms. `variables` are their auxiliary variables, by key."""
+    """The items of some statements.
 
-    def __init__(self, terms: Sequence[Term], space: Space, apart: Any = None) -> None:
-        summands, constraints = self._written(terms, space)
-        links: list[Any] = []
-        summands = [(_with_linked_scalars(part, links), weight) for part, weight in summands]
-        constraints = {_with_linked_scalars(c, links): source for c, source in constraints.items()}
-        constraints |= dict.fromkeys(links, ())
-        every = [*(part for part, _ in summands), *constraints]
-        matching = Matching()
-        for part, weight in summands:
-            matching.add_summand(part, np.full(part.shape, weight))
-        self.apart = [
-            part
-            for part, source in constraints.items()
-            if apart is not None and any(apart is s for s in source)
-        ]
-        for part in [*constraints, *(c for v in auxiliaries(every) for c in v.domain)]:
-            if any(part is other for other in self.apart):
-                (matching.add_apart if len(self.apart) == 1 else matching.constraints.append)(part)
-            else:
-                matching.add_constraint(part)
-        every += matching.epigraphs
-        self.variables = {("variable", i): v for i, v in enumerate(auxiliaries(every))}
-        self.stand_ins = {v.id: View.like(v) for v in self.variables.values()}
-        self.keys: dict[int, Any] = {self.stand_ins[v.id].id: k for k, v in self.variables.items()}
-        contexts = [term.context for term in terms if isinstance(term, CvxTerm)]
-        views = (v for part in every for v in part.variables() if isinstance(v, View))
-        self.keys |= {v.id: contexts[0].key(v) if contexts else v.acts_on for v in views}
-        self.constant = matching.constant
-        self.items = self._matched(
-            matching, contexts[0].compiled if contexts else {}
-        ) + self._conic(matching)
-        self.items = _with_linked_degrees(self.items, len(space.nodes))
+    Attributes
+    ----------
+    entries
+        One for each statement in turn, and then one for each constraint that matching has added.
+    conic
+        The conic form of all the entries' rests, if there are any.
+    fillings
+        The auxiliary variables, as a `Tail` has them.
+    """
 
-    @staticmethod
-    def _written(
-        terms: Sequence[Term], space: Space
-    ) -> tuple[list[tuple[Any, float]], dict[Any, tuple[Any, ...]]]:
-        """The weighted summands; and the constraints, each with what a caller may know it by."""
-        summands, constraints = [], dict[Any, tuple[Any, ...]]()
-        for term in terms:
-            if isinstance(term, CvxPenalty):
-                summands.append((term.context.fixed(term.context.objective), term.weight))
-            elif isinstance(term, CvxConstraint):
-                constraints |= {term.context.fixed(part): (part,) for part in term.parts}
-            else:
-                leaf = View.of_graph(
-                    term.acts_on, len(space.nodes), isinstance(space, LaplacianSpace)
-                )
-                is_set = isinstance(term, Constraint)
-                for part in cvx_constraints(term, leaf) if is_set else [term.cvx(leaf)]:
-                    part = cp.Constant(part) if np.isscalar(part) else part
-                    check_convex(part, f"{type(term).__name__}.cvx(): ")
-                    part = substituted(
-                        part, {p.id: cp.Constant(p.value) for p in part.parameters()}
-                    )
-                    if is_set:
-                        constraints[part] = (term,)
-                    else:
-                        summands.append((part, 1.0))
-        return summands, constraints
+    def __init__(self, requests: Sequence[Request], known: dict[int, Any]) -> None:
+        self._matcher = Matcher()
+        self._matches: list[tuple[Entry, Match]] = []
+        self.entries = [self._entry(request) for request in requests]
+        while self._matcher.links:
+            self.entries.append(self._constraint(self._matcher.links.pop(0)))
+        self._compile(known)
+        rests = [entry.rest for entry in self.entries if entry.rest is not None]
+        self.conic = Conic(rests) if rests else None
+        self.definitions = self._matcher.definitions
 
-    def _matched(self, matching: Matching, cache: dict[Any, Any]) -> list[Item]:
-        """One call of CVXPY gives the matrices of all the arguments that are not known yet."""
-        layout = tuple(variable.id for variable in self.variables.values())
-        arguments = {(id(match.argument), layout): match.argument for match in matching.matches}
-        known = {key: cache[key] for key in arguments if key in cache}
+        slots = [slot for request in requests for slot in request.statement.auxiliaries]
+        slots += [slot for slot, _ in self.definitions]
+        self.fillings = {slot.key: filling(slot) for slot in slots}
+        for item in [] if self.conic is None else [*self.conic.items, self.conic.cost]:
+            for key, block in item.argument.blocks.items():
+                if isinstance(key, str):
+                    self.fillings[key] = sparse.eye_array(block.shape[1], format="csr")
+
+    def _entry(self, request: Request) -> Entry:
+        node = request.statement.node
+        if isinstance(node, cp.Constraint) and internals.is_constant(node):
+            if (request.statement.excess(no_values) > 0).any():
+                raise InfeasibleError(f"{shortened(node)} is false, whatever the graph is.")
+            return Entry(node)
+        if not request.is_matched:
+            is_summand = isinstance(node, cp.Expression)
+            return Entry(node, rest=request.weight * cp.sum(node) if is_summand else node)
+        linked = self._matcher.with_linked_scalars(node)
+        if isinstance(node, cp.Constraint):
+            return self._constraint(linked)
+        found: Sum = self._matcher.summand(linked, request.weight)
+        entry = Entry(linked, constant=found.constant)
+        self._matches += [(entry, match) for match in found.matches]
+        if found.rest:
+            entry.rest = sum(found.rest[1:], found.rest[0])
+        return entry
+
+    def _constraint(self, node: cp.Constraint) -> Entry:
+        match = self._matcher.constraint(node)
+        if match is None:
+            return Entry(node, rest=node)
+        entry = Entry(node)
+        self._matches.append((entry, match))
+        return entry
+
+    def _compile(self, known: dict[int, tuple[cp.Expression, Affine]]) -> None:
+        """Give each match its matrix. `known` holds each argument, so that its id is not reused."""
+        arguments = {id(match.argument): match.argument for _, match in self._matches}
+        found = {key: known[key] for key in arguments if key in known}
         for key, argument in arguments.items():
-            if isinstance(argument, View):
+            if isinstance(argument, Slot):
                 identity = sparse.eye_array(argument.size, format="csr")
-                known[key] = argument, {self.keys[argument.id]: identity}, np.zeros(argument.size)
-        if new := {key: argument for key, argument in arguments.items() if key not in known}:
-            zeros = [cp.Zero(substituted(argument, self.stand_ins)) for argument in new.values()]
-            data = cp.Problem(cp.Minimize(0), zeros).get_problem_data(cp.SCS)[0]
-            blocks, end = _blocks(data["A"], data, self.keys), 0
-            for key, argument in new.items():
-                rows, end = slice(end, end + argument.size), end + argument.size
-                # Holding the argument keeps its id from being reused.
-                known[key] = argument, _rows(blocks, rows), -data["b"][rows]
-        cache.clear()
-        cache |= known
-        rows_of = [known[id(match.argument), layout] for match in matching.matches]
-        pairs = zip(matching.matches, rows_of, strict=True)
-        return [
-            Item(match.atom, blocks, offset, match.text, match.is_apart)
-            for match, (_, blocks, offset) in pairs
-        ]
+                found[key] = (argument, Affine({argument.key: identity}, np.zeros(argument.size)))
+        new = [argument for key, argument in arguments.items() if key not in found]
+        if new:
+            for argument, affine in zip(new, _compiled_arguments(new), strict=True):
+                found[id(argument)] = (argument, affine)
+        known.clear()
+        known.update(found)
+        for entry, match in self._matches:
+            entry.items.append(Item(match.atom, found[id(match.argument)][1], match.source))
 
-    def _conic(self, matching: Matching) -> list[Item]:
-        if not (matching.summands or matching.constraints):
-            return []
-        objective = substituted(sum(matching.summands, cp.Constant(0.0)), self.stand_ins)
-        self.stated = {part: substituted(part, self.stand_ins) for part in matching.constraints}
-        text = ", ".join(map(shortened, [*matching.summands, *matching.constraints]))
-        # CVXPY will not state a program without a constraint for SCS.
-        program = cp.Problem(
-            cp.Minimize(objective), [*self.stated.values()] or [cp.Constant(0) <= 1]
-        )
-        try:
-            data, self.chain, self.inverse = program.get_problem_data(
-                cp.SCS, solver_opts={"use_quad_obj": False}
-            )
-        except cp.SolverError as error:
-            raise UnsupportedError(f"CVXPY has no conic form for {text}. {error}") from None
-        dims, b, self.n_columns = data["dims"], data["b"], len(data["c"])
-        self.constant += float(self.inverse[-1][settings.OFFSET])
-        blocks, linear = _blocks(-data["A"], data, self.keys), dims.zero + dims.nonneg
-        cones: list[tuple[int, Atom]] = [
-            (linear, Box(np.zeros(linear), np.where(np.arange(linear) < dims.zero, 0, np.inf))),
-            (sum(dims.soc), cvx_atoms.SecondOrderCones(np.array(dims.soc))),
-            *((s := n * (n + 1) // 2, cvx_atoms.PackedSemidefiniteCone(s)) for n in dims.psd),
-            (3 * dims.exp, cvx_atoms.ExponentialCones()),
-            (3 * len(dims.p3d), cvx_atoms.PowerCones(np.array(dims.p3d))),
-        ]
-        items, end = [], 0
-        has_apart = any(part in self.stated for part in self.apart)
-        for size, atom in cones:
-            rows, end = slice(end, end + size), end + size
-            items += [Item(atom, _rows(blocks, rows), b[rows], text, has_apart)] * (size > 0)
-        if end != len(b):
-            raise UnsupportedError(f"{text} needs a cone that the fast back end does not have.")
-        if data["c"].any():
-            cost = _rows(_blocks(data["c"][None, :], data, self.keys), slice(None))
-            items.append(Item(np.ones(1), cost, np.zeros(1), text))
-        return items
+    def define(self, space: AnySpace, x: Array, given: Auxiliaries) -> dict[Hashable, Array]:
+        """The auxiliary variables, with each that stands for an expression at its value."""
+        auxiliaries = dict(given)
+        values = values_at(space, x, auxiliaries)
+        for slot, expression in self.definitions:
+            auxiliaries[slot.key] = np.ravel(value_of(expression, values), order="F")
+        return auxiliaries
 
-    def dual_of_radius(self, z: Array, multipliers: Array) -> Any:
-        """The dual of ``f(z) <= bound``, where f is homogeneous, by Euler's theorem."""
-        (part,) = self.apart
-        degree = 2 if isinstance(part.args[0], cp.quad_over_lin) else 1
-        return np.reshape(multipliers @ z / (degree * part.args[1].value), part.shape)[()]
 
-    def duals(self, multipliers: Array) -> list[Any]:
-        """The duals of the constraints that were kept apart, from the multipliers of the cones."""
-        info = dict.fromkeys(("pobj", "solve_time", "setup_time", "iter"), 0) | {"status_val": 1}
-        raw = {"x": np.zeros(self.n_columns), "y": -multipliers, "info": info}
-        found = self.chain.invert(raw, self.inverse).dual_vars
-        duals = []
-        for part in self.apart:
-            copy = self.stated[part].copy(
-                list(self.stated[part].args)
-            )  # the caller's is not written
-            copy.save_dual_value(found[self.stated[part].id])
-            duals.append(copy.dual_value)
-        return duals
+def read(requests: Sequence[Request]) -> Reading:
+    """Read some statements. The first one remembers the last reading, and its matrices."""
+    memory = requests[0].statement.compiled
+    keys = [(id(r.statement.node), r.weight, r.is_matched) for r in requests]
+    known = memory.get("reading")
+    if known is None or known[0] != keys:
+        reading = Reading(requests, memory.setdefault("arguments", {}))
+        known = (keys, reading, requests)  # holding the nodes keeps their ids from reuse
+        memory["reading"] = known
+    return known[1]

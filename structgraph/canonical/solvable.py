@@ -1,19 +1,20 @@
 """Refuse, when a problem is built, the terms that plainly leave no solution on its nodes."""
 
-from typing import Any
-
 import numpy as np
 
 from structgraph._util.errors import InfeasibleError, UnboundedError, UnsupportedError
 from structgraph._util.inputs import flagged
-from structgraph.canonical.canonicalize import convex_part
+from structgraph.canonical.canonicalize import built_in_form
 from structgraph.canonical.feasibility import check_degrees
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import EDGES
+from structgraph.modeling.concave import Concave
 from structgraph.modeling.constraints import Support
-from structgraph.modeling.discrete import Components, MaxNeighbors, Tree
+from structgraph.modeling.discrete import Components, Discrete, MaxNeighbors, Tree
 from structgraph.modeling.losses import Nearest, Smoothness, StudentT
 from structgraph.modeling.model import Model
+from structgraph.modeling.spectral import KyFan, Spectral
+from structgraph.modeling.terms import Term
 
 
 def _check_isolated_nodes(model: Model) -> None:
@@ -29,7 +30,8 @@ def _check_isolated_nodes(model: Model) -> None:
 
 def _check_components(form: Form, k: int) -> None:
     """A node that needs a positive degree shares its component with at least one other."""
-    edges, attached = form.space.edges, form.needs_edges
+    edges = form.space.edges
+    attached = form.needs_edges
     most = int((~attached).sum() + attached.sum() // 2)
     if edges.heads is not None and attached.all():
         most = edges.width  # each component has a node of the smaller side
@@ -69,15 +71,25 @@ def _check_neighbours(model: Model, k: int) -> None:
 
 def _check_smoothness(model: Model, form: Form) -> None:
     """Smoothness only ever asks for less weight, so something else must ask for more."""
-    lifted = form.needs_edges.any() or (model.spectral is not None and model.spectral.low > 0)
-    built_in = not form.has_user_terms and all(
-        type(term).__module__.startswith("structgraph.") for term in model.terms
-    )
-    if built_in and not lifted:
+    if not (model.losses and all(isinstance(loss, Smoothness) for loss in model.losses)):
+        return
+    if not all(_is_known(placed.term) for placed in model.placed):
+        return
+    if not form.space.has_nonnegative_weights():
+        raise UnsupportedError(
+            "Smoothness has no meaning with these terms alone: without a log-det, the zero matrix "
+            "minimises it."
+        )
+    if not (form.needs_edges.any() or (model.spectral is not None and model.spectral.low > 0)):
         raise UnsupportedError(
             "Smoothness has no meaning with these terms alone: the empty graph minimises it. "
             "Add Degree, a DegreeRange with a positive low, or LogDegree."
         )
+
+
+def _is_known(term: Term) -> bool:
+    """Whether a term's effect is known here: it has atoms, or it only ever takes edges away."""
+    return term.has_atoms or isinstance(term, Concave | Discrete | KyFan | Spectral)
 
 
 def _check_tails(model: Model, loss: StudentT, form: Form) -> None:
@@ -86,15 +98,17 @@ def _check_tails(model: Model, loss: StudentT, form: Form) -> None:
     It changes by ``((rank + nu)(1 - z) - rank - p alpha) log t``, where z is the share of rows
     that have no energy, and alpha is that of `LogDegree`.
     """
-    held: Any = form.has_user_terms or form.curvature(EDGES)
-    if form.is_laplacian:
-        bounded = np.isfinite(form.high).any() or form.budget < np.inf
-        held = held or bounded or form.cost.any() or model.spectral is not None
+    if model.has_user_terms or form.curvature(EDGES):
+        return
+    if form.space.counts_components:
+        is_bounded = np.isfinite(form.high).any() or form.budget < np.inf
+        if is_bounded or form.cost.any() or model.spectral is not None:
+            return
         zero = (loss.X[:, :1] == loss.X).all(axis=1)
-    else:  # nothing else that is built in holds a precision's diagonal
+    else:  # nothing else that is built in holds the diagonal
         zero = ~loss.X.any(axis=1)
     most = (loss.nu - form.log_degree * len(loss.nodes)) / (loss.nu + loss.rank)
-    if held or zero.mean() < most:
+    if zero.mean() < most:
         return
     if most <= 0:
         raise UnboundedError(
@@ -108,25 +122,41 @@ def _check_tails(model: Model, loss: StudentT, form: Form) -> None:
     )
 
 
-def check_solvable(model: Model) -> None:
-    """Raise `InfeasibleError`, `UnboundedError` or `UnsupportedError`, with the reason."""
-    form, loss = convex_part(model), model.loss
-    counts = {term.k for term in model.terms if isinstance(term, Components)}
-    if len(counts) > 1:
-        raise InfeasibleError(f"A graph cannot have {' and '.join(map(str, counts))} components.")
-    if isinstance(loss, Nearest):
-        loss.check_laplacian(model.space)
-    if isinstance(loss, StudentT) and loss.nu != "auto":
-        _check_tails(model, loss, form)
-    if not form.is_laplacian:
-        return
+def _check_connection(model: Model, form: Form, counts: set[int]) -> None:
+    """What a graph needs if its components are declared."""
     k = max(counts, default=model.space.nullity)
     _check_isolated_nodes(model)
     if any(isinstance(term, Tree) for term in model.terms):
         _check_tree(form, k)
-    check_degrees(form, stays_connected=loss.is_likelihood and not counts)
+    check_degrees(form, stays_connected=model.is_likelihood and not counts)
     if counts:
         _check_components(form, k)
     _check_neighbours(model, k)
-    if isinstance(loss, Smoothness):
-        _check_smoothness(model, form)
+
+
+def _check_log_det(model: Model) -> None:
+    space = model.space
+    may_be_definite = space.is_semidefinite or space.entries_per_node
+    if model.has_log_det and not may_be_definite and space.log_gdet(space.inward()) == -np.inf:
+        raise UnsupportedError(
+            f"A likelihood needs a definite matrix, and {type(space).__name__}.inward() gives none."
+        )
+
+
+def check_solvable(model: Model) -> None:
+    """Raise `InfeasibleError`, `UnboundedError` or `UnsupportedError`, with the reason."""
+    _check_log_det(model)
+    form = built_in_form(model)
+    counts = {term.k for term in model.terms if isinstance(term, Components)}
+    if len(counts) > 1:
+        raise InfeasibleError(f"A graph cannot have {' and '.join(map(str, counts))} components.")
+    for loss in model.losses:
+        if isinstance(loss, Nearest):
+            loss.check_laplacian(model.space)
+    if isinstance(model.loss, StudentT) and not model.estimates_nu:
+        _check_tails(model, model.loss, form)
+    if form.space.counts_components:
+        _check_connection(model, form, counts)
+    elif form.space.has_nonnegative_weights():
+        check_degrees(form, stays_connected=False)
+    _check_smoothness(model, form)

@@ -1,68 +1,156 @@
-"""Affine minorants of the atoms that are known by their prox, near a point and suggested slopes."""
+"""One affine minorant for each atom, and the lower bound that follows if their slopes cancel.
+
+This is all that a proof trusts, beside the audit. Whatever suggests the slopes may be wrong, which
+makes the bound loose or infinite but never false.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from structgraph._util.arrays import Array
-from structgraph.canonical.atoms import Atom, UserAtom
-from structgraph.canonical.prox_checks import checked_prox, natural_step
-from structgraph.linalg.anderson import Anderson
+from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, zero_if
+from structgraph.canonical.form import Part
+from structgraph.certificates.log_det import height_if_shrunk, height_if_tilted
+from structgraph.modeling.product import AnySpace
+from structgraph.modeling.spaces import Space
 
-MAX_REPAIRS, MEMORY = 400, 10
-LONG_STEP = 1e12  # natural steps, at which a prox moves a slope only as far as it must
-ROUNDING = 1e-11
-
-
-def minorant(atom: Atom, z: Array, y: Array) -> tuple[Array, float]:
-    """The slope of a minorant that is near y, and the atom's height above it at z."""
-    if isinstance(atom, UserAtom):
-        touching, slope = checked_prox(atom, z, y)
-    else:
-        touching = atom.prox(v := z + (step := natural_step(z, y)) * y, step)
-        slope = (v - touching) / step
-    return slope, _height(atom, z, touching, slope)
+# Slopes cancel if they leave at most this share of the numbers that are added up at an entry.
+CANCELLED = 1e-12
+# Where an entry has no cost, they may also leave this share of the objective's scale over its size.
+NEGLIGIBLE = 1e-13
 
 
-def _height(atom: Atom, z: Array, touching: Array, slope: Array) -> float:
-    return atom.value(z) - atom.value(touching) - float(slope @ (z - touching))
+@dataclass(frozen=True, eq=False)
+class Supported(Atom):
+    """What one call of a user's prox proves: the term is at least ``slope'z - level``.
 
-
-def cancelling_minorants(
-    atoms: list[Atom],
-    points: list[Array],
-    slopes: list[Array],
-    A: sparse.csr_array,
-    cost: Array,
-    slope_size: float,
-) -> list[tuple[Array, float]] | None:
-    """Minorants whose slopes y also cancel the auxiliary variables' cost: ``cost + A'y = 0``.
-
-    Those variables are free, so any slope left on them would leave no bound. This projects the
-    slopes in turn onto that equation and onto those that the atoms can have. Rounding is judged
-    against `slope_size` too, since the slopes of an inactive constraint are all zero.
+    For a set, that holds with both times any positive number.
     """
-    ends = np.cumsum([len(z) for z in points])[:-1]
-    steps = [LONG_STEP * natural_step(z, y) for z, y in zip(points, slopes, strict=True)]
-    # The equations of the dense rows would fill A'A, so this solves the larger, sparser system.
-    ridge = 1e-13 * A.power(2).sum(axis=0) + 1e-300
-    whole = sparse.block_array(
-        [[sparse.eye_array(A.shape[0]), A], [A.T, sparse.diags_array(-ridge)]]
-    )
-    nearest = splu(whole.tocsc())
-    usual = max(float(np.abs(cost).max()), slope_size)
-    anderson, point = Anderson(MEMORY), np.concatenate(slopes)
-    for _ in range(MAX_REPAIRS):
-        slopes = np.split(point, ends)
-        touching = [a.prox(t * y, t) for a, y, t in zip(atoms, slopes, steps, strict=True)]
-        slopes = [(t * y - u) / t for y, u, t in zip(slopes, touching, steps, strict=True)]
-        left = cost + A.T @ (y := np.concatenate(slopes))
-        if np.abs(left).max() <= ROUNDING * max((abs(A).T @ np.abs(y)).max(), usual):
-            heights = map(_height, atoms, points, touching, slopes)
-            return list(zip(slopes, heights, strict=True))
-        image = y - nearest.solve(np.append(np.zeros(len(y)), left))[: len(y)]
-        if anderson.accept(float(np.linalg.norm(image - point))):
-            point = anderson.propose(point, image)
+
+    slope: Array
+    level: float
+    is_cone: bool
+
+    def _multiple(self, y: Array) -> float:
+        if not self.is_cone:
+            return 1.0
+        return max(float(y @ self.slope), 0.0) / (float(self.slope @ self.slope) or 1.0)
+
+    def conjugate(self, y: Array) -> float:
+        error = np.abs(y - self.nearest_slope(y))
+        return zero_if(error <= SLOPE_ROUNDING * np.abs(y)) + self._multiple(y) * self.level
+
+    def nearest_slope(self, y: Array) -> Array:
+        return self._multiple(y) * self.slope
+
+
+class Tangent(NamedTuple):
+    """A weighted log-det, with the value and the gradient of ``-log gdet`` at its point."""
+
+    space: Space
+    columns: slice
+    weight: float
+    value: float
+    gradient: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Minorants:
+    """Slopes for some parts, and for the log-dets.
+
+    Attributes
+    ----------
+    x, sizes
+        The point with its tail, and the size of each of its entries.
+    scale
+        The objective's.
+    shrinkage
+        The log-dets' slopes are their gradients times this number. If it is None, each takes
+        whatever slope cancels the rest on its member's entries.
+    """
+
+    space: AnySpace
+    x: Array
+    sizes: Array
+    scale: float
+    cost: Array
+    parts: tuple[Part, ...]
+    slopes: tuple[Array, ...]
+    tangents: tuple[Tangent, ...]
+    shrinkage: float | None = None
+
+    def with_slopes(self, slopes: list[Array]) -> Self:
+        """The same, with other slopes."""
+        return replace(self, slopes=tuple(slopes))
+
+    @cached_property
+    def leftover(self) -> Array:
+        """What the slopes leave of the cost, before any log-det is tilted."""
+        leftover = self.cost.copy()
+        for (_, map_), y in zip(self.parts, self.slopes, strict=True):
+            map_.add_adjoint(self.space, y, leftover)
+        share = 1.0 if self.shrinkage is None else self.shrinkage
+        for tangent in self.tangents:
+            leftover[tangent.columns] += share * tangent.weight * tangent.gradient
+        return leftover
+
+    @cached_property
+    def is_rigid(self) -> Array:
+        """Flag the entries on which no log-det takes up the leftover."""
+        flags = np.ones(len(self.x), dtype=bool)
+        for tangent in self.tangents if self.shrinkage is None else ():
+            flags[tangent.columns] = False
+        return flags
+
+    @cached_property
+    def tolerances(self) -> Array:
+        """The leftover that rounding can explain at each entry."""
+        magnitudes = np.abs(self.cost)
+        for (_, map_), y in zip(self.parts, self.slopes, strict=True):
+            map_.add_magnitudes(self.space, y, magnitudes)
+        for tangent in self.tangents:
+            magnitudes[tangent.columns] += tangent.weight * np.abs(tangent.gradient)
+        floor = np.where(self.cost == 0, NEGLIGIBLE * self.scale / self.sizes, 0.0)
+        return np.asarray(CANCELLED * magnitudes + floor)
+
+    @property
+    def cancel(self) -> bool:
+        """Whether the slopes cancel the cost, wherever no log-det does that for them."""
+        rigid = self.is_rigid
+        return not rigid.any() or bool((np.abs(self.leftover) <= self.tolerances)[rigid].all())
+
+    def _of_log_det(self, tangent: Tangent) -> float:
+        """Minus the conjugate of a log-det at its slope."""
+        x = self.x[tangent.columns]
+        if self.shrinkage is None:
+            tilt = self.leftover[tangent.columns] / tangent.weight
+            slope = tangent.gradient - tilt
+            height = height_if_tilted(tangent.space, x, tilt)
         else:
-            point = anderson.image
-    return None
+            slope = self.shrinkage * tangent.gradient
+            height = height_if_shrunk(tangent.space, self.shrinkage)
+        return tangent.weight * (tangent.value - float(slope @ x) - height)
+
+    def level(self) -> float:
+        """The sum of the minorants, which is a constant, less what rounding may have added."""
+        if not self.cancel:
+            return -np.inf
+        terms = [-part.atom.conjugate(y) for part, y in zip(self.parts, self.slopes, strict=True)]
+        terms += map(self._of_log_det, self.tangents)
+        # The optimum's entries are taken to be of the size of the point's.
+        of_leftover = float((np.abs(self.leftover) * self.sizes)[self.is_rigid].sum())
+        allowance = SLOPE_ROUNDING * self.pressure + of_leftover + CANCELLED * np.abs(terms).sum()
+        level = float(sum(terms) - allowance)
+        return -np.inf if np.isnan(level) else level
+
+    @cached_property
+    def pressure(self) -> float:
+        """How much the minorants move, if each entry that is not zero does by its size."""
+        used = np.where(self.x != 0, self.sizes, 0.0)
+        magnitudes = np.zeros(len(self.x))
+        for (_, map_), y in zip(self.parts, self.slopes, strict=True):
+            map_.add_magnitudes(self.space, y, magnitudes)
+        return float(magnitudes @ used)

@@ -22,11 +22,11 @@ from structgraph.fitting.fits import Fit
 from structgraph.fitting.fitter import Fitter
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.constraints import Degree, Support
-from structgraph.modeling.variables import Variable
 from structgraph.outer.support.null_space import at_most, zero_sum_groups
 from structgraph.preparing.data import Data
 from structgraph.preparing.moments import from_samples
 from structgraph.tuning.paths import Path
+from structgraph.variables.base import Variable
 
 UNCAPPED = 0.75
 SIMILARITY_TOL = (

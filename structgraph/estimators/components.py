@@ -16,11 +16,12 @@ from structgraph.fitting.fits import Fit, Start
 from structgraph.modeling.constraints import Support
 from structgraph.modeling.discrete import Components
 from structgraph.modeling.terms import Term
-from structgraph.modeling.variables import Bipartite, Laplacian, Variable
 from structgraph.preparing.data import Data
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, RuledParameter
 from structgraph.tuning.paths import Path
+from structgraph.variables.base import Variable
+from structgraph.variables.laplacian import Bipartite, Laplacian
 
 
 class ClusteredEstimator(LaplacianEstimator):

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from structgraph._util.driver import Ending, Monitor
-from structgraph.api.joint import Joint
-from structgraph.api.joint_result import JointResult
+from structgraph.api.joint import Joint, JointResult
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.clusters import SIMILARITY_TOL, clusters_from, connected_fit

@@ -12,12 +12,12 @@ from structgraph.fitting.declaring import Mask, declare_on
 from structgraph.fitting.fits import Fit
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.constraints import OffDiagonalBudget
-from structgraph.modeling.variables import FactorPrecision
 from structgraph.outer.factor import leading_loadings
 from structgraph.preparing.data import Data
 from structgraph.tuning.candidates import GridCandidate
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import GridParameter, Parameter, Sparsity
+from structgraph.variables.factor import FactorPrecision
 
 MOST_FACTORS = 12  # that "auto" considers, since each takes a fit in every fold
 LEAST_LOADING = 0.05  # of the largest; the fit leaves small loadings that are not exactly zero

@@ -17,13 +17,14 @@ from structgraph.fitting.fits import Fit
 from structgraph.modeling.concave import LogPenalty
 from structgraph.modeling.constraints import Degree, DegreeBounds
 from structgraph.modeling.terms import Term
-from structgraph.modeling.variables import Laplacian, Variable
 from structgraph.preparing.data import Data
 from structgraph.preparing.neighbours import neighbour_graph
 from structgraph.preparing.signs import orientation
 from structgraph.preparing.suspicions import reversed_columns
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, Sparsity, is_auto
+from structgraph.variables.base import Variable
+from structgraph.variables.laplacian import Laplacian
 
 Degrees: TypeAlias = ArrayLike | Mapping[Hashable, float] | None
 

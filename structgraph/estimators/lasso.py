@@ -17,10 +17,11 @@ from structgraph.linalg.projections import project_psd
 from structgraph.modeling.constraints import Attractive
 from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
-from structgraph.modeling.variables import Precision, Variable
 from structgraph.preparing.data import Data
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, Relaxation, Sparsity, is_auto
+from structgraph.variables.base import Variable
+from structgraph.variables.precision import Precision
 
 RELAXATIONS = (1.0, 0.5, 0.2, 0.05, 0.01)  # not 0, at which a short sample may have no solution
 QUICK_NODES = 100  # up to which a few more fits cost little

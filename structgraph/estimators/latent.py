@@ -10,12 +10,13 @@ from structgraph._util.arrays import Array
 from structgraph.estimators.lasso import LassoEstimator, LassoPenalty
 from structgraph.fitting.fits import Fit
 from structgraph.fitting.tails import covariance_ratio
-from structgraph.modeling.variables import LatentPrecision, Variable
 from structgraph.preparing.data import Data
 from structgraph.preparing.noise import sampling_error
 from structgraph.tuning.candidates import CLEARLY, GridCandidate
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import FRUITLESS, GRID_SIZE, GridParameter, Parameter, is_auto
+from structgraph.variables.base import Variable
+from structgraph.variables.latent import LatentPrecision
 
 # These are multiples of the sampling error in S, which is what both penalties must hold back.
 TRACE_GRID = (16, 8, *np.geomspace(4, 1 / 4, 9))  # finer where noise begins to pass for factors

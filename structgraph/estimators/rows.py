@@ -19,9 +19,9 @@ from structgraph.estimators.warning import ConvergenceWarning
 from structgraph.fitting.fits import ending_of
 from structgraph.linalg.dense import pair_distances
 from structgraph.modeling.constraints import Degree
-from structgraph.modeling.variables import Laplacian
 from structgraph.preparing.data import gaussian_loss
 from structgraph.tuning.parameters import is_auto
+from structgraph.variables.laplacian import Laplacian
 
 # The squared distance to this nearest row is scaled to the reach. A shorter one joins more rows.
 NEIGHBOUR, REACH = 10, 0.12

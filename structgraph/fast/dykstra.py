@@ -8,7 +8,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress
 from structgraph.canonical.atoms import Box, L1Ball, Quadratic, SemidefiniteCone
 from structgraph.canonical.form import Form
-from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, MATRIX
+from structgraph.canonical.maps import DEGREES, EDGES, MATRIX, NODES, named
 from structgraph.fast.engine import Engine
 from structgraph.linalg.projections import (
     Projection,
@@ -17,6 +17,8 @@ from structgraph.linalg.projections import (
     project_psd,
 )
 from structgraph.modeling.solution import Solution
+from structgraph.variables.laplacian import LaplacianSpace
+from structgraph.variables.precision import PrecisionSpace
 
 MAX_ITER = 500_000  # a nearly degenerate projection can need over 200,000 rounds at p = 10
 MARGIN = 0.005  # the corrections settle slowly, so their change understates the error
@@ -24,8 +26,8 @@ MARGIN = 0.005  # the corrections settle slowly, so their change understates the
 
 def _is_projection(form: Form) -> bool:
     """Whether the quadratics add up to a multiple of the squared Frobenius norm."""
-    on_diagonal = form.curvature(DEGREES if form.is_laplacian else DIAGONAL)
-    spends = form.is_laplacian and form.budget < np.inf
+    on_diagonal = form.curvature(named(form.space.diagonal_map))
+    spends = form.space.has_nonnegative_weights() and form.budget < np.inf
     if spends or np.ndim(form.edge_bounds.high):
         return False
     return 0 < form.curvature(EDGES) == 2 * on_diagonal
@@ -59,7 +61,8 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Project the target. An earlier solution's corrections are the warm start."""
     space = form.space
     scaled = form.cost / form.curvature(EDGES)
-    if form.is_laplacian:  # completing the square gives a target with the same nearest Laplacian
+    is_laplacian = isinstance(space, LaplacianSpace)
+    if is_laplacian:  # completing the square gives a target with the same nearest Laplacian
         sets = _laplacian_sets(form)
         A = space.edges.symmetric(scaled)
     else:
@@ -77,14 +80,17 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
             yield Progress(change / (max(size, float(np.abs(A).max())) or 1.0) / MARGIN)
 
     ending = monitor.run(rounds(), MAX_ITER)
-    return Solution(space.vector(A), *ending, memory=corrections)
+    # A set's correction is its multiplier, for a distance of unit weight.
+    duals = {} if is_laplacian else {MATRIX.name: form.curvature(NODES) * corrections[0].ravel()}
+    return Solution(space.vector(A), *ending, duals, corrections)
 
 
 ENGINE = Engine(
     'Dykstra\'s alternating projections. method="bcd" asks for it, and the step is a projection.',
     solve,
+    (LaplacianSpace, PrecisionSpace),
     frozenset(
-        {(Quadratic, m) for m in (EDGES, DEGREES, DIAGONAL)}
+        {(Quadratic, m) for m in (EDGES, DEGREES, NODES)}
         | {(Box, EDGES), (Box, DEGREES), (L1Ball, EDGES), (SemidefiniteCone, MATRIX)}
     ),
     _is_projection,

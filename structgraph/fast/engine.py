@@ -18,6 +18,8 @@ class Engine:
     ----------
     description
         The method and the reason for choosing it, for `Problem.explain`.
+    spaces
+        The classes of space that it knows, or None for any. A subclass is another kind of matrix.
     takes
         Each kind of atom that it handles, with its map. None stands for any atom with a prox.
     suits
@@ -28,13 +30,15 @@ class Engine:
 
     description: str
     solve: Callable[[Form, Solution | None, Monitor], Solution]
+    spaces: tuple[type, ...] | None
     takes: frozenset[tuple[type[Atom], Map | type[Map]]] | None
     suits: Callable[[Form], bool] = lambda _: True
     hands_over: Callable[[Solution], bool] = lambda _: False
 
     def accepts(self, form: Form) -> bool:
         """Whether it can solve the form."""
-        if self.takes is None:
-            return self.suits(form)
-        no_auxiliaries = len(form.cost) == form.space.size
-        return no_auxiliaries and form.has_only(self.takes) and self.suits(form)
+        if self.spaces is not None and type(form.space) not in self.spaces:
+            return False
+        if self.takes is not None and (form.tail.size or not form.has_only(self.takes)):
+            return False
+        return self.suits(form)

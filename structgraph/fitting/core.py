@@ -11,13 +11,12 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
 from structgraph.api.backends import Backend
-from structgraph.api.joint import Joint
-from structgraph.api.joint_result import JointResult
+from structgraph.api.joint import Joint, JointResult
 from structgraph.api.problem import Problem, declare
 from structgraph.api.result import Result
-from structgraph.canonical.canonicalize import convex_part
-from structgraph.modeling.spaces import FactorSpace, PrecisionSpace
+from structgraph.canonical.canonicalize import canonicalize
 from structgraph.outer.support.components import is_valid_partition
+from structgraph.variables.precision import PrecisionSpace
 
 __all__ = ["declare"]
 
@@ -58,7 +57,7 @@ class PartitionCheck:
     """Whether a problem's degrees can be met within the `k` clusters of a partition."""
 
     def __init__(self, problem: Problem, k: int) -> None:
-        self.form = convex_part(problem._model)
+        self.form = canonicalize(problem._in_full().model)
         self.k = k
 
     def __call__(self, labels: Array) -> bool:
@@ -102,7 +101,7 @@ def compacted(result: Result) -> Result:
     x = result._solution.x
     space, index = result._space.restrict(result._space.weights(x) != 0)
     solution = replace(result._solution, x=x[index], memory=None)
-    return replace(result, _space=space, _solution=solution)
+    return replace(result, _space=space, _solution=solution, _proof=None)
 
 
 class FittedMatrix:
@@ -114,7 +113,7 @@ class FittedMatrix:
         self._space, index = space.restrict(space.weights(x) != 0)
         self._x = x[index]
         self.nullity = self._space.nullity
-        if isinstance(space, FactorSpace):
+        if not space.is_linear:
             self.log_gdet = float(np.linalg.slogdet(result.precision).logabsdet)
         else:
             self.log_gdet = self._space.log_gdet(self._x)
@@ -145,10 +144,9 @@ def solve_jointly(
 
 def edge_table(result: JointResult) -> Array:
     """The entries off the diagonal: a row for each allowed edge, and a column for each graph."""
-    space = result._model.space
-    return space.table(space.split(result._solution.x))
+    return result._space.entries(result._proved.solution.x)
 
 
 def rows_in_edge_table(joint: Joint, result: JointResult) -> Array:
     """Where each edge that a joint allows stands in the `edge_table` of a less restricted one."""
-    return np.searchsorted(result._model.space.union.keys(), joint._model.space.union.keys())
+    return np.searchsorted(result._space.union.keys(), joint._model.space.union.keys())

@@ -10,8 +10,8 @@ from structgraph.api.problem import Problem
 from structgraph.fitting import core
 from structgraph.modeling.constraints import DegreeBounds, Support
 from structgraph.modeling.terms import Term
-from structgraph.modeling.variables import Variable
 from structgraph.preparing.data import Data
+from structgraph.variables.base import Variable
 
 Mask: TypeAlias = Array | sparse.csr_array
 

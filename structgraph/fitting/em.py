@@ -20,8 +20,8 @@ from structgraph.fitting.expectations import Expectations, Settings
 from structgraph.fitting.fits import Fit
 from structgraph.linalg.anderson import Anderson
 from structgraph.linalg.dense import correlation
-from structgraph.modeling.variables import Precision
 from structgraph.preparing.data import Data, gaussian_loss
+from structgraph.variables.precision import Precision
 
 MAX_ROUNDS = 1000  # unless the estimator has a max_iter
 MEMORY = 5  # rounds that Anderson acceleration extrapolates from

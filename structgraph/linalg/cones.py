@@ -60,24 +60,35 @@ def project_exponential(points: Array) -> Array:
     return nearest
 
 
-def _larger_root(b: Array, c: Array) -> Array:
+@kernel
+def _larger_root(b: float, c: float) -> float:
     """Solve ``u^2 - b u = c`` without cancellation."""
-    far = (np.abs(b) + np.sqrt(b * b + 4 * c)) / 2
-    return np.asarray(np.where(b >= 0, far, c / np.maximum(far, TINY)))
+    far = float(abs(b) + np.sqrt(b * b + 4 * c)) / 2
+    return far if b >= 0 else c / max(far, TINY)
 
 
-def project_power(points: Array, power: Array) -> Array:
+@kernel
+def project_power(points: Array, powers: Array) -> Array:
     """Project each row onto ``x^power y^(1 - power) >= |z|``, by bisection on the new |z|."""
-    x, y, z = points.T
-    size = np.abs(z)
-    low = np.zeros(len(size))
-    high = size
-    for _ in range(BISECTIONS):
-        middle = (low + high) / 2
-        push = middle * (size - middle)
-        u = _larger_root(x, power * push)
-        v = _larger_root(y, (1 - power) * push)
-        inside = u**power * v ** (1 - power) >= middle
-        low = np.where(inside, middle, low)
-        high = np.where(inside, high, middle)
-    return np.column_stack([u, v, np.sign(z) * middle])
+    nearest = np.empty_like(points)
+    for i in range(len(points)):
+        x, y, z = points[i]
+        power = powers[i]
+        if x >= 0 and y >= 0 and x**power * y ** (1 - power) >= abs(z):
+            nearest[i] = points[i]
+            continue
+        point = (max(x, 0.0), max(y, 0.0), 0.0)
+        low = 0.0
+        high = abs(z)
+        for _ in range(BISECTIONS):
+            middle = (low + high) / 2
+            push = middle * (abs(z) - middle)
+            u = _larger_root(x, power * push)
+            v = _larger_root(y, (1 - power) * push)
+            if u**power * v ** (1 - power) >= middle:
+                point = (u, v, np.sign(z) * middle)
+                low = middle
+            else:
+                high = middle
+        nearest[i, 0], nearest[i, 1], nearest[i, 2] = point
+    return nearest

@@ -1,4 +1,4 @@
-"""The line search of every descent method."""
+"""The line searches of the descent methods."""
 
 from collections.abc import Callable
 from math import isfinite
@@ -9,6 +9,7 @@ LENGTHENING = 4
 # Shares of the slope that a step must gain. A step from an inexact model is asked for little.
 GOOD_GAIN = 0.1
 ANY_GAIN = 1e-4
+FLAT = 0.1  # of the first slope: where a search by slopes ends
 
 
 def line_search(
@@ -42,3 +43,29 @@ def line_search(
             t *= LENGTHENING
     change(0.0)
     return 0.0
+
+
+def search_by_slope(slope_at: Callable[[float], float], slope: float) -> float:
+    """Find a step length up to 1 at which a convex function's slope has all but vanished.
+
+    It needs no values, whose rounding would hide the last gains. The last call of `slope_at` is
+    at the length that is returned.
+    """
+    short, short_slope = 0.0, slope
+    long, long_slope = 1.0, slope_at(1.0)
+    if long_slope <= -FLAT * slope or not slope < 0:
+        return 1.0
+    for _ in range(MAX_TRIALS):
+        share = short_slope / (short_slope - long_slope) if isfinite(long_slope) else 0.5
+        t = short + (long - short) * min(max(share, LEAST_SHARE), 1 - LEAST_SHARE)
+        if short and long > LENGTHENING * short:  # a kink may lie at any order of magnitude
+            t = max(t, (short * long) ** 0.5)
+        found = slope_at(t)
+        if abs(found) <= -FLAT * slope:
+            return t
+        if found < 0:
+            short, short_slope = t, found
+        else:
+            long, long_slope = t, found
+    slope_at(short)
+    return short

@@ -17,6 +17,11 @@ FACTOR_DENSITY = 0.01  # edges over p squared; more fill in so much that orderin
 # times as many factorisations as a dense one, which is in this figure too.
 DENSE_SECONDS = 6e-12
 
+# The dense lasso needs no factorisation either. It takes this times p squared, in the seconds of
+# one sparse step, with a margin for the memory that the sparse one saves.
+SWEEP_SECONDS = 3e-9
+MOST_PER_NODE = 12  # edges of a screened lasso; with more, even the ordering is slow
+
 # Edges over p squared, below which a pass over the edges beats BLAS on the whole matrix
 PRODUCTS_DENSITY = 0.005
 FORMS_DENSITY = 0.02  # higher, since BLAS cannot halve this work by symmetry
@@ -70,6 +75,16 @@ def factors_sparsely(n_nodes: int, width: int, n_edges: int, plan: Callable[[], 
     if not planned.fits:
         return False
     return not fits_densely(n_nodes, width) or planned.seconds < DENSE_SECONDS * width**3
+
+
+def has_few_edges(n_nodes: int, n_edges: int) -> bool:
+    """Whether a screened lasso has few enough edges to plan a sparse factor."""
+    return n_edges <= MOST_PER_NODE * n_nodes
+
+
+def screens(n_nodes: int, plan: Plan) -> bool:
+    """Whether a lasso is faster on its screened pairs than densely, or only fits that way."""
+    return not fits_densely(n_nodes) or plan.seconds < SWEEP_SECONDS * n_nodes**2
 
 
 def forms_bipartite_block(n_nodes: int, width: int, n_edges: int) -> bool:

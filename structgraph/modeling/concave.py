@@ -1,7 +1,7 @@
 """Sparsity penalties that are concave in each entry's size, so that a tangent lies above them."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.spatial.distance import squareform
@@ -11,11 +11,8 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph.modeling.penalties import L1, EdgePenalty, upper_triangle
-from structgraph.modeling.spaces import FactorSpace, LaplacianSpace, OnEdges, Space
+from structgraph.modeling.spaces import OnEdges, Space
 from structgraph.modeling.terms import Penalty, Term
-
-if TYPE_CHECKING:
-    from structgraph.modeling.model import Model
 
 TYPICAL_PARTIAL_CORRELATION = 0.1
 
@@ -25,6 +22,8 @@ class Tangent(L1):
     """The weighted `L1` that touches a concave `penalty` at a point."""
 
     penalty: "Concave"
+
+    has_atoms = True
 
 
 class Concave(Penalty):
@@ -38,27 +37,27 @@ class Concave(Penalty):
         """The derivative of `height`."""
         raise NotImplementedError
 
-    def first_size(self, model: "Model") -> Array | None:
+    def first_size(self, space: Space, variances: Array | None) -> Array | None:
         """The sizes to take the first tangent at, or None to start without the penalty.
 
         A precision starts from the lasso, which exists for a singular S. On a Laplacian the
         lasso is denser than no penalty at all.
         """
-        return None if isinstance(model.space, LaplacianSpace) else np.zeros(len(model.space.edges))
+        return None if space.counts_components else np.zeros(len(space.edges))
 
     def surrogate(self, at: Array) -> list[Term]:
         return [L1(squareform(self.slope(np.abs(at), upper_triangle(self.alpha))))]
 
-    def majorize(self, model: "Model", at: Array | None) -> list[Term]:
-        space = model.space
-        size = self.first_size(model) if at is None else np.abs(space.weights(at))
-        if size is None:
-            return []
-        return [
-            Tangent(
-                OnEdges(space.declared_edges, self.slope(size, space.entries(self.alpha))), self
-            )
-        ]
+    def _tangent(self, space: Space, size: Array) -> Tangent:
+        slopes = self.slope(size, space.entries(self.alpha))
+        return Tangent(OnEdges(space.declared_edges, slopes), self)
+
+    def first_surrogate(self, space: Space, variances: Array | None) -> list[Term]:
+        size = self.first_size(space, variances)
+        return [] if size is None else [self._tangent(space, size)]
+
+    def majorize(self, space: Space, at: Array) -> list[Term]:
+        return [self._tangent(space, np.abs(space.weights(at)))]
 
     def evaluate(self, space: Space, x: Array) -> float:
         alpha = space.entries(self.alpha)
@@ -84,15 +83,14 @@ class LogPenalty(EdgePenalty, Concave):
     def slope(self, size: Array, alpha: Any) -> Array:
         return np.asarray(alpha / (self.eps + size))
 
-    def first_size(self, model: "Model") -> Array | None:
+    def first_size(self, space: Space, variances: Array | None) -> Array | None:
         # The tangent at zero is so steep that it would remove every edge, for good.
-        space, loss = model.space, model.loss
-        if isinstance(space, LaplacianSpace) and np.min(self.alpha) <= 0.5:
+        if space.counts_components and np.min(self.alpha) <= 0.5:
             return None  # above 1/2 the penalty bounds even a copied column, so it cannot wait
-        if not loss.is_likelihood or isinstance(space, FactorSpace):
+        if variances is None or not space.is_linear:
             return np.full(len(space.edges), TYPICAL_PARTIAL_CORRELATION)
-        scale = np.sqrt(loss.S.diagonal() if loss.X is None else (loss.X**2).mean(axis=0))
-        typical = 1.0 if isinstance(space, LaplacianSpace) else TYPICAL_PARTIAL_CORRELATION
+        scale = np.sqrt(variances)
+        typical = 1.0 if space.counts_components else TYPICAL_PARTIAL_CORRELATION
         return np.asarray(typical / (scale[space.edges.head] * scale[space.edges.tail]))
 
 
@@ -161,7 +159,9 @@ class SpikeSlab(Concave):
     v1: float | None = None
     eta: float = 0.5
     n: float = 1
-    alpha, is_entrywise = 1.0, True
+
+    alpha = 1.0
+    is_entrywise = True
 
     def __post_init__(self) -> None:
         inputs.check_number(self.v0, "SpikeSlab's v0", strict=True)

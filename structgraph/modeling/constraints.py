@@ -2,29 +2,50 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
+from structgraph.linalg import storage
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.projections import project_l1_ball
-from structgraph.modeling.penalties import upper_triangle
-from structgraph.modeling.spaces import LaplacianSpace, Space
-from structgraph.modeling.terms import Constraint
+from structgraph.modeling.penalties import NO_DEGREES, upper_triangle
+from structgraph.modeling.spaces import Space
+from structgraph.modeling.terms import Constraint, Sizes
+
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 
 def _text(values: Any, symbol: str) -> str:
     return f"{np.max(values):g}" if np.min(values) == np.max(values) else symbol
 
 
+def _on_edges(excess: Array, sizes: Sizes) -> float:
+    """The largest of the edges' violations, each over its size."""
+    broken = np.flatnonzero(excess > 0)
+    return float((excess[broken] / sizes()[broken]).max()) if len(broken) else 0.0
+
+
 class DegreeBounds(Constraint):
     """``low <= degree <= high``, on the left side of a `Bipartite` and on every node otherwise."""
 
-    acts_on, is_entrywise = "degrees", True
+    acts_on = "degrees"
+    is_entrywise = True
+    has_atoms = True
+
     left: Array | None
+
+    @property
+    def keeps_nodes(self) -> Array:
+        n_nodes = len(self.low if self.left is None else self.left)
+        return self.limits(n_nodes)[0] > 0
+
+    def objection(self, space_type: type[Space]) -> str:
+        return "" if space_type.has_nonnegative_weights() else NO_DEGREES
 
     def bind(self, nodes: Nodes, left: Array | None = None) -> Self:
         """Align the bounds to the nodes that they apply to."""
@@ -46,29 +67,55 @@ class DegreeBounds(Constraint):
         return replace(self, left=left, **vectors)  # type: ignore[type-var]
 
     def on_subset(self, nodes: Nodes, kept: Array) -> Self:
-        left = self.left
-        among = kept if left is None else kept[left]
-        return self.bind(nodes, left)._map_bounds(
-            lambda v: v[among], None if left is None else left[kept]
-        )
+        bound = self.bind(nodes, self.left)
+        if self.left is None:
+            return bound._map_bounds(lambda values: values[kept], None)
+        among = kept[self.left]
+        return bound._map_bounds(lambda values: values[among], self.left[kept])
 
     def rescaled(self, unit: float, size: float) -> Self:
         return self._map_bounds(lambda bound: bound / unit, self.left)
 
     def limits(self, n_nodes: int) -> tuple[Array, Array]:
         """The bounds on every node."""
-        low, high = np.zeros(n_nodes), np.full(n_nodes, np.inf)
+        low = np.zeros(n_nodes)
+        high = np.full(n_nodes, np.inf)
         bounded = slice(None) if self.left is None else self.left
-        low[bounded], high[bounded] = self.low, self.high
+        low[bounded] = self.low
+        high[bounded] = self.high
         return low, high
 
-    def cvx(self, degrees: Any) -> list[Any]:
+    def _groups(self, n_nodes: int) -> tuple[Array, Array, Array]:
+        """Flag the nodes whose degree is fixed, and among the others those with each bound."""
+        low, high = self.limits(n_nodes)
+        fixed = low == high
+        return fixed, ~fixed & (low > 0), ~fixed & (high < np.inf)
+
+    def cvx(self, degrees: "cp.Expression") -> list["cp.Constraint"]:
         low, high = self.limits(degrees.shape[0])
-        fixed = np.flatnonzero(low == high)
-        floored, capped = (np.flatnonzero(ends & (low < high)) for ends in (low > 0, high < np.inf))
-        rules = [degrees[fixed] == low[fixed]] if len(fixed) else []
-        rules += [degrees[floored] >= low[floored]] if len(floored) else []
-        return rules + ([degrees[capped] <= high[capped]] if len(capped) else [])
+        fixed, floored, capped = map(np.flatnonzero, self._groups(len(low)))
+        rules = []
+        if len(fixed):
+            rules.append(degrees[fixed] == low[fixed])
+        if len(floored):
+            rules.append(degrees[floored] >= low[floored])
+        if len(capped):
+            rules.append(degrees[capped] <= high[capped])
+        return rules
+
+    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+        fixed, floored, capped = self._groups(len(slope))
+        duals = [slope[fixed], np.maximum(-slope[floored], 0.0), np.maximum(slope[capped], 0.0)]
+        return [dual for dual in duals if len(dual)]
+
+    def excess(self, space: Space, x: Array) -> Array:
+        degrees = space.view("degrees", x)
+        return np.asarray(np.abs(self.project(degrees) - degrees))
+
+    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        degrees = space.view("degrees", x)
+        nearest = self.project(degrees)
+        return float((np.abs(degrees - nearest) / np.where(nearest > 0, nearest, 1.0)).max())
 
     def project(self, degrees: Array) -> Array:
         low, high = self.limits(len(degrees))
@@ -128,7 +175,9 @@ class Support(Constraint):
 
     mask: Any
     allow_isolated: bool = field(default=False, kw_only=True)
+
     is_entrywise = True
+    has_atoms = True
 
     def __repr__(self) -> str:
         return "Support(mask)"
@@ -142,7 +191,7 @@ class Support(Constraint):
     def formula(self) -> str:
         return f"A_ij = 0 outside {len(Edges.of_matrix(self.mask))} allowed edges"
 
-    def cvx(self, w: Any) -> list[Any]:
+    def cvx(self, w: "cp.Expression") -> list["cp.Constraint"]:
         forbidden = np.flatnonzero(upper_triangle(self.mask) == 0)
         return [w[forbidden] == 0] if len(forbidden) else []
 
@@ -152,8 +201,15 @@ class Support(Constraint):
     def rescaled(self, unit: float, size: float) -> Self:
         return self
 
-    def violation(self, space: Space, x: Array) -> float:
-        return float(np.abs(space.weights(x)[~space.entries(self.mask)]).max(initial=0))
+    def excess(self, space: Space, x: Array) -> Array:
+        return np.where(space.entries(self.mask), 0.0, np.abs(space.weights(x)))
+
+    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        return _on_edges(self.excess(space, x), sizes)
+
+    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+        forbidden = upper_triangle(self.mask) == 0
+        return [slope[forbidden]] if forbidden.any() else []
 
 
 def lattice(*shape: int, periodic: bool = False) -> Any:
@@ -176,12 +232,13 @@ def lattice(*shape: int, periodic: bool = False) -> Any:
     for length in shape or (0,):
         inputs.check_count(length, "Each side of a lattice")
     size = int(np.prod(shape))
-    index, ends = np.arange(size).reshape(shape), slice(None if periodic else -1)
+    index = np.arange(size).reshape(shape)
+    ends = slice(None if periodic else -1)
     lines = [np.moveaxis(index, axis, 0) for axis in range(len(shape))]
     head = np.concatenate([line[ends].ravel() for line in lines])
     tail = np.concatenate([np.roll(line, -1, axis=0)[ends].ravel() for line in lines])
     mask = Edges(size, head, tail).adjacency(1.0 * (head != tail)) != 0
-    return mask.toarray() if size <= inputs.MAX_NODES else mask
+    return mask.toarray() if storage.fits_densely(size) else mask
 
 
 @dataclass(frozen=True)
@@ -191,12 +248,14 @@ class Attractive(Constraint):
     Every Laplacian meets this already.
     """
 
-    acts_on, is_entrywise = "matrix", True
+    acts_on = "matrix"
+    is_entrywise = True
+    has_atoms = True
 
     def formula(self) -> str:
         return "A_ij <= 0 for i != j"
 
-    def cvx(self, A: Any) -> list[Any]:
+    def cvx(self, A: "cp.Expression") -> list["cp.Constraint"]:
         return [A[np.triu_indices(A.shape[0], 1)] <= 0]
 
     def project(self, A: Array) -> Array:
@@ -205,8 +264,14 @@ class Attractive(Constraint):
     def rescaled(self, unit: float, size: float) -> Self:
         return self
 
-    def violation(self, space: Space, x: Array) -> float:
-        return 0.0 if isinstance(space, LaplacianSpace) else float(space.weights(x).max(initial=0))
+    def excess(self, space: Space, x: Array) -> Array:
+        return space.off_diagonal_sign * space.weights(x)
+
+    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        return _on_edges(self.excess(space, x), sizes)
+
+    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+        return [2 * upper_triangle(slope)]
 
 
 @dataclass(frozen=True)
@@ -214,7 +279,9 @@ class OffDiagonalBudget(Constraint):
     """``sum_{i != j} |A_ij| <= rho``. For a `FactorPrecision`, A is the paper's M-tilde."""
 
     rho: float
+
     is_entrywise = True
+    has_atoms = True
 
     def __post_init__(self) -> None:
         inputs.check_number(self.rho, "OffDiagonalBudget's rho")
@@ -222,7 +289,7 @@ class OffDiagonalBudget(Constraint):
     def formula(self) -> str:
         return f"sum_(i!=j) |A_ij| <= {self.rho:g}"
 
-    def cvx(self, w: Any) -> list[Any]:
+    def cvx(self, w: "cp.Expression") -> list["cp.Constraint"]:
         import cvxpy as cp
 
         return [2 * cp.norm1(w) <= self.rho]
@@ -233,5 +300,13 @@ class OffDiagonalBudget(Constraint):
     def rescaled(self, unit: float, size: float) -> Self:
         return replace(self, rho=self.rho / unit)
 
-    def violation(self, space: Space, x: Array) -> float:
-        return max(2 * float(np.abs(space.weights(x)).sum()) - self.rho, 0.0)
+    def excess(self, space: Space, x: Array) -> Array:
+        return np.array([2 * np.abs(space.weights(x)).sum() - self.rho])
+
+    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        if self.rho:
+            return self.violation(space, x) / self.rho
+        return _on_edges(np.abs(space.weights(x)), sizes)
+
+    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+        return [np.abs(slope).max(initial=0) / 2]

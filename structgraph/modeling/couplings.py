@@ -1,83 +1,76 @@
 """The penalties that tie several graphs together."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_number
-from structgraph.modeling.terms import is_cvxpy
+from structgraph.modeling.product import ProductSpace
+from structgraph.modeling.terms import Summand
+
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 
 @dataclass(frozen=True, eq=False)
-class Coupling:
+class Coupling(Summand):
     """A penalty on a table W of entries, with a row for each edge and a column for each graph.
 
-    ``coupling + expression`` adds a CVXPY expression to it.
+    It counts both triangles. `beta` is a number, or has a row for each edge.
     """
 
     beta: Any
-    expressions: tuple[Any, ...] = ()
+
     is_fused: ClassVar[bool]
-    __array_ufunc__ = None
+    has_atoms = True
 
     def __post_init__(self) -> None:
         if np.ndim(self.beta) == 0:
-            check_number(self.beta, f"{type(self).__name__}'s beta")
+            check_number(self.beta, f"{self.name}'s beta")
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.beta if np.ndim(self.beta) == 0 else 'beta'})"
+        return f"{self.name}({self.beta if np.ndim(self.beta) == 0 else 'beta'})"
 
-    def __add__(self, other: Any) -> Self:
-        if not is_cvxpy(other, "Expression"):
-            raise InputError(
-                "A Joint takes one of Fused and Group. Write any further coupling in CVXPY, and "
-                "add it with +."
-            )
-        return replace(self, expressions=(*self.expressions, other))
+    def scaled(self, factor: float) -> Self:
+        return type(self)(factor * self.beta)
+
+    def weights(self, space: ProductSpace) -> Array:
+        """What each of `sizes` is multiplied by."""
+        raise NotImplementedError
 
     def sizes(self, W: Array) -> Array:
-        """What beta multiplies: for each edge, a row of sizes."""
+        """For each edge, a row of sizes."""
         raise NotImplementedError
 
-    def value(self, W: Array) -> float:
-        """The penalty, which counts both triangles."""
-        return 2 * float((self.beta * self.sizes(W)).sum())
-
-    def cvx(self, W: Any) -> Any:
-        """The penalty as a CVXPY expression."""
+    def cvx_sizes(self, W: "cp.Expression") -> "cp.Expression":
+        """`sizes`, in CVXPY."""
         raise NotImplementedError
 
-    def subgradient_near(self, Y: Array) -> Array:
-        """A slope near Y for which ``sum(Y * W)`` is nowhere above the penalty."""
-        raise NotImplementedError
-
-    def formula(self) -> str:
-        """The maths, for `Joint.explain`."""
-        raise NotImplementedError
+    def evaluate(self, space: ProductSpace, x: Array) -> float:  # type: ignore[override]
+        return float((self.weights(space) * self.sizes(space.entries(x))).sum())
 
 
 class Fused(Coupling):
     """``beta sum_k sum_{i != j} |A^(k+1)_ij - A^k_ij|``, for graphs that follow each other in time.
 
-    Most edges are then exactly equal from one graph to the next, and change in a few jumps.
+    Most edges are then exactly equal from one graph to the next, and change in a few jumps. A pair
+    counts only where both graphs have both of its nodes.
     """
 
     is_fused = True
 
+    def weights(self, space: ProductSpace) -> Array:
+        return np.asarray(2 * self.beta * (space.has_pair[:, 1:] & space.has_pair[:, :-1]))
+
     def sizes(self, W: Array) -> Array:
         return np.abs(np.diff(W))
 
-    def cvx(self, W: Any) -> Any:
+    def cvx_sizes(self, W: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp
 
-        return 2 * cp.sum(cp.multiply(self.beta, cp.abs(W[:, 1:] - W[:, :-1])))
-
-    def subgradient_near(self, Y: Array) -> Array:
-        jumps = np.clip(-np.cumsum(Y[:, :-1], axis=1), -2 * self.beta, 2 * self.beta)
-        return np.asarray(-np.diff(jumps, prepend=0.0, append=0.0))
+        return cp.abs(W[:, 1:] - W[:, :-1])
 
     def formula(self) -> str:
         return f"{np.max(self.beta):g} sum_k sum_(i!=j) |A^(k+1)_ij - A^k_ij|"
@@ -91,16 +84,16 @@ class Group(Coupling):
 
     is_fused = False
 
+    def weights(self, space: ProductSpace) -> Array:
+        return np.asarray(2 * self.beta * np.ones((len(space.union), 1)))
+
     def sizes(self, W: Array) -> Array:
         return np.asarray(np.linalg.norm(W, axis=1, keepdims=True))
 
-    def cvx(self, W: Any) -> Any:
+    def cvx_sizes(self, W: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp
 
-        return 2 * cp.sum(cp.multiply(np.ravel(self.beta), cp.norm(W, 2, axis=1)))
-
-    def subgradient_near(self, Y: Array) -> Array:
-        return np.asarray(Y * np.minimum(2 * self.beta / (self.sizes(Y) + 1e-300), 1.0))
+        return cp.norm(W, 2, axis=1, keepdims=True)
 
     def formula(self) -> str:
         return f"{np.max(self.beta):g} sum_(i!=j) |(A^1_ij, ..., A^K_ij)|_2"

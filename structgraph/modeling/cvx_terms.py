@@ -1,276 +1,216 @@
-"""Plain CVXPY expressions and constraints, as terms of a problem."""
+"""CVXPY expressions and constraints as terms, and terms as they stand when a solve begins."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import cvxpy as cp
 import numpy as np
-from cvxpy.atoms.affine.wraps import nonneg_wrap, psd_wrap
+from scipy import sparse
 
-from structgraph._util.arrays import Array
-from structgraph._util.errors import InputError, UnsupportedError
-from structgraph.modeling.expressions import check_convex, cvx_violation, minimise_out, shortened
-from structgraph.modeling.leaves import View, auxiliaries, substituted
+from structgraph._util import cvxpy_internals as internals
+from structgraph._util.arrays import Array, Nodes
+from structgraph._util.cvxpy_internals import Slot
+from structgraph._util.errors import UnsupportedError
+from structgraph.modeling.methods import CvxMethod
+from structgraph.modeling.product import AnySpace
 from structgraph.modeling.spaces import Space
-from structgraph.modeling.terms import Constraint, Penalty, Term
+from structgraph.modeling.statements import Copier, GraphView, Statement, values_at, view_slot
+from structgraph.modeling.terms import (
+    Auxiliaries,
+    Constraint,
+    Loss,
+    Objective,
+    Penalty,
+    Sizes,
+    Summand,
+    Term,
+    unweighted,
+    weighted,
+)
 
-REMEMBERED = 32  # points, which covers those that a search compares
+internals.defer_sums_to(Summand, Objective)
 
 
-@dataclass(frozen=True, eq=False)
-class Context:
-    """What the CVXPY terms of one problem share.
+def view_of(identity: str, view: str, space_type: type[Space], n_nodes: int) -> Slot:
+    """The CVXPY variable that callers write their terms in."""
+    return view_slot(GraphView(identity, view), space_type, n_nodes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CvxTerm(Term):
+    """A term that is one statement.
 
     Attributes
     ----------
-    objective, coupling
-        The expression, and the constraints that hold auxiliary variables.
-    owners
-        For terms between several graphs, the identity of each. A is then a stack of matrices.
-    parameters
-        The parameters' values when a solve began. Before that they are read as they stand.
-    solved
-        The auxiliary variables at the last few solutions, which spares minimising them out again.
-    compiled
-        The fast back end's matrices for the parts that hold no parameter.
+    parent
+        The term whose `cvx` made it, if one did.
+    is_matched
+        Whether the fast back end may read its functions as atoms, or must go through the cones.
+    auxiliaries
+        The values at which it is evaluated; see `given`.
     """
 
-    is_laplacian: bool
-    objective: Any
-    coupling: tuple[Any, ...]
-    owners: tuple[Any, ...] = ()
-    parameters: Mapping[int, Any] = field(default_factory=dict)
-    solved: dict[int, dict[int, Array]] = field(default_factory=dict)
-    compiled: dict[Any, Any] = field(default_factory=dict)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"compiled": {}}
-
-    def key(self, leaf: Any) -> Any:
-        """The name of a graph's view; among several graphs, with that graph's position."""
-        if not self.owners:
-            return leaf.acts_on
-        return [owner is leaf.owner for owner in self.owners].index(True), leaf.acts_on
-
-    def fixed(self, part: Any) -> Any:
-        """A part with numbers in place of its parameters."""
-        values = {p.id: self.parameters.get(p.id, p.value) for p in part.parameters()}
-        for parameter in part.parameters():
-            if values[parameter.id] is None:
-                raise InputError(f"The cp.Parameter {parameter.name()} has no value yet.")
-        return substituted(part, {id_: cp.Constant(value) for id_, value in values.items()})
-
-    def at(self, part: Any, A: Any, known: Mapping[int, Array] | None = None) -> Any:
-        """A part at a matrix, which is an array or an expression, and at any known auxiliaries."""
-        leaves = {id_: cp.Constant(value) for id_, value in (known or {}).items()}
-        for leaf in part.variables():
-            if acts_on := getattr(leaf, "acts_on", None):
-                leaves[leaf.id] = self._view(acts_on, A[self.key(leaf)[0]] if self.owners else A)
-        return substituted(self.fixed(part), leaves)
-
-    def _view(self, acts_on: str, A: Any) -> Any:
-        A = cp.Constant(A) if isinstance(A, np.ndarray) else A
-        if acts_on == "matrix":
-            return psd_wrap(A)
-        p, sign = A.shape[0], -1 if self.is_laplacian else 1
-        if acts_on == "weights":
-            seen = sign * A[np.triu_indices(p, 1)]
-        else:
-            seen = sign * (cp.sum(A, axis=1) - A[np.diag_indices(p)])
-        return nonneg_wrap(seen) if self.is_laplacian else seen
-
-    def _key(self, A: Array) -> int:
-        parts = self.objective, *self.coupling
-        values = [self.parameters.get(p.id, p.value) for part in parts for p in part.parameters()]
-        own = np.triu(A, int(self.is_laplacian)) + 0.0  # a degree's rounding depends on the order
-        return hash(
-            (own.tobytes(), *(np.asarray(value, dtype=float).tobytes() for value in values))
-        )
-
-    def remember(self, A: Array, values: Mapping[int, Array]) -> None:
-        """Keep the auxiliary variables that a back end has found with a matrix."""
-        self.solved[self._key(A)] = dict(values)
-        if len(self.solved) > REMEMBERED:
-            del self.solved[next(iter(self.solved))]
-
-    def recalled(self, A: Array) -> dict[int, Array] | None:
-        """The auxiliary variables at a matrix, if they are known without a solve."""
-        return (
-            self.solved.get(self._key(A)) if auxiliaries([self.objective, *self.coupling]) else {}
-        )
-
-    def best_auxiliaries(self, A: Array) -> dict[int, Array] | None:
-        """The auxiliary variables' best values at a matrix; None if it allows them none."""
-        if (known := self.recalled(A)) is not None:
-            return known
-        return minimise_out(self.at(self.objective, A), [self.at(c, A) for c in self.coupling])
-
-    def value(self, part: Any, A: Array) -> Any:
-        """An expression's value at a matrix."""
-        known = self.best_auxiliaries(A) if auxiliaries([part]) else {}
-        with np.errstate(all="ignore"):
-            return np.inf if known is None else self.at(part, A, known).value
-
-
-class CvxTerm(Term):
-    """A term that is written in a graph's own CVXPY variables."""
+    statement: Statement
+    parent: Term | None = None
+    is_matched: bool = True
+    auxiliaries: Auxiliaries = field(default_factory=dict)
 
     acts_on = "matrix"
-    is_plain_cvxpy = True
-    context: Context
 
-    def within(self, context: Context) -> Self:
-        """The term in another context."""
-        return replace(self, context=context)  # type: ignore[type-var]
+    def __repr__(self) -> str:
+        return self.formula()
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__ if self.parent is None else self.parent.name
+
+    @property
+    def statements(self) -> tuple[Statement, ...]:
+        return (self.statement,)
+
+    def stands_for(self, term: Term) -> bool:
+        if self.parent is not None:
+            return self.parent is term
+        return isinstance(term, CvxTerm) and term.statement.source is self.statement.source
+
+    def formula(self) -> str:
+        return self.statement.text
+
+    def given(self, auxiliaries: Auxiliaries) -> Self:
+        return replace(self, auxiliaries=auxiliaries) if self.statement.auxiliaries else self
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        """The same term of a graph whose other nodes have no edge."""
+        picks = np.eye(len(kept))[kept]
+        i, j = np.triu_indices(len(kept), 1)
+        pairs = np.flatnonzero(kept[i] & kept[j])
+
+        def padded(slot: Slot) -> cp.Expression:
+            if not isinstance(slot.key, GraphView):
+                return slot
+            if slot.key.view == "weights":
+                small = Slot(slot.key, pairs.shape, slot.name())
+                places = (np.ones(len(pairs)), (pairs, np.arange(len(pairs))))
+                return slot.filled(sparse.csr_array(places, (len(i), len(pairs))) @ small)
+            small = Slot(slot.key, (len(picks),) * slot.ndim, slot.name())
+            return slot.filled(picks.T @ small @ picks if slot.ndim == 2 else picks.T @ small)
+
+        return replace(self, statement=Statement(self.statement.filled(padded)))
 
 
-@dataclass(frozen=True, eq=False)
 class CvxPenalty(CvxTerm, Penalty):
-    """The sum of the expressions in a problem's objective."""
+    """A convex expression in the objective."""
 
-    context: Context
-    weight: float = 1.0
-
-    def __repr__(self) -> str:
-        return self.formula()
-
-    def formula(self) -> str:
-        return ("" if self.weight == 1 else f"{self.weight:g} ") + shortened(self.context.objective)
-
-    def scaled(self, factor: float) -> Self:
-        return replace(self, weight=self.weight * factor)
-
-    def cvx(self, A: Any) -> Any:
-        return self.weight * self.context.at(self.context.objective, A)
-
-    def value(self, A: Array) -> float:
-        value = self.context.value(self.context.objective, A)
-        return np.inf if np.isnan(value) else self.weight * float(np.sum(value))
+    def evaluate(self, space: AnySpace, x: Array) -> float:
+        return self.statement.value(values_at(space, x, self.auxiliaries))
 
 
-@dataclass(frozen=True, eq=False)
+class CvxLoss(CvxPenalty, Loss):
+    """What the `cvx` of a loss states."""
+
+
+class CvxLikelihood(CvxLoss):
+    """What the `cvx` of a loss states, where the problem adds a log-det to it."""
+
+    is_likelihood = True
+
+
 class CvxConstraint(CvxTerm, Constraint):
-    """One constraint, or all those that hold auxiliary variables."""
+    """A constraint of CVXPY's."""
 
-    context: Context
-    parts: tuple[Any, ...]
+    def excess(self, space: AnySpace, x: Array) -> Array:
+        return self.statement.excess(values_at(space, x, self.auxiliaries))
 
-    def __repr__(self) -> str:
-        return self.formula()
-
-    def formula(self) -> str:
-        return ", ".join(map(shortened, self.parts))
-
-    def cvx(self, A: Any) -> list[Any]:
-        # Where a back end has found the auxiliary variables, they show that the matrix is feasible.
-        is_point = isinstance(A, cp.Variable) and A.value is not None
-        known = self.context.recalled(A.value) if is_point else None
-        return [self.context.at(part, A, known) for part in self.parts]
-
-    def violation(self, space: Space, x: Array) -> float:
-        return cvx_violation(self, space.view("matrix", x))
-
-
-def _check_owner(part: Any, graphs: Sequence[Any]) -> None:
-    for leaf in part.variables():
-        count = sum(getattr(leaf, "owner", None) is graph.identity for graph in graphs)
-        if isinstance(leaf, View) and not count:
-            raise InputError(
-                f"{shortened(part)} holds another graph's {leaf.name()}. Build it from the "
-                "variable that is the problem's first argument."
-            )
-        if count > 1:
-            raise InputError(
-                f"{shortened(part)} holds the {leaf.name()} of a variable that {count} problems "
-                "share, so it could mean any of them. Give each problem a variable of its own."
-            )
-
-
-def _owners(graphs: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(graph.identity for graph in graphs) if len(graphs) > 1 else ()
-
-
-def check_apart(groups: Iterable[Sequence[Any]]) -> None:
-    """Each problem minimises its auxiliary variables out alone, so two cannot share one."""
-    seen: set[int] = set()
-    for context in (terms[0].context for terms in groups if terms):
-        for variable in auxiliaries([context.objective, *context.coupling]):
-            if variable.id in seen:
-                raise UnsupportedError(
-                    f"The variable {variable.name()} is in more than one problem, or in a problem "
-                    "and the coupling. Move every term that holds it to the Joint's own coupling "
-                    "and constraints."
-                )
-            seen.add(variable.id)
-
-
-def _check(part: Any, graphs: Sequence[Any]) -> None:
-    _check_owner(part, graphs)
-    if isinstance(part, cp.Expression) and part.size != 1:
-        raise InputError(
-            f"{shortened(part)} has shape {part.shape}, but an objective is a number. "
-            "Wrap it in cp.sum."
-        )
-    check_convex(part)
+    def miss(self, space: AnySpace, x: Array, sizes: Sizes, tol: float) -> float:
+        own = {slot.key: self.auxiliaries[slot.key] for slot in self.statement.auxiliaries}
+        return self.statement.miss(space, x, own, sizes, tol)
 
 
 def cvx_terms(
-    graphs: Sequence[Any],
-    is_laplacian: bool,
-    expressions: Sequence[Any],
-    constraints: Sequence[Any],
+    identities: Sequence[str],
+    expressions: Sequence[cp.Expression],
+    constraints: Sequence[cp.Constraint],
 ) -> list[Term]:
-    """Check what a caller has written in the variables of `graphs`, and make terms of it."""
-    for part in (*expressions, *constraints):
-        _check(part, graphs)
-    summands = [cp.sum(part) if part.shape else part for part in expressions] or [cp.Constant(0.0)]
-    objective = sum(summands[1:], summands[0])
-    coupling = tuple(part for part in constraints if auxiliaries([part]))
-    leaves = [leaf for part in (objective, *constraints) for leaf in part.variables()]
-    if leaves and not any(isinstance(leaf, View) for leaf in leaves):
+    """Check what a caller has written in the variables of some graphs, and make terms of it."""
+    copier = Copier(list(identities))
+    terms: list[Term] = [CvxPenalty(copier.convex(part)) for part in expressions]
+    terms += [CvxConstraint(copier.convex(part)) for part in constraints]
+    if copier.slots and not any(isinstance(key, GraphView) for key in copier.slots):
         raise UnsupportedError(
             "The CVXPY terms hold a cp.Variable, but none of the graph's own. Give the variable "
             "nodes=, and write them in its matrix, weights or degrees."
         )
-    context = Context(is_laplacian, objective, coupling, _owners(graphs))
-    groups = [(part,) for part in constraints if not auxiliaries([part])] + [coupling] * bool(
-        coupling
+    return terms + [CvxConstraint(replace(implied, source=None)) for implied in copier.implied]
+
+
+def stated(term: Term, space: Space) -> list[Term]:
+    """The terms that a class's `cvx` states."""
+    method = CvxMethod(term.cvx, term.name, term.view, space)
+    is_set = isinstance(term, Constraint)
+    if method.summands if is_set else method.constraints or len(method.summands) != 1:
+        wanted = "CVXPY constraints" if is_set else "one CVXPY expression"
+        raise UnsupportedError(f"{term.name}.cvx() must return {wanted}.")
+    kind: type[CvxPenalty] = CvxPenalty
+    if isinstance(term, Loss):
+        kind = CvxLikelihood if term.is_likelihood else CvxLoss
+    terms: list[Term] = [kind(statement, term) for statement in method.summands]
+    terms += [CvxConstraint(statement, term) for statement in method.constraints]
+    return terms + [CvxConstraint(replace(s, source=None), term) for s in method.implied]
+
+
+def _are_linear_constraints(terms: Iterable[Term]) -> bool:
+    return all(
+        internals.kind(statement.node) in ("<=", "==")
+        and all(map(internals.is_linear, statement.node.args))
+        and not statement.auxiliaries
+        for term in terms
+        for statement in term.statements
     )
-    terms: list[Term] = [CvxPenalty(context)] * bool(expressions)
-    return terms + [CvxConstraint(context, group) for group in groups]
 
 
-def parameters_of(terms: Sequence[Term]) -> list[Any]:
-    """The parameters in a problem's CVXPY terms."""
-    own = [term for term in terms if isinstance(term, CvxTerm)]
-    parts = [part for t in own for part in getattr(t, "parts", [t.context.objective])]
-    return [parameter for part in parts for parameter in part.parameters()]
+def _frozen(value: object) -> object:
+    """An attribute with numbers of its own in place of any parameters that it holds."""
+    if isinstance(value, cp.Expression):
+        return internals.rebuilt(value, _frozen_parameter)
+    if type(value) in (list, tuple):
+        return type(value)(map(_frozen, value))  # type: ignore[call-arg, call-overload]
+    if type(value) is dict:
+        return {key: _frozen(item) for key, item in value.items()}
+    return value
 
 
-def with_fixed_parameters(terms: Sequence[Term]) -> tuple[Term, ...]:
-    """The terms with a copy of each parameter's present value."""
-    contexts: dict[int, Context] = {}
-    values = {p.id: copy(p.value) for p in parameters_of(terms)}
-    for term in terms:
-        if isinstance(term, CvxTerm):
-            fixed = replace(term.context, parameters=values | dict(term.context.parameters))
-            contexts.setdefault(id(term.context), fixed)
-    return tuple(t.within(contexts[id(t.context)]) if isinstance(t, CvxTerm) else t for t in terms)
+def _frozen_parameter(node: internals.Node) -> internals.Node:
+    if isinstance(node, cp.Parameter) and node.value is not None:
+        return cp.Constant(np.array(internals.dense(node.value)))
+    return node
 
 
-def value_at(expression: Any, graphs: Sequence[Any], terms: Sequence[Term], A: Array) -> Any:
-    """Any expression's value at a solution of the problem that has these terms."""
-    if not isinstance(expression, cp.Expression):
-        raise InputError(f"Expected a CVXPY expression, not {type(expression).__name__}.")
-    _check_owner(expression, graphs)
-    contexts = (term.context for term in terms if isinstance(term, CvxTerm))
-    context = next(
-        contexts, Context(graphs[0].symbol == "L", cp.Constant(0.0), (), _owners(graphs))
-    )
-    known = {variable.id for variable in auxiliaries([context.objective, *context.coupling])}
-    for variable in auxiliaries([expression]):
-        if variable.id not in known:
-            raise InputError(f"The variable {variable.name()} is not in the problem.")
-    return np.array(context.value(expression, A))[()]
+def _with_frozen_attributes(term: Term) -> Term:
+    frozen = copy(term)
+    vars(frozen).update({name: _frozen(value) for name, value in vars(term).items()})
+    vars(frozen)["_original"] = term
+    return frozen
+
+
+def fixed_terms(given: Term, space: AnySpace) -> list[Term]:
+    """What stands for a user's term in one solve, at its parameters' present values.
+
+    A class is read through its `cvx`, unless it has a `project` or a `prox`. Those are preferred,
+    except to linear constraints, which engines can take more cheaply as such.
+    """
+    term, weight = unweighted(given)
+    if isinstance(term, CvxTerm):
+        statement = term.statement.fixed()
+        if statement is term.statement:
+            return [given]
+        return [weighted(replace(term, statement=statement), weight)]
+    assert isinstance(space, Space)
+    is_set = isinstance(term, Constraint)
+    has_prox = hasattr(term, "project" if is_set else "prox")
+    if term.is_convex and hasattr(term, "cvx") and (is_set or not has_prox):
+        terms = stated(term, space)
+        if not has_prox or _are_linear_constraints(terms):
+            return [weighted(part, weight) for part in terms]
+    return [weighted(_with_frozen_attributes(term), weight)]

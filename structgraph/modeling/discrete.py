@@ -1,7 +1,7 @@
 """Constraints that choose among supports. An outer loop makes the choice."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,12 +9,9 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.constraints import Support
-from structgraph.modeling.spaces import LaplacianSpace, Space
-from structgraph.modeling.spectral import check_component_count
-from structgraph.modeling.terms import Constraint, Term
-
-if TYPE_CHECKING:
-    from structgraph.modeling.model import Model
+from structgraph.modeling.spaces import Space
+from structgraph.modeling.spectral import NO_COMPONENTS, check_component_count
+from structgraph.modeling.terms import Constraint, Sizes, Term
 
 
 def used_edges(space: Space, x: Array) -> Edges:
@@ -33,9 +30,11 @@ class Discrete(Constraint):
         """The support that stands for the constraint at a graph."""
         return used.adjacency(np.ones(len(used)))
 
-    def majorize(self, model: "Model", at: Array | None) -> list[Term]:
-        assert at is not None
-        return [Support(self.mask(used_edges(model.space, at)), allow_isolated=True)]
+    def majorize(self, space: Space, at: Array) -> list[Term]:
+        return [Support(self.mask(used_edges(space, at)), allow_isolated=True)]
+
+    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        return np.inf if self.violation(space, x) else 0.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,9 @@ class Components(Discrete):
     def bind(self, nodes: Nodes) -> Self:
         check_component_count(self, nodes)
         return self
+
+    def objection(self, space_type: type[Space]) -> str:
+        return "" if space_type.counts_components else NO_COMPONENTS
 
     def formula(self) -> str:
         return f"rank A = p - {self.k}"
@@ -80,7 +82,8 @@ class Tree(Discrete):
     def violation(self, space: Space, x: Array) -> float:
         used = used_edges(space, x)
         cycles = len(used) - used.n_nodes + used.n_components
-        return float(cycles + (used.n_components - 1) * isinstance(space, LaplacianSpace))
+        breaks = used.n_components - 1 if space.counts_components else 0
+        return float(cycles + breaks)
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,8 @@ def two_colouring(edges: Edges) -> Array:
     """Flag one side of each component. In a bipartite graph every edge then joins the two sides."""
     p = edges.n_nodes
     # In the double cover a node and its copy are apart exactly when no odd cycle joins them.
-    head, tail = np.r_[edges.head, edges.head + p], np.r_[edges.tail + p, edges.tail]
+    head = np.append(edges.head, edges.head + p)
+    tail = np.append(edges.tail + p, edges.tail)
     components = Edges(2 * p, head, tail).components
     return np.asarray(components[:p] < components[p:])
 

@@ -8,19 +8,24 @@ import numpy as np
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph._util.errors import InputError
-from structgraph.linalg.dense import correlation
+from structgraph.linalg import storage
 from structgraph.linalg.edges import Edges
-from structgraph.modeling.spaces import LaplacianSpace, Space
+from structgraph.modeling.spaces import Space
 from structgraph.modeling.terms import DataLoss, Term, build
 
 if TYPE_CHECKING:
-    from structgraph.modeling.model import Model
+    import cvxpy as cp
+
+# A distance may be zero at the optimum, so this share of the target sets a floor on its scale.
+OF_TARGET = 1e-2
 
 
-class _Trace(DataLoss):
+class Trace(DataLoss):
     """``tr(S A)``, where S is given, or is ``X'X / n``."""
 
     _covariance: Array | None = None
+
+    has_atoms = True
 
     @cached_property
     def S(self) -> Array:
@@ -31,7 +36,7 @@ class _Trace(DataLoss):
         inputs.check_size(len(self.nodes), len(self.X))
         return read_only(self.X.T @ self.X / len(self.X))
 
-    def cvx(self, A: Any) -> Any:
+    def cvx(self, A: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp
 
         return cp.sum(cp.multiply(self.S, A))
@@ -41,10 +46,28 @@ class _Trace(DataLoss):
             return space.trace(self.S, x)
         return float(space.energies(self.X, x).mean())
 
+    def magnitude(self, space: Space, x: Array) -> float:
+        """Where the columns are alike, the entries off the diagonal cancel those on it."""
+        scale = np.sqrt(self.variances())
+        edges = space.edges
+        used = np.flatnonzero(space.weights(x))
+        across = np.abs(x[used]) @ (scale[edges.head[used]] * scale[edges.tail[used]])
+        return float(scale**2 @ np.abs(space.diagonal(x)) + 2 * across) + self.scale(space, x)
+
+    def variances(self) -> Array:
+        found = super().variances()
+        return self.S.diagonal() if found is None else found
+
+    def is_read_on_edges(self, space: Space) -> bool:
+        """Whether a solve needs S only on the edges. A dense precision's engines use all of it."""
+        if space.counts_components:
+            return True
+        return space.is_on_edges and self.keeps_to_samples and space.edges.is_sparse
+
     @property
     def keeps_to_samples(self) -> bool:
         """Whether S is so large that it is formed only if something needs all of it."""
-        return self.X is not None and len(self.nodes) > inputs.LARGE
+        return self.X is not None and storage.is_large(len(self.nodes))
 
     def covariances(self, edges: Edges) -> tuple[Array, Array]:
         """S on the diagonal and on some edges."""
@@ -54,7 +77,7 @@ class _Trace(DataLoss):
         return variances / len(self.X), products / len(self.X)
 
 
-class Gaussian(_Trace):
+class Gaussian(Trace):
     """The Gaussian negative log-likelihood, ``tr(S A) - log gdet A``.
 
     Parameters
@@ -74,10 +97,9 @@ class Gaussian(_Trace):
     def from_samples(cls, X: Any) -> "Gaussian":
         """Take ``S = X'X / n`` without centring X. A large sparse fit never forms S."""
         samples, nodes = inputs.as_samples(X)
-        loss: Gaussian = build(cls, X=samples, nodes=nodes)
-        return loss
+        return build(cls, X=samples, nodes=nodes)
 
-    def fingerprints(self) -> Array:
+    def fingerprints(self) -> Array | None:
         if self.X is not None:
             return super().fingerprints()
         scale = self.S.diagonal() ** -0.5
@@ -125,19 +147,23 @@ class StudentT(DataLoss):
         rank = f"p - {self.nullity}" if self.nullity else "p"
         return f"({rank} + nu)/n sum_t log(1 + x_t' A x_t / nu), nu = {self.nu}"
 
-    def majorize(self, model: "Model", at: Array | None) -> list[Term]:
-        X = self.X
-        if at is not None:
-            weights = (self.rank + self.nu) / (self.nu + model.space.energies(X, at))
-            X = read_only(X * np.sqrt(weights)[:, None])
-        return [build(Gaussian, X=X, nodes=self.nodes)]
+    def first_surrogate(self, space: Space, variances: Array | None) -> list[Term]:
+        return [build(Gaussian, X=self.X, nodes=self.nodes)]
+
+    def majorize(self, space: Space, at: Array) -> list[Term]:
+        weights = (self.rank + self.nu) / (self.nu + self.energies(space, at))
+        return [build(Gaussian, X=read_only(self.X * np.sqrt(weights)[:, None]), nodes=self.nodes)]
+
+    def energies(self, space: Space, x: Array) -> Array:
+        """``x_t' A x_t`` for each sample. Rounding can leave a zero one just below zero."""
+        return np.asarray(np.maximum(space.energies(self.X, x), 0.0))
 
     def evaluate(self, space: Space, x: Array) -> float:
-        misfit = np.log1p(space.energies(self.X, x) / self.nu).mean()
+        misfit = np.log1p(self.energies(space, x) / self.nu).mean()
         return float((self.rank + self.nu) * misfit)
 
 
-class Smoothness(_Trace):
+class Smoothness(Trace):
     """The mean variation of signals over the graph, ``tr(X L X') / n``.
 
     Parameters
@@ -170,6 +196,9 @@ class Nearest(DataLoss):
     weight: float = 1.0
     derived: bool = False  # made by convex_step, so it need not resemble a Laplacian
 
+    has_atoms = True
+    is_strictly_convex = True
+
     def __init__(self, L0: Any) -> None:
         matrix, nodes = inputs.as_symmetric(L0, "L0")
         if inputs.is_networkx(L0):
@@ -179,15 +208,14 @@ class Nearest(DataLoss):
     @classmethod
     def derived_from(cls, target: Array, nodes: Nodes, weight: float) -> "Nearest":
         """The loss of a convex step."""
-        loss: Nearest = build(cls, L0=read_only(target), nodes=nodes, weight=weight, derived=True)
-        return loss
+        return build(cls, L0=read_only(target), nodes=nodes, weight=weight, derived=True)
 
     def fingerprints(self) -> Array:
         return np.asarray(np.einsum("ij,ij->i", self.L0, self.L0))
 
     def check_laplacian(self, space: Space) -> None:
         """Refuse an adjacency matrix where a Laplacian is meant."""
-        if isinstance(space, LaplacianSpace) and not self.derived:
+        if space.has_nonnegative_weights() and space.off_diagonal_sign < 0 and not self.derived:
             off_diagonal = self.L0 - np.diag(self.L0.diagonal())
             if off_diagonal.min() >= 0 < off_diagonal.max():
                 raise InputError(
@@ -198,7 +226,7 @@ class Nearest(DataLoss):
     def formula(self) -> str:
         return ("" if self.weight == 1 else f"{self.weight:g} ") + "|A - A0|_F^2"
 
-    def cvx(self, A: Any) -> Any:
+    def cvx(self, A: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp
 
         return self.weight * cp.sum_squares(A - self.L0)
@@ -209,59 +237,17 @@ class Nearest(DataLoss):
     def evaluate(self, space: Space, x: Array) -> float:
         return self.weight * float(((space.matrix(x) - self.L0) ** 2).sum())
 
+    def _at_zero(self) -> float:
+        return self.weight * float(np.vdot(self.L0, self.L0))
 
-class NoData(_Trace):
-    """Zero. It stands as the loss where a user's own is solved as one more term."""
+    def scale(self, space: Space, x: Array) -> float:
+        return max(self.evaluate(space, x), OF_TARGET * self._at_zero())
 
-    def __init__(self, nodes: Nodes, is_likelihood: bool) -> None:
-        zero = read_only(np.zeros((len(nodes),) * 2))
-        vars(self).update(_covariance=zero, nodes=nodes, is_likelihood=is_likelihood)
+    def magnitude(self, space: Space, x: Array) -> float:
+        return self.evaluate(space, x) + self._at_zero()
 
-    def fingerprints(self) -> Array:
-        return np.arange(len(self.nodes))
+    def likely_diagonal(self) -> Array:
+        return np.full(len(self.nodes), np.abs(self.L0).max() or 1.0)
 
-    def formula(self) -> str:
-        return "0"
-
-
-class BlockLoss(DataLoss):
-    """One of GFA's two steps over a vector, which is held as a diagonal matrix."""
-
-
-class EigenvalueLoss(BlockLoss):
-    """GFA's (7), over ``lambda >= 0``."""
-
-    b: Array
-    tau: float
-
-    def formula(self) -> str:
-        return f"{self.tau:g}/2 |lambda - b|^2 - sum_i log(1 + lambda_i)"
-
-    def cvx(self, A: Any) -> Any:
-        import cvxpy as cp
-
-        x = A[np.diag_indices(len(self.b))]
-        return self.tau / 2 * cp.sum_squares(x - self.b) - cp.sum(cp.log(1 + x))
-
-    def evaluate(self, space: Space, x: Array) -> float:
-        return float(self.tau / 2 * ((x - self.b) ** 2).sum() - np.log1p(np.maximum(x, 0)).sum())
-
-
-class DiagonalLoss(BlockLoss):
-    """GFA's (9), over alpha, the square root of psi."""
-
-    gamma: Array
-
-    def formula(self) -> str:
-        return "alpha' Gamma alpha - 2 sum_i log alpha_i"
-
-    def cvx(self, A: Any) -> Any:
-        import cvxpy as cp
-
-        # Scaling Gamma to a unit diagonal keeps both arguments near 1, whatever the data's units.
-        gamma, scale = correlation(self.gamma)
-        y = cp.multiply(scale, A[np.diag_indices(len(scale))])
-        return cp.quad_form(y, cp.psd_wrap(gamma)) - 2 * cp.sum(cp.log(y) - np.log(scale))
-
-    def evaluate(self, space: Space, x: Array) -> float:
-        return float(x @ self.gamma @ x - 2 * np.log(x).sum()) if x.min() > 0 else np.inf
+    def node_sizes(self) -> Array:
+        return np.asarray(np.abs(self.L0).max(axis=1))

@@ -1,7 +1,7 @@
 """Convex penalties."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,15 +13,19 @@ from structgraph.linalg.projections import prox_of_minus_log, soft_threshold
 from structgraph.modeling.spaces import OnEdges, Space
 from structgraph.modeling.terms import Penalty
 
+if TYPE_CHECKING:
+    import cvxpy as cp
+
+NO_DEGREES = "this matrix's entries have both signs, so their sum at a node is no degree"
+
 
 def upper_triangle(values: Any) -> Any:
     """A matrix's entries in the order of the weights. A number stays a number."""
     values = values.toarray() if sparse.issparse(values) else values
-    return (
-        values
-        if np.ndim(values) == 0
-        else np.asarray(values)[np.triu_indices(np.shape(values)[0], 1)]
-    )
+    if np.ndim(values) == 0:
+        return values
+    matrix = np.asarray(values)
+    return matrix[np.triu_indices(len(matrix), 1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +69,12 @@ class L1(EdgePenalty):
     graph *denser*: use `LogPenalty`, `MCP` or `SCAD` for sparsity there.
     """
 
+    has_atoms = True
+
     def formula(self) -> str:
         return f"sum_(i!=j) {self.alpha_text} |A_ij|"
 
-    def cvx(self, w: Any) -> Any:
+    def cvx(self, w: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp
 
         return cp.norm1(cp.multiply(2 * upper_triangle(self.alpha), w))
@@ -85,16 +91,21 @@ class L1(EdgePenalty):
         return replace(self, alpha=np.asarray(self.alpha)[()] * unit / size)
 
     def evaluate(self, space: Space, x: Array) -> float:
-        return 2 * float(space.entries(self.alpha) @ np.abs(space.weights(x)))
+        sizes = np.abs(space.weights(x))
+        if np.ndim(self.alpha) == 0:
+            return 2 * float(self.alpha * sizes.sum())
+        return 2 * float(space.entries(self.alpha) @ sizes)
 
 
 class EdgeCost(L1):
     """``sum_{i != j} alpha_ij w_ij``, for slopes of either sign. Only the loops declare it."""
 
+    has_atoms = True
+
     def bind(self, nodes: Nodes) -> Self:
         return replace(self, alpha=np.asarray(self.alpha))
 
-    def cvx(self, w: Any) -> Any:
+    def cvx(self, w: "cp.Expression") -> "cp.Expression":
         return 2 * upper_triangle(self.alpha) @ w
 
     def evaluate(self, space: Space, x: Array) -> float:
@@ -106,7 +117,9 @@ class SquaredFrobenius(Penalty):
     """``alpha sum_{i != j} A_ij^2``, which spreads weight over more edges."""
 
     alpha: float
+
     is_entrywise = True
+    has_atoms = True
 
     def __post_init__(self) -> None:
         inputs.check_number(self.alpha, "SquaredFrobenius's alpha")
@@ -114,7 +127,7 @@ class SquaredFrobenius(Penalty):
     def formula(self) -> str:
         return f"{self.alpha:g} sum_(i!=j) A_ij^2"
 
-    def cvx(self, w: Any) -> Any:
+    def cvx(self, w: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp
 
         return cp.sum_squares(np.sqrt(2 * self.alpha) * w)
@@ -137,15 +150,32 @@ class LogDegree(Penalty):
     """``-alpha sum_i log degree_i``, which leaves no node isolated (Kalofolias)."""
 
     alpha: float
-    acts_on, is_entrywise = "degrees", True
+
+    acts_on = "degrees"
+    is_entrywise = True
+    has_atoms = True
+    keeps_nodes = True
 
     def __post_init__(self) -> None:
         inputs.check_number(self.alpha, "LogDegree's alpha", strict=True)
 
-    def formula(self) -> str:
-        return f"-{self.alpha:g} sum_i log A_ii"
+    def objection(self, space_type: type[Space]) -> str:
+        return "" if space_type.has_nonnegative_weights() else NO_DEGREES
 
-    def cvx(self, degrees: Any) -> Any:
+    def scale(self, space: Space, x: Array) -> float:
+        return 0.0
+
+    def log_weight(self, space: Space) -> float:
+        return self.alpha * len(space.nodes)
+
+    def magnitude(self, space: Space, x: Array) -> float:
+        degrees = space.image("degrees", x)
+        return self.alpha * float(len(degrees) + np.abs(np.log(degrees[degrees > 0])).sum())
+
+    def formula(self) -> str:
+        return f"-{self.alpha:g} sum_i log degree_i"
+
+    def cvx(self, degrees: "cp.Expression") -> "cp.Expression":
         import cvxpy as cp
 
         return -self.alpha * cp.sum(cp.log(degrees))

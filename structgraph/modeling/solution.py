@@ -1,6 +1,6 @@
 """What a back end returns."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,6 +8,15 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Status
+from structgraph._util.errors import UnboundedError
+
+DualsByName = Mapping[Any, Any]
+
+
+def usable_dual(duals: DualsByName, name: str, length: int) -> Array | None:
+    """The dual of a name, unless there is none that could be this problem's."""
+    dual = np.array(duals.get(name, ()), dtype=float)
+    return dual if dual.shape == (length,) and np.isfinite(dual).all() else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,16 +26,13 @@ class Solution:
     Attributes
     ----------
     duals
-        The multipliers of the degree bounds, positive at an upper bound.
-    other_duals
-        Further multipliers by name; see `structgraph.canonical.duals`.
-    auxiliaries
-        The further variables that users' `cvx` have been lowered with.
+        The multiplier of each atom, under the name of its map. That of ``"degrees"`` belongs to
+        the bounds, and is positive at an upper one. An engine may leave out those that follow from
+        the point: a smooth atom's, and those on single entries. `canonical.duals` fills them in.
     memory
         Whatever else the solver that made it can use to start the next solve.
-    members
-        For several graphs, each one's own part. ``other_duals["coupling"]`` is then the coupling's
-        subgradient, with a row for each edge and a column for each graph.
+    auxiliaries
+        The variables beside the graph: the caller's own, and those of the canonical form.
     has_remainders
         Whether the concave penalties were minimised themselves, and not only their tangents.
     """
@@ -34,19 +40,39 @@ class Solution:
     x: Array
     status: Status = Status.MAX_ITER
     residual: float = np.inf
-    duals: Array | None = None
+    duals: DualsByName = field(default_factory=dict)
     memory: Any = None
+    auxiliaries: Mapping[Hashable, Array] = field(default_factory=dict)
     has_remainders: bool = False
-    other_duals: Mapping[str, Any] = field(default_factory=dict)
-    auxiliaries: Array | None = None
-    members: tuple["Solution", ...] = ()
 
-    def reordered(self, index: Array, order: Array) -> "Solution":
-        """The same point, given where its entries and its nodes come from."""
-        duals = None if self.duals is None else self.duals[order]
-        others = dict(self.other_duals)  # users' terms see the declared order anyway
-        if "matrix" in others:
-            others["matrix"] = (
-                others["matrix"].reshape(len(order), -1)[np.ix_(order, order)].ravel()
-            )
-        return replace(self, x=self.x[index], duals=duals, other_duals=others)
+    def degree_duals(self, n_nodes: int) -> Array:
+        """The multipliers of the bounds on the degrees, which are zero if there are none."""
+        return np.asarray(self.duals["degrees"]) if "degrees" in self.duals else np.zeros(n_nodes)
+
+    def reordered(self, index: Array, order: Array, prefix: str = "") -> "Solution":
+        """The same point, given where its entries and its nodes come from.
+
+        In a product, `order` is that of the member whose maps' names start with `prefix`. Users'
+        terms see the declared order anyway.
+        """
+        duals = dict(self.duals)
+        if (name := f"{prefix}degrees") in duals:
+            duals[name] = duals[name][order]
+        for name in f"{prefix}matrix", f"{prefix}low_rank":
+            if name in duals:
+                square = duals[name].reshape(len(order), -1)
+                duals[name] = square[np.ix_(order, order)].ravel()
+        return replace(self, x=self.x[index], duals=duals)
+
+
+class RunawayError(UnboundedError):
+    """An iterate has gone `far` beyond any size that the data suggests.
+
+    The declared terms must bear out that the objective has fallen there. If they do not, the solver
+    has only lost its way, and `best` is its answer.
+    """
+
+    def __init__(self, far: Solution, best: Solution) -> None:
+        super().__init__()
+        self.far = far
+        self.best = best

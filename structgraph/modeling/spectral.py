@@ -1,7 +1,7 @@
 """Penalties on a Laplacian's eigenvalues."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -14,11 +14,12 @@ from structgraph.modeling.penalties import L1, SquaredFrobenius
 from structgraph.modeling.spaces import Space
 from structgraph.modeling.terms import Penalty, Term
 
-if TYPE_CHECKING:
-    from structgraph.modeling.model import Model
+NO_COMPONENTS = "only a Laplacian's zero eigenvalues count components, and this matrix has none"
+ZERO = 1e-12  # of the mean degree: an eigenvalue that rounding can explain
+FIRST_RIDGE = 5e-7  # times beta: it keeps a first fit finite, and changes little else
 
 
-def check_component_count(term: Any, nodes: Nodes) -> None:
+def check_component_count(term: Term, nodes: Nodes) -> None:
     """Refuse more components than nodes."""
     if term.k > len(nodes):
         raise InputError(
@@ -42,6 +43,9 @@ class KyFan(Penalty):
     def __post_init__(self) -> None:
         inputs.check_count(self.k, "KyFan's k")
         inputs.check_number(self.gamma, "KyFan's gamma")
+
+    def objection(self, space_type: type[Space]) -> str:
+        return "" if space_type.counts_components else NO_COMPONENTS
 
     def bind(self, nodes: Nodes) -> Self:
         check_component_count(self, nodes)
@@ -72,6 +76,8 @@ class Spectral(Penalty):
     beta: float = 10.0
     low: float = 0.0
     high: float = np.inf
+    has_logs: bool = field(default=False, kw_only=True, repr=False)  # set under a likelihood
+
     acts_on = "matrix"
 
     def __post_init__(self) -> None:
@@ -84,6 +90,9 @@ class Spectral(Penalty):
     @property
     def is_convex(self) -> bool:
         return False
+
+    def objection(self, space_type: type[Space]) -> str:
+        return "" if space_type.counts_components else NO_COMPONENTS
 
     def bind(self, nodes: Nodes) -> Self:
         check_component_count(self, nodes)
@@ -98,31 +107,35 @@ class Spectral(Penalty):
     def scaled(self, factor: float) -> Self:
         return replace(self, beta=factor * self.beta)
 
-    def _spectrum(self, eigenvalues: Array, likelihood: bool) -> Array:
+    def _spectrum(self, eigenvalues: Array) -> Array:
         rest = eigenvalues[self.k :]
-        if likelihood:
+        if self.has_logs:
             rest = prox_of_minus_log(rest, 1 / self.beta)
         return np.concatenate([np.zeros(self.k), np.clip(rest, self.low, self.high)])
 
-    def target(self, space: Space, at: Array, linear: Array, likelihood: bool) -> Array:
+    def target(self, space: Space, at: Array, linear: Array) -> Array:
         """The best ``U Lambda U'`` at a point, for a loss whose slope there is about `linear`."""
         L = space.matrix(at)
         # The shift keeps the constant vector first when other eigenvalues are zero too.
         shift = (1 + L.trace()) / len(L)
         eigenvalues, U = np.linalg.eigh(L - shift / len(L))
-        nullity = int((eigenvalues < 1e-12 * shift).sum())
+        nullity = int((eigenvalues < ZERO * shift).sum())
         if nullity > self.k:  # any U would do, but only one along the cheapest edges can descend
             ranks = np.argsort(np.argsort(space.edges.distances(linear)))
             tied = U[:, 1:nullity]
             tied[:] = tied @ np.linalg.eigh(tied.T @ space.matrix(1 / (1.0 + ranks) ** 2) @ tied)[1]
-        return symmetrise((U * self._spectrum(eigenvalues, likelihood)) @ U.T)
+        return symmetrise((U * self._spectrum(eigenvalues)) @ U.T)
 
-    def majorize(self, model: "Model", at: Array | None) -> list[Term]:
-        """At a point it joins the loss. Before that, a finite `high` must bound the first fit."""
-        return [SquaredFrobenius(5e-7 * self.beta)] * (at is None and self.high < np.inf)
+    def first_surrogate(self, space: Space, variances: Array | None) -> list[Term]:
+        """A finite `high` must bound the first fit."""
+        return [SquaredFrobenius(FIRST_RIDGE * self.beta)] if self.high < np.inf else []
 
-    def evaluate(self, space: Space, x: Array, likelihood: bool = False) -> float:
+    def majorize(self, space: Space, at: Array) -> list[Term]:
+        """Its surrogate joins the loss; see `modeling.majorize`."""
+        return []
+
+    def evaluate(self, space: Space, x: Array) -> float:
         eigenvalues = np.linalg.eigvalsh(space.matrix(x))
-        spectrum = self._spectrum(eigenvalues, likelihood)
-        barrier = np.log(spectrum[self.k :]).sum() if likelihood else 0.0
+        spectrum = self._spectrum(eigenvalues)
+        barrier = np.log(spectrum[self.k :]).sum() if self.has_logs else 0.0
         return float(self.beta / 2 * ((eigenvalues - spectrum) ** 2).sum() - barrier)

@@ -1,42 +1,80 @@
 """The protocol that built-in terms and users' terms share."""
 
 import sys
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError, UnsupportedError
-from structgraph._util.inputs import check_number
-from structgraph.modeling.expressions import cvx_value, cvx_violation
-from structgraph.modeling.screening import LargePairs, large_pairs
+from structgraph._util.inputs import check_number, positions
+from structgraph.linalg.large_pairs import LargePairs, large_pairs
 from structgraph.modeling.spaces import VIEWS, Space
 
-if TYPE_CHECKING:
-    from structgraph.modeling.model import Model
+Auxiliaries = Mapping[Hashable, Array]
+Sizes = Callable[[], Array]  # the size of each entry of x, which is computed only if it is needed
+DEFINING = ("cvx", "value", "prox", "project", "surrogate")  # the methods that say what a term is
+BELOW_PENALTY = 0.8  # covariances this far below a penalty are kept, since a fit moves them
+LossType = TypeVar("LossType", bound="DataLoss")
 
 
 class Term:
     """A part of a problem.
 
-    A term of your own defines the methods that `Constraint` and `Penalty` describe. Built-in
-    convex terms also have ``rescaled(unit, size)``: the same term for the matrix over `unit`,
-    and the objective over `size`.
+    A term of your own defines the methods that `Constraint` and `Penalty` describe. The built-in
+    terms are faster only because they override the further methods here, as yours may.
+
+    Attributes
+    ----------
+    acts_on
+        The view that the defining methods are given.
+    is_entrywise
+        Whether the term is known to need no p x p array.
+    has_atoms
+        Whether the fast back end has a rule for the class, so that its `cvx` need not be read.
     """
 
     acts_on: ClassVar[str] = "weights"
-    is_entrywise: ClassVar[bool] = False  # whether it is known to need no p x p array
+    is_entrywise: ClassVar[bool] = False
+    has_atoms: ClassVar[bool] = False
+    is_implied: ClassVar[bool] = False  # by the space or a likelihood, so that no one declared it
 
-    if TYPE_CHECKING:  # cvx, project, prox, surrogate and value exist only where they are defined
+    if TYPE_CHECKING:  # the defining methods exist only where they are defined
 
         def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def name(self) -> str:
+        """What messages call the term."""
+        return str(vars(self).get("_name", type(self).__name__))
+
+    @property
+    def view(self) -> str:
+        """The view of the space that the term sees."""
+        return self.acts_on
 
     @property
     def is_convex(self) -> bool:
         """Whether the term can enter a convex step as it is."""
         return not hasattr(self, "surrogate")
+
+    @property
+    def has_value(self) -> bool:
+        """A surrogate alone gives the objective only up to a constant that moves."""
+        return self.is_convex or hasattr(self, "value") or type(self).majorize is not Term.majorize
+
+    @property
+    def statements(self) -> tuple[Any, ...]:
+        """The CVXPY statements that the term consists of, if it is written in CVXPY."""
+        return ()
+
+    @property
+    def keeps_nodes(self) -> Array | bool:
+        """Flag the nodes whose entries the term keeps from vanishing."""
+        return False
 
     def bind(self, nodes: Nodes) -> "Term":
         """Return the term aligned to the node names."""
@@ -46,51 +84,80 @@ class Term:
         """The term for a fit that has only the flagged nodes. `bind` is called on it afterwards."""
         return self
 
+    def objection(self, space_type: type[Space]) -> str:
+        """Why the term means nothing for a kind of matrix, or an empty string."""
+        return ""
+
     def formula(self) -> str:
         """The term's maths for `Problem.explain`, in which A stands for the matrix."""
-        return f"{type(self).__name__}({self.acts_on})"
+        return f"{self.name}({self.acts_on})"
 
-    @property
-    def has_value(self) -> bool:
-        """A surrogate alone gives the objective only up to a constant that moves."""
-        return hasattr(self, "value") or type(self).majorize is not Term.majorize
+    def first_surrogate(self, space: Space, variances: Array | None) -> list["Term"]:
+        """The convex terms that stand for this one before there is a point to majorize at.
 
-    def majorize(self, model: "Model", at: Array | None) -> list["Term"]:
-        """The convex terms that stand for this one at a point, or before there is any."""
+        `variances` are those of a likelihood's data.
+        """
+        return [self] if self.is_convex else []
+
+    def majorize(self, space: Space, at: Array) -> list["Term"]:
+        """The convex terms that stand for this one at a point."""
         if self.is_convex:
             return [self]
-        return [] if at is None else self._surrogate_at(model.space, at)
-
-    def _surrogate_at(self, space: Space, at: Array) -> list["Term"]:
-        given = self.surrogate(space.view(self.acts_on, at))
-        parts = list(given.terms) if isinstance(given, Objective) else given
-        parts = list(parts) if isinstance(parts, list | tuple) else [parts]
+        given = self.surrogate(space.view(self.view, at))
+        parts: list[Term] = []
+        for part in given if isinstance(given, list | tuple) else [given]:
+            parts += part.terms if isinstance(part, Objective) else [part]
         for part in parts:
-            if not isinstance(part, Penalty | Constraint) or not part.is_convex:
+            if not (isinstance(part, Term) and part.is_convex):
                 raise UnsupportedError(
-                    f"{type(self).__name__}.surrogate() must return convex penalties or "
+                    f"{self.name}.surrogate() must return convex losses, penalties or "
                     f"constraints, but it returned {type(part).__name__}."
                 )
-        return [part.bind(space.declared_nodes) for part in parts]
+        nodes = space.declared_nodes
+        return [as_defined(part.bind(nodes)).in_order(space.order) for part in parts]
+
+    def in_order(self, order: Array | None) -> "Term":
+        """The term for a space whose nodes are taken in this order. Only data moves."""
+        return self
+
+    def stands_for(self, term: "Term") -> bool:
+        """Whether this is the term, or what a solve has put in its place."""
+        return self is term or vars(self).get("_original") is term
+
+    def given(self, auxiliaries: Auxiliaries) -> "Term":
+        """The term with these values for any auxiliary variables that it has."""
+        return self
 
     def evaluate(self, space: Space, x: Array) -> float:
         """What the term adds to the objective."""
         return 0.0
 
+    def scale(self, space: Space, x: Array) -> float:
+        """The term's part in what a gap is measured against."""
+        return abs(self.evaluate(space, x))
 
-def is_cvxpy(given: Any, kind: str) -> bool:
+    def log_weight(self, space: Space) -> float:
+        """The weight of the term's logarithms, whose value moves with the units as no gap does."""
+        return 0.0
+
+    def magnitude(self, space: Space, x: Array) -> float:
+        """The size of the numbers that `evaluate` adds up, which sets its rounding error."""
+        return abs(self.evaluate(space, x))
+
+
+def is_cvxpy(given: object, kind: str) -> bool:
     """Whether it is an ``"Expression"`` or a ``"Constraint"`` of CVXPY's, without an import."""
     return "cvxpy" in sys.modules and isinstance(given, getattr(sys.modules["cvxpy"], kind))
 
 
 def check_protocol(term: Term) -> None:
     """Refuse a term that no back end could use."""
-    name = type(term).__name__
     if term.acts_on not in VIEWS:
-        raise InputError(f"{name}.acts_on must be one of {VIEWS}, not {term.acts_on!r}.")
+        raise InputError(f"{term.name}.acts_on must be one of {VIEWS}, not {term.acts_on!r}.")
     needed = ("cvx", "surrogate", "project" if isinstance(term, Constraint) else "value")
-    if type(term).majorize is Term.majorize and not any(hasattr(term, method) for method in needed):
-        raise UnsupportedError(f"{name} needs one of the methods {'(), '.join(needed)}().")
+    is_defined = term.statements or type(term).majorize is not Term.majorize
+    if not (is_defined or any(hasattr(term, name) for name in needed)):
+        raise UnsupportedError(f"{term.name} needs one of the methods {'(), '.join(needed)}().")
 
 
 class Constraint(Term):
@@ -115,19 +182,56 @@ class Constraint(Term):
     [0.5, 0.5, 0.5]
     """
 
+    def _surrogate_sets(self, space: Space, x: Array) -> list["Constraint"]:
+        return [part for part in self.majorize(space, x) if isinstance(part, Constraint)]
+
+    def excess(self, space: Space, x: Array) -> Array:
+        """By how much each of its conditions is broken, in the caller's units. It may be signed."""
+        if not self.is_convex:
+            return np.array([part.violation(space, x) for part in self._surrogate_sets(space, x)])
+        if hasattr(self, "project"):
+            view = space.view(self.view, x)
+            return np.asarray(np.abs(self.project(view.copy()) - view).ravel())
+        from structgraph.modeling.methods import CvxMethod
+
+        return CvxMethod(self.cvx, self.name, self.view, space).excess(x)
+
     def violation(self, space: Space, x: Array) -> float:
         """How far a point is from meeting the constraint, in the caller's units."""
+        return float(self.excess(space, x).max(initial=0))
+
+    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        """The violation over the size of what is concerned. Below `tol` it may be overstated."""
         if not self.is_convex:
-            convex = [part for part in self._surrogate_at(space, x) if isinstance(part, Constraint)]
-            return max((part.violation(space, x) for part in convex), default=0.0)
-        seen = space.view(self.acts_on, x)
-        if hasattr(self, "project"):
-            return float(np.abs(self.project(seen.copy()) - seen).max())
-        return cvx_violation(self, seen)
+            parts = self._surrogate_sets(space, x)
+            return max((part.miss(space, x, sizes, tol) for part in parts), default=0.0)
+        if hasattr(self, "cvx"):
+            from structgraph.modeling.methods import CvxMethod
+
+            method = CvxMethod(self.cvx, self.name, self.view, space)
+            if not (method.has_auxiliaries and hasattr(self, "project")):
+                return method.miss(x, sizes, tol)
+        distance = np.linalg.norm(self.excess(space, x))
+        size = np.linalg.norm(space.view(self.view, x)) or np.linalg.norm(sizes())
+        return float(distance / size)
+
+    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+        """The duals of its `cvx`, in CVXPY's signs and shapes, from its multipliers on its view."""
+        from structgraph.modeling.methods import CvxMethod
+
+        return CvxMethod(self.cvx, self.name, self.view, space).duals(x, slope)
 
 
 class Summand(Term):
     """A term of the objective. Summands add with ``+``, and a number times one weighs it."""
+
+    __array_ufunc__ = None  # a NumPy number leaves the product to this class
+
+    def __float__(self) -> float:
+        """CVXPY asks for this where it takes a term for a constant."""
+        raise InputError(
+            f"{self.name} is no CVXPY expression. It can only be added to one, with +."
+        )
 
     def __add__(self, other: Any) -> "Objective":
         return Objective((self,)).__add__(other)
@@ -146,7 +250,19 @@ class Summand(Term):
     def __truediv__(self, divisor: float) -> "Objective":
         return Objective((self,)).__truediv__(divisor)
 
-    __array_ufunc__ = None  # a NumPy number leaves the product to this class
+    def scaled(self, factor: float) -> "Summand":
+        """The summand times a positive number."""
+        return self if factor == 1 else Scaled(self, factor)
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        if hasattr(self, "value"):
+            return float(self.value(space.view(self.view, x)))
+        if not self.is_convex:
+            return sum(part.evaluate(space, x) for part in self.majorize(space, x))
+        from structgraph.modeling.methods import CvxMethod
+
+        method = CvxMethod(self.cvx, self.name, self.view, space)
+        return method.value(space.view(self.view, x))
 
 
 class Penalty(Summand):
@@ -163,79 +279,14 @@ class Penalty(Summand):
     - ``bind(nodes)``: the term aligned to the node names.
     """
 
-    def scaled(self, factor: float) -> "Penalty":
-        """The penalty times a positive number."""
-        return Scaled(self, factor)
-
-    def value_of(self, seen: Array) -> float:
-        """The penalty at its own argument."""
-        return float(self.value(seen)) if hasattr(self, "value") else cvx_value(self, seen)
-
-    def evaluate(self, space: Space, x: Array) -> float:
-        if self.is_convex or hasattr(self, "value"):
-            return self.value_of(space.view(self.acts_on, x))
-        return sum(part.evaluate(space, x) for part in self._surrogate_at(space, x))
-
-
-class Scaled(Penalty):
-    """A penalty times a positive number. It has whichever methods the penalty has."""
-
-    def __init__(self, term: Any, factor: float) -> None:
-        self.term, self.factor = term, factor
-        vars(self)["acts_on"] = term.acts_on
-        for name in ("cvx", "value", "prox"):
-            if hasattr(term, name):
-                setattr(self, name, partial(self._call, name))
-
-    def scaled(self, factor: float) -> Penalty:
-        is_whole = self.factor * factor == 1 and isinstance(self.term, Penalty)
-        return self.term if is_whole else Scaled(self.term, self.factor * factor)
-
-    def _call(self, name: str, v: Any, step: Any = None) -> Any:
-        if name == "prox":
-            return self.term.prox(v, self.factor * step)
-        return self.factor * getattr(self.term, name)(v)
-
-    def __repr__(self) -> str:
-        return f"{self.factor:g} * {self.term!r}"
-
-    @property
-    def is_convex(self) -> bool:
-        return bool(self.term.is_convex)
-
-    @property
-    def has_value(self) -> bool:
-        return bool(self.term.has_value)
-
-    def bind(self, nodes: Nodes) -> "Scaled":
-        check_protocol(self.term)
-        return Scaled(self.term.bind(nodes), self.factor)
-
-    def on_subset(self, nodes: Nodes, kept: Array) -> "Scaled":
-        return Scaled(self.term.on_subset(nodes, kept), self.factor)
-
-    def formula(self) -> str:
-        return f"{self.factor:g} ({self.term.formula()})"
-
-    def majorize(self, model: "Model", at: Array | None) -> list[Term]:
-        if self.is_convex:
-            return [self]
-        parts = self.term.majorize(model, at)
-        return [part.scaled(self.factor) if isinstance(part, Penalty) else part for part in parts]
-
-    def evaluate(self, space: Space, x: Array) -> float:
-        if isinstance(self.term, Loss):
-            return self.value_of(space.view(self.acts_on, x))
-        return float(self.factor * self.term.evaluate(space, x))
-
 
 class Loss(Summand):
-    """Base class for the term that holds the data. A problem has exactly one.
+    """Base class for a term that holds data. A problem may have any number of them.
 
-    Define ``cvx(A)``, and ``prox`` or ``value`` if you wish, as for a convex `Penalty`. `acts_on`
-    is ``"matrix"`` unless you set it. Set `nodes` to the names, or give the variable ``nodes=``.
-    With ``is_likelihood = True`` the problem adds ``-log gdet A``, which is much faster than
-    ``cp.log_det``.
+    Define the same methods as for a `Penalty`, a `surrogate` included. `acts_on` is ``"matrix"``
+    unless you set it, and for a `LatentPrecision` that is ``A - Z``. Set `nodes` to the names, or
+    give the variable ``nodes=``. With ``is_likelihood = True`` the problem adds ``-log gdet A``,
+    which is much faster than ``cp.log_det``.
 
     Examples
     --------
@@ -249,10 +300,123 @@ class Loss(Summand):
 
     acts_on = "matrix"
     is_likelihood: ClassVar[bool] = False
+    is_strictly_convex: ClassVar[bool] = False  # if so, `verify` compares the matrices too
+
+    @property
+    def view(self) -> str:
+        return "loss_matrix" if self.acts_on == "matrix" else self.acts_on
+
+    def first_surrogate(self, space: Space, variances: Array | None) -> list[Term]:
+        """A penalty can wait for a point, but without its data a problem may have no solution."""
+        return self.majorize(space, space.inward())
+
+    def without_log_det(self) -> Self:
+        """The same function, to which the problem adds no log-det."""
+        plain = copy(self)
+        vars(plain)["is_likelihood"] = False
+        return plain
+
+    def fingerprints(self) -> Array | None:
+        """A number for each node that depends on neither the nodes' order nor the data's units.
+
+        A problem that is not convex is solved with its nodes sorted by them.
+        """
+        return None
+
+    def variances(self) -> Array | None:
+        """The mean square of the data at each node, if the loss has such a thing."""
+        return None
+
+    def likely_diagonal(self) -> Array | None:
+        """A guess of the size of the solution's diagonal."""
+        variances = self.variances() if self.is_likelihood else None
+        return None if variances is None else 1 / np.where(variances > 0, variances, 1.0)
+
+    def node_sizes(self) -> Array | None:
+        """The sizes that the data gives each node's entries, even where the solution's vanish."""
+        return None
+
+
+class Scaled(Summand):
+    """A loss or a penalty times a positive number."""
+
+    def __init__(self, term: Summand, factor: float) -> None:
+        self.term = term
+        self.factor = factor
+
+    def __repr__(self) -> str:
+        return f"{self.factor:g} * {self.term!r}"
+
+    @property
+    def name(self) -> str:
+        return self.term.name
+
+    @property
+    def is_convex(self) -> bool:
+        return self.term.is_convex
+
+    @property
+    def has_value(self) -> bool:
+        return self.term.has_value
+
+    def scaled(self, factor: float) -> Summand:
+        return self.term.scaled(self.factor * factor)
+
+    def bind(self, nodes: Nodes) -> Term:
+        check_protocol(self.term)
+        return weighted(as_defined(self.term.bind(nodes)), self.factor)
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Term:
+        return weighted(self.term.on_subset(nodes, kept), self.factor)
+
+    def in_order(self, order: Array | None) -> Term:
+        return weighted(self.term.in_order(order), self.factor)
+
+    def formula(self) -> str:
+        return f"{self.factor:g} ({self.term.formula()})"
+
+    def first_surrogate(self, space: Space, variances: Array | None) -> list[Term]:
+        if self.is_convex:
+            return [self]
+        return [weighted(t, self.factor) for t in self.term.first_surrogate(space, variances)]
+
+    def majorize(self, space: Space, at: Array) -> list[Term]:
+        if self.is_convex:
+            return [self]
+        return [weighted(part, self.factor) for part in self.term.majorize(space, at)]
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        return self.factor * self.term.evaluate(space, x)
+
+
+def weighted(term: Term, factor: float) -> Term:
+    """A summand times a number. A constraint stays as it is."""
+    return term.scaled(factor) if isinstance(term, Summand) and factor != 1 else term
+
+
+def unweighted(term: Term) -> tuple[Term, float]:
+    """Undo `weighted`, as far as the weight has not been folded into the term."""
+    return (term.term, term.factor) if isinstance(term, Scaled) else (term, 1.0)
+
+
+def as_defined(term: Term) -> Term:
+    """A subclass that redefines a built-in term is known only by the methods that it defines."""
+    methods: dict[str, object] = {}
+    for kind in type(term).__mro__:
+        if "has_atoms" in vars(kind):
+            break
+        methods |= {name: getattr(term, name) for name in DEFINING if name in vars(kind)}
+    if not (term.has_atoms and methods):
+        return term
+    plain = next(base for base in (Constraint, Loss, Penalty) if isinstance(term, base))()
+    vars(plain).update(methods, acts_on=term.acts_on, _name=term.name)
+    if isinstance(term, Loss):
+        vars(plain).update(is_likelihood=term.is_likelihood, nodes=term.nodes)
+    return plain
 
 
 class DataLoss(Loss):
-    """A built-in loss. Its data names the nodes, and it is immutable."""
+    """A loss whose data names the nodes, and is held in the order of the space. It is immutable."""
 
     nodes: Nodes
     X: Array | None = None
@@ -261,66 +425,91 @@ class DataLoss(Loss):
     def is_entrywise(self) -> bool:  # type: ignore[override]
         return self.X is not None
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise AttributeError(f"{type(self).__name__} is immutable: build a new one.")
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{self.name} is immutable: build a new one.")
 
     def __repr__(self) -> str:
         samples = "" if self.X is None else f"{len(self.X)} samples, "
-        return f"{type(self).__name__}({samples}{len(self.nodes)} nodes)"
+        return f"{self.name}({samples}{len(self.nodes)} nodes)"
 
-    def fingerprints(self) -> Array:
-        """A number for each node that depends on neither the nodes' order nor the data's units."""
-        assert self.X is not None
+    def bind(self, nodes: Nodes) -> Self:
+        """Put the data in the order of the nodes. Data without names takes theirs."""
+        if self.nodes == nodes:
+            return self
+        if len(self.nodes) != len(nodes):
+            raise InputError(
+                f"The problem has {len(nodes)} nodes, but {self.name} has {len(self.nodes)}."
+            )
+        if self.nodes == tuple(range(len(nodes))) and set(nodes) != set(self.nodes):
+            return self.evolve(nodes=nodes)
+        return self.in_order(positions(self.nodes, nodes, "The data"))
+
+    def in_order(self, order: Array | None) -> Self:
+        if order is None:
+            return self
+        fields: dict[str, object] = {"nodes": tuple(self.nodes[i] for i in order)}
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):  # the samples, or a matrix over the nodes
+                fields[name] = (value if name == "X" else value[order]).take(order, axis=1)
+        return self.evolve(**fields)
+
+    def on_subset(self, nodes: Nodes, kept: Array) -> Self:
+        members = {node for node, is_kept in zip(nodes, kept, strict=True) if is_kept}
+        return self.in_order(np.flatnonzero([node in members for node in self.nodes]))
+
+    def variances(self) -> Array | None:
+        return None if self.X is None else np.einsum("ti,ti->i", self.X, self.X) / len(self.X)
+
+    def fingerprints(self) -> Array | None:
+        if self.X is None:
+            return None
         lengths = np.sqrt(np.einsum("ti,ti->i", self.X, self.X))
         return np.asarray(self.X @ (1 / lengths) @ self.X / lengths)
 
     def large_pairs(self, penalty: float = 0.0) -> LargePairs:
         """The pairs with the largest covariances. From samples, one pass serves every penalty."""
         if self.X is None:
-            return large_pairs(None, self.S, 0.8 * penalty)
-        if (known := vars(self).get("_pairs")) is None or known[0] is not self.X:
-            known = vars(self)["_pairs"] = self.X, large_pairs(self.X, None)
-        return known[1]
+            return large_pairs(None, self.S, BELOW_PENALTY * penalty)
+        screened, pairs = vars(self).get("_pairs", (None, None))
+        if screened is not self.X:
+            pairs = large_pairs(self.X, None)
+            vars(self)["_pairs"] = (self.X, pairs)
+        return cast(LargePairs, pairs)
 
-    def reordered(self, order: Array) -> "DataLoss":
-        """The loss on the nodes taken in this order."""
-        fields: dict[str, Any] = {"nodes": tuple(self.nodes[i] for i in order)}
-        for name, value in vars(self).items():
-            if isinstance(value, np.ndarray):  # the samples, or a matrix over the nodes
-                fields[name] = (value if name == "X" else value[order]).take(order, axis=1)
-        return self.evolve(**fields)  # type: ignore[no-any-return]
-
-    def evolve(self, **fields: Any) -> Any:
+    def evolve(self, **fields: object) -> Self:
         """A copy with some fields changed, and unchecked."""
         return build(type(self), **{**vars(self), **fields})
 
 
-def build(kind: type, **fields: Any) -> Any:
+def build(kind: type[LossType], **fields: object) -> LossType:
     """Make a loss from data that has been checked already."""
-    loss: Any = object.__new__(kind)
+    loss = object.__new__(kind)
     vars(loss).update(fields)
     return loss
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A sum of terms and CVXPY expressions. `weight` multiplies the loss alone."""
+    """A sum of losses, penalties and CVXPY expressions."""
 
     terms: tuple[Any, ...]
-    weight: float = 1.0
+
     __array_ufunc__ = None
 
     def __add__(self, other: Any) -> "Objective":
         if isinstance(other, int) and other == 0:  # an empty sum()
             return self
         if isinstance(other, Objective):
-            return Objective(self.terms + other.terms, self.weight * other.weight)
+            return Objective(self.terms + other.terms)
         if not (isinstance(other, Summand) or is_cvxpy(other, "Expression")):
             raise InputError(
                 "Only losses, penalties and CVXPY expressions add with +, not "
                 f"{type(other).__name__}. Constraints go in a list, as Problem's third argument."
             )
-        return Objective((*self.terms, other), self.weight)
+        return Objective((*self.terms, other))
+
+    def __radd__(self, other: Any) -> "Objective":
+        return self.__add__(other)
 
     def __sub__(self, other: Any) -> "Objective":
         if not is_cvxpy(other, "Expression"):
@@ -328,18 +517,17 @@ class Objective:
         return self.__add__(-other)
 
     def __mul__(self, factor: float) -> "Objective":
-        has_loss = any(isinstance(term, Loss) for term in self.terms)
         if is_cvxpy(factor, "Expression"):
             raise UnsupportedError(
                 "A built-in term's weight is a number. To weigh by a cp.Parameter, write the term "
                 "in CVXPY, as in alpha * cp.norm1(G.weights)."
             )
-        check_number(factor, "A term's weight", strict=has_loss)
-        terms = (
-            t if isinstance(t, Loss) else t.scaled(factor) if isinstance(t, Penalty) else factor * t
-            for t in self.terms
+        check_number(factor, "A term's weight", strict=bool(losses_in(self.terms)))
+        if factor == 0:
+            return Objective(())
+        return Objective(
+            tuple(t.scaled(factor) if isinstance(t, Summand) else factor * t for t in self.terms)
         )
-        return Objective(tuple(terms) if factor else (), self.weight * factor if has_loss else 1.0)
 
     __rmul__ = __mul__
 
@@ -347,8 +535,15 @@ class Objective:
         check_number(divisor, "A term's divisor", strict=True)
         return self * (1 / divisor)
 
-    def __radd__(self, other: Any) -> "Objective":
-        return self.__add__(other)
-
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
+
+
+def losses_in(terms: Iterable[Term]) -> list[tuple[Loss, float]]:
+    """The losses among some terms, each with its weight."""
+    return [(term, weight) for term, weight in map(unweighted, terms) if isinstance(term, Loss)]
+
+
+def likelihood_weight(terms: Iterable[Term]) -> float:
+    """The weight of the log-det that some terms bring with them."""
+    return sum(weight for loss, weight in losses_in(terms) if loss.is_likelihood)

@@ -15,9 +15,8 @@ from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress
 from structgraph._util.errors import UnboundedError
 from structgraph.linalg.anderson import Anderson
-from structgraph.modeling.model import Model
+from structgraph.modeling.model import BaseModel, Model
 from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import LaplacianSpace, PrecisionSpace
 from structgraph.outer.scale import rescale
 from structgraph.outer.subproblem import Solve, Subproblem
 
@@ -25,6 +24,9 @@ MAX_FAILURES = 2  # rounds in a row whose convex solve stops early
 LOOSE = 1e-2  # the tolerance of the first solves
 LEAD = 0.02  # each surrogate is solved this much better than the loop's own residual
 CLOSE_LEAD = 0.005  # with the remainders, since an edge that vanishes late unsettles the others
+FINAL_LEAD = 0.2  # of the loop's tolerance, for its last solves
+MEMORY = 6
+ROUNDING = 1e-10  # relative: a rise of the objective that the solves' own error can explain
 STILL = 1e-3  # of a solve's tolerance: a move this small only mends the constraints
 RUNAWAY = 1e13  # growth of the matrix that only an unbounded problem shows
 
@@ -34,9 +36,15 @@ class Majorization(ABC):
 
     max_rounds: int
 
-    def __init__(self, model: Model, start: Solution, monitor: Monitor, anderson: Anderson) -> None:
-        self.model, self.current, self.monitor, self.anderson = model, start, monitor, anderson
-        self.residual, self.failures = np.inf, 0
+    def __init__(
+        self, model: BaseModel, start: Solution, monitor: Monitor, anderson: Anderson
+    ) -> None:
+        self.model = model
+        self.current = start
+        self.monitor = monitor
+        self.anderson = anderson
+        self.residual = np.inf
+        self.failures = 0
 
     @abstractmethod
     def minimise(self, at: Array) -> Solution:
@@ -46,15 +54,23 @@ class Majorization(ABC):
     def next_point(self, at: Array, previous: Solution) -> Array:
         """Where to majorize next, now that the surrogate at `at` has led from `previous`."""
 
+    def admitted(self, point: Array) -> Array:
+        """An extrapolated point within the domain, or else the current one."""
+        point = self.model.space.clipped(point)
+        return point if self.model.space.admits(point) else self.current.x
+
     def _rounds(self) -> Iterator[Progress]:
         at = self.current.x
         while True:
             found = self.minimise(at)
-            value = self.model.objective(found.x)
-            if not self.anderson.accept(value, 1e-10 * (abs(value) + len(self.model.space.nodes))):
+            value = self.model.objective(found.x, found.auxiliaries)
+            slack = ROUNDING * (abs(value) + len(self.model.space.nodes))
+            if not self.anderson.accept(value, slack):
                 at = self.current.x
                 continue
-            previous, self.current, self.residual = self.current, found, found.residual
+            previous = self.current
+            self.current = found
+            self.residual = found.residual
             yield Progress(found.residual, value)
             self.failures = 0 if found.status.solved else self.failures + 1
             if self.failures > MAX_FAILURES:
@@ -73,25 +89,31 @@ class Reweighting(Majorization):
     max_rounds = 3000
 
     def __init__(
-        self, model: Model, solve: Solve, start: Solution | None, monitor: Monitor, bcd: bool
+        self, model: BaseModel, solve: Solve, start: Solution | None, monitor: Monitor, bcd: bool
     ) -> None:
+        self.are_likelihoods = all(graph.is_likelihood for graph in model.members)
         if start is None:
             # Only a log-det makes a loose residual mean a small error.
-            first = monitor.inner(max(LOOSE * model.loss.is_likelihood, monitor.tol))
-            start = solve(Subproblem.majorizing(model, None), None, first)
-        super().__init__(model, start, monitor, Anderson(6, momentum=True))
-        self.solve, self.bcd = solve, bcd
+            tol = max(LOOSE, monitor.tol) if self.are_likelihoods else monitor.tol
+            start = solve(Subproblem.majorizing(model, None), None, monitor.inner(tol))
+        super().__init__(model, start, monitor, Anderson(MEMORY, momentum=True))
+        self.solve = solve
+        self.bcd = bcd
         self.largest = RUNAWAY * (np.abs(start.x).max(initial=0) or np.inf)
-        self.tol, self.is_exact = LOOSE, False
+        self.tol = LOOSE
+        self.is_exact = False
 
     def _tolerance(self) -> float:
         """Solving a surrogate closely is wasted while the point still moves a lot."""
+        closest = FINAL_LEAD * self.monitor.tol
+        if self.bcd or self.is_exact:
+            return closest
         lead = CLOSE_LEAD if self.current.has_remainders else LEAD
-        loose = 0.0 if self.bcd or self.is_exact else min(LOOSE, lead * self.residual)
-        return max(0.2 * self.monitor.tol, loose)
+        return max(closest, min(LOOSE, lead * self.residual))
 
     def minimise(self, at: Array) -> Solution:
-        model, space, self.tol = self.model, self.model.space, self._tolerance()
+        model = self.model
+        self.tol = self._tolerance()
         convex = Subproblem.majorizing(model, at, remainders=not (self.bcd or self.failures))
         found = self.solve(convex, self.current, self.monitor.inner(self.tol))
         if np.abs(found.x).max(initial=0) > self.largest and not self.anderson.extrapolated:
@@ -100,33 +122,28 @@ class Reweighting(Majorization):
                 " Bound it with a constraint or an L1 penalty, or raise StudentT's nu."
             )
         # If every non-convex term came with its remainder, the solver saw the objective itself.
-        seen = len(convex.form.remainders) + (convex.form.whole is not None)
-        self.is_exact = found.has_remainders and seen == len(model.majorized)
+        self.is_exact = found.has_remainders and convex.n_remainders == len(model.majorized)
         if self.is_exact:
             return found
-        movement = space.movement
-        if isinstance(space, PrecisionSpace) and model.has_log_det:
-            movement = space.likelihood_movement
+        has_log_dets = all(graph.has_log_det for graph in model.members)
+        movement = model.space.likelihood_movement if has_log_dets else model.space.movement
         return replace(found, residual=max(found.residual, movement(at, found.x)))
 
     def next_point(self, at: Array, previous: Solution) -> Array:
         if self.bcd:
             return self.current.x
-        model, moved = self.model, self.model.space.movement(previous.x, self.current.x)
-        self.current = rescale(model, self.current)
+        model = self.model
+        is_still = model.space.movement(previous.x, self.current.x) <= STILL * self.tol
+        if isinstance(model, Model):
+            self.current = rescale(model, self.current)
         # Without the objective's value, an extrapolated point could not be judged.
-        if (
-            self.is_exact
-            or moved <= STILL * self.tol
-            or not all(t.has_value for t in model.majorized)
-        ):
+        if self.is_exact or is_still or not all(term.has_value for term in model.majorized):
             return self.current.x
-        point = self.anderson.propose(at, self.current.x)
-        return np.maximum(point, 0.0) if isinstance(model.space, LaplacianSpace) else point
+        return self.admitted(self.anderson.propose(at, self.current.x))
 
 
 def reweight(
-    model: Model, solve: Solve, start: Solution | None, monitor: Monitor, bcd: bool = False
+    model: BaseModel, solve: Solve, start: Solution | None, monitor: Monitor, bcd: bool = False
 ) -> Solution:
     """Solve a model on its space, whether or not its terms are convex."""
     if not model.majorized:

@@ -1,6 +1,7 @@
 """The top loop: choose a support for the discrete constraints, then solve on it."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from structgraph.modeling.discrete import Components, MaxNeighbors, Tree, TwoSid
 from structgraph.modeling.majorize import majorize
 from structgraph.modeling.model import Model
 from structgraph.modeling.solution import Solution
+from structgraph.modeling.terms import Auxiliaries, DataLoss, losses_in
 from structgraph.outer.majorize import reweight
 from structgraph.outer.subproblem import Subproblem
 from structgraph.outer.support.components import choose_components
@@ -32,7 +34,7 @@ class Fit(NamedTuple):
 def _groups(model: Model) -> Array | None:
     """The groups within which a likelihood's samples sum to zero, if there are several."""
     loss = model.loss
-    if not loss.is_likelihood:
+    if not (isinstance(loss, DataLoss) and loss.is_likelihood):
         return None
     return zero_sum_groups(loss.X, loss.S if loss.X is None else None)
 
@@ -42,34 +44,40 @@ def _choose(model: Model, step: Subproblem, start: Solution | None, search: Sear
     kinds = {type(term) for term in model.discrete}
     cap = min((t.m for t in model.discrete if isinstance(t, MaxNeighbors)), default=np.inf)
     k = max((t.k for t in model.discrete if isinstance(t, Components)), default=1)
-    stages = (
-        [Tree] if Tree in kinds else [s for s in (Components, TwoSides, MaxNeighbors) if s in kinds]
-    )
-    space, index = step.space, np.arange(step.space.size)
+    stages: list[type] = [kind for kind in (Components, TwoSides, MaxNeighbors) if kind in kinds]
+    if Tree in kinds:  # a tree is connected and bipartite as it is
+        stages = [Tree]
+    space = step.space
+    index = np.arange(space.size)
     for stage in stages:
-        if stage is Tree:  # a tree is connected and bipartite as it is
-            allowed, start = choose_tree(step, cap)
+        if stage is Tree:
+            allowed, start = choose_tree(step, cap, search)
         elif stage is MaxNeighbors:
             allowed, start = choose_neighbours(step, int(cap), start, search)
+        elif stage is Components:
+            allowed, start = choose_components(step, k, start, search, _groups(model))
         else:
-            if stage is Components:
-                allowed, start = choose_components(step, k, start, search, _groups(model))
-            else:
-                allowed, start = choose_sides(step, start, search)
+            allowed, start = choose_sides(step, start, search)
         step, kept = step.restrict(allowed)
-        index, start = index[kept], take(start, kept)
+        index = index[kept]
+        start = take(start, kept)
     allowed = space.weights(space.embed(index, np.ones(len(index)))) > 0
     return Choice(allowed, start)
 
 
 def _first_step(model: Model, search: Search) -> tuple[Subproblem, Solution | None]:
     """Weigh the samples before choosing, so that outliers do not steer the choice."""
-    if model.loss.is_convex:
+    if all(loss.is_convex for loss in model.losses):
         return Subproblem.majorizing(model, None), None
-    convex = Model(model.space, model.loss, tuple(t for t in model.terms if t.is_convex))
-    rough = reweight(convex, search.solve_step, None, search.monitor.inner(ROUGH, max_iter=1))
-    weighted = majorize(convex, rough.x).loss
-    return Subproblem.majorizing(replace(model, loss=weighted), None), rough
+    waiting = [t for t in model.terms if not (t.is_convex or losses_in([t]))]
+    without = Model(model.space, tuple(t for t in model.terms if t.is_convex or losses_in([t])))
+    rough = reweight(without, search.solve_step, None, search.monitor.inner(ROUGH, max_iter=1))
+    weighted = replace(model, terms=(*majorize(without, rough.x).terms, *waiting))
+    return Subproblem.majorizing(weighted, None), rough
+
+
+def _objective_on(model: Model, allowed: Array, x: Array, auxiliaries: Auxiliaries) -> float:
+    return model.restrict(allowed)[0].objective(x, auxiliaries)
 
 
 def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
@@ -77,29 +85,32 @@ def solve_model(model: Model, start: Solution | None, search: Search) -> Fit:
     monitor = search.monitor
     if not model.discrete:
         return Fit(model, reweight(model, search.solve_step, start, monitor, search.bcd))
-    provisional = start is not None and bool(model.majorized)
-    step, start = (
-        _first_step(model, search)
-        if start is None
-        else (Subproblem.majorizing(model, start.x), start)
-    )
+
+    is_provisional = start is not None and bool(model.majorized)
+    if start is None:
+        step, start = _first_step(model, search)
+    else:
+        step = Subproblem.majorizing(model, start.x)
     if model.majorized and all(term.has_value for term in model.majorized):
-        search = replace(search, objective=lambda edges, x: model.restrict(edges)[0].objective(x))
+        search = replace(search, objective=partial(_objective_on, model))
     best: Fit | None = None
     value = np.inf
     chosen: Array | None = None
     for _ in range(MAX_PASSES):
-        allowed, start = _choose(model, step, start, replace(search, provisional=provisional))
-        limit, provisional = monitor.limit(), False
+        allowed, start = _choose(model, step, start, replace(search, provisional=is_provisional))
+        is_provisional = False
+        limit = monitor.limit()
         if chosen is not None and np.array_equal(allowed, chosen):
             break
         part, index = model.restrict(allowed)
         inner = monitor.inner(monitor.tol, monitor.max_iter)
         found = reweight(part, search.solve_step, start, inner, search.bcd)
-        found_value = part.objective(found.x)
+        found_value = part.objective(found.x, found.auxiliaries)
         if best is not None and not found_value < value:
             break
-        best, value, chosen = Fit(part, found), found_value, allowed
+        best = Fit(part, found)
+        value = found_value
+        chosen = allowed
         if limit:
             break
         monitor.record(value, found.residual)

@@ -1,7 +1,5 @@
 """The Student-t density, and the loop that estimates its degrees of freedom."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import gammaln
 
@@ -33,20 +31,15 @@ def estimate_nu(energies: Array, dimension: Array | int, counts: Array | None = 
     """Maximise the true density over nu and a free scale, which constraints may have fixed."""
     from scipy.optimize import minimize
 
-    counts = None if counts is None else counts[energies > 0]
-    ranks, energies = (
-        np.broadcast_to(dimension, len(energies))[energies > 0],
-        energies[energies > 0],
-    )
-    relative = energies / np.median(energies / ranks)
+    has_energy = energies > 0
+    weights = None if counts is None else counts[has_energy]
+    ranks = np.broadcast_to(dimension, len(energies))[has_energy]
+    relative = energies[has_energy] / np.median(energies[has_energy] / ranks)
 
     def misfit(logs: Array) -> float:
         nu, scale = np.exp(logs)
-        return -float(
-            np.average(
-                log_density(scale * relative, ranks, nu) + ranks * logs[1] / 2, weights=counts
-            )
-        )
+        densities = log_density(scale * relative, ranks, nu) + ranks * logs[1] / 2
+        return -float(np.average(densities, weights=weights))
 
     found = minimize(misfit, [np.log(FIRST_NU), 0.0], bounds=[np.log(NU_RANGE), (-10, 10)])
     return float(np.exp(found.x[0]))
@@ -54,16 +47,18 @@ def estimate_nu(energies: Array, dimension: Array | int, counts: Array | None = 
 
 def solve_with_nu(model: Model, start: Solution | None, search: Search) -> Fit:
     """Fit the graph and nu in turn. The result is the fit at the nu that its loss holds."""
+    student = model.student
+    assert student is not None
     nu = FIRST_NU
     for _ in range(MAX_ROUNDS):
-        fit = solve_model(replace(model, loss=model.loss.evolve(nu=nu)), start, search)
-        space, x = fit.model.space, fit.solution.x
-        assert model.loss.X is not None
-        energies = space.energies(model.loss.X, x)
+        fit = solve_model(model.with_nu(nu), start, search)
+        space = fit.model.space
+        energies = student.energies(space, fit.solution.x)
         if not fit.solution.status.solved or not energies.any():
             break
-        previous, nu = nu, estimate_nu(energies, len(space.nodes) - space.nullity)
+        previous = nu
+        nu = estimate_nu(energies, len(space.nodes) - space.nullity)
         if abs(np.log(nu / previous)) < SETTLED:
             break
-        start = Solution(model.space.transfer(space, x))
+        start = Solution(model.space.transfer(space, fit.solution.x))
     return fit

@@ -1,129 +1,201 @@
 """A convex model as a CVXPY program, stated as the papers state it.
 
-    minimise    the loss + the penalties - log det(A + J)
+    minimise    the losses + the penalties - log det(A + J), summed over the graphs
     subject to  the constraints
 
 Each term gives its own CVXPY expression. J is zero for a precision. For a Laplacian it fills in
 the null space, so that the determinant is the generalised one.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.cvxpy_internals import Slot
 from structgraph._util.errors import UnsupportedError
+from structgraph.modeling.auxiliaries import Variables
 from structgraph.modeling.constraints import DegreeBounds
-from structgraph.modeling.expressions import cvx_constraints
-from structgraph.modeling.latent import LatentSpace
-from structgraph.modeling.model import Model
-from structgraph.modeling.spaces import LaplacianSpace, Space
-from structgraph.modeling.terms import Constraint, Term
-from structgraph.reference.units import Units, natural_units
+from structgraph.modeling.couplings import Coupling
+from structgraph.modeling.cvx_terms import stated
+from structgraph.modeling.domain import NonNegative, OwnCost, Semidefinite
+from structgraph.modeling.model import BaseModel, Model, Placed
+from structgraph.modeling.statements import GraphView
+from structgraph.modeling.terms import DataLoss
+from structgraph.reference.units import Units
 
 
-class Program(NamedTuple):
-    """A CVXPY problem in a `variable` of about unit size, with ``x = units.of_x * variable``.
+class Stated(NamedTuple):
+    """The CVXPY constraints of a term. Their duals times `factor` are in the model's units."""
 
-    Its objective is the model's over ``units.objective``, up to a constant.
-    """
-
-    problem: Any
-    variable: Any
-    units: Units
-    link: Any  # the constraint whose duals are those of the degree bounds, if there are any
-    copy: Any  # of the variable, from which the sizes in users' terms are traced; or None
+    constraints: list[cp.Constraint]
+    factor: float
 
 
-def users_terms(model: Model) -> list[Term]:
-    """The terms that are not built in."""
-    return [term for term in model.terms if not hasattr(term, "rescaled")]
-
-
-def check_cvx(model: Model) -> None:
+def check_cvx(model: BaseModel) -> None:
     """Refuse a model that has a convex term without `cvx`."""
-    for term in model.terms:
-        if term.is_convex and not hasattr(term, "cvx"):
-            name = type(term).__name__
-            raise UnsupportedError(f"The reference back end needs {name} to define cvx().")
+    for placed in model.placed:
+        term = placed.term
+        if term.is_convex and not (term.has_atoms or term.statements or hasattr(term, "cvx")):
+            raise UnsupportedError(f"The reference back end needs {term.name} to define cvx().")
 
 
-def view(space: Space, acts_on: str, x: Any, declared: bool = True) -> Any:
-    """The weights, the degrees or the matrix, as an expression in x."""
-    operator = space.operator(acts_on) if declared else space.own_operator(acts_on)
-    return cp.reshape(operator @ x, space.shape(acts_on), order="C")
-
-
-def _null_space(model: Model, units: Units) -> Array | float:
-    """J. Any vector with a non-zero sum over each component changes the log-det by a constant."""
-    edges, d = model.space.edges, units.of_nodes
-    if not isinstance(model.space, LaplacianSpace):
-        return 0.0
-    if model.shift is not None:
-        F = edges.on_all_nodes(model.shift)
-        return F @ F.T
-    same = edges.joins_nodes()
-    return np.asarray(same * np.outer(d, d) / (same @ d))
-
-
-def balanced_matrix(model: Model, units: Units, A: Any) -> Any:
+def balanced_matrix(model: Model, units: Units, A: Array | cp.Expression) -> Array | cp.Expression:
     """``A + J``, with its rows and columns scaled to a diagonal of about 1."""
+    if model.shift is None:
+        total = A + model.space.null_space(units.of_nodes)
+    else:
+        F = model.space.edges.on_all_nodes(model.shift)
+        total = A + F @ F.T
     balance = np.outer(units.of_nodes, units.of_nodes) ** -0.5
-    total = A + _null_space(model, units)
     return total * balance if isinstance(A, np.ndarray) else cp.multiply(total, balance)
 
 
-def _check_auxiliaries(stated: list[tuple[Term, list[Any]]], shared: list[Any]) -> None:
-    """Each term is evaluated alone, so a variable that two of them share would have two values."""
-    owners: dict[int, Term] = {}
-    for term, parts in stated:
-        for id_ in {v.id for part in parts for v in part.variables()} - {v.id for v in shared}:
-            first = owners.setdefault(id_, term)
-            if first is not term and not all(hasattr(t, "is_plain_cvxpy") for t in (first, term)):
-                raise UnsupportedError(
-                    f"{type(owners[id_]).__name__} and {type(term).__name__} share a "
-                    "cp.Variable. Make each auxiliary variable inside its term's cvx()."
-                )
+class Program:
+    """A CVXPY `problem` in a variable of about unit size for each graph.
 
+    Its objective is the model's over `size`, up to a constant. If it is `literal`, it keeps the
+    caller's units and adds no variable.
 
-def program(model: Model, literal: bool = False) -> Program:
-    """State a convex model. If `literal`, it keeps the caller's units and adds no variable."""
-    space = model.space
-    units = (
-        Units(np.ones(space.size), np.ones(len(space.nodes))) if literal else natural_units(model)
-    )
-    variable = cp.Variable(space.size, nonneg=isinstance(space, LaplacianSpace))
-    x = cp.multiply(units.of_x, variable)
-    objective, constraints, link = cp.Constant(0.0), [], None
-    stated, users = [], users_terms(model)
+    Attributes
+    ----------
+    xs
+        Each graph's x, which is ``units.of_x`` times its variable.
+    terms
+        The constraints of each term that is a set, by its member and the term itself.
+    links
+        For each graph with bounds on its degrees, the constraint whose duals are theirs.
+    table_links
+        For each coupling by name, the constraint whose duals are its slopes.
+    anchor
+        A copy of the variables, from which the sizes in users' terms are traced; or None.
+    """
 
-    for term in (model.loss, *model.terms):
-        # A loss has been put in the order of the space, and the other terms have not.
-        seen, size = view(space, term.acts_on, x, term is not model.loss), units.objective
-        if hasattr(term, "rescaled"):
-            term, seen, size = term.rescaled(units.typical, size), seen / units.typical, 1.0
-        if isinstance(term, DegreeBounds):
-            if link is None and not literal:
-                link = seen == cp.Variable(seen.shape)
-            seen = seen if link is None else link.args[1]
-        if isinstance(term, Constraint):
-            constraints += (parts := cvx_constraints(term, seen))
+    def __init__(self, model: BaseModel, units: list[Units], literal: bool = False) -> None:
+        self.model = model
+        self.units = units
+        self.literal = literal
+        self.weights = [model.weight_of(k) for k in range(len(units))]
+        sizes = [weight * own.objective for weight, own in zip(self.weights, units, strict=True)]
+        self.size = 1.0 if literal else float(np.median(sizes))
+        self.typical = float(np.median(np.concatenate([own.of_x for own in units])))
+        self.variables = [cp.Variable(graph.size) for graph in model.space.members]
+        self.xs = [cp.multiply(u.of_x, v) for u, v in zip(units, self.variables, strict=True)]
+        self.auxiliaries = Variables()
+        self.terms: dict[Hashable, Stated] = {}
+        self.links: dict[int, cp.Constraint] = {}
+        self.table_links: dict[str, cp.Constraint] = {}
+        self._summands: list[cp.Expression] = []
+        self._constraints: list[cp.Constraint] = []
+        self._implied: list[cp.Constraint] = []
+        for placed in model.placed:
+            self._add(placed)
+
+        constraints = [*self._constraints, *self._implied, *self.links.values()]
+        self.anchor = None
+        if model.has_user_terms and not literal:
+            self.anchor = cp.Variable(model.space.size)
+            constraints.append(self.anchor == cp.hstack(self.variables))
+        self.problem = cp.Problem(cp.Minimize(sum(self._summands, cp.Constant(0.0))), constraints)
+
+    def view(self, member: int, view: str) -> cp.Expression:
+        """What a term sees of a graph."""
+        space = self.model.space.members[member]
+        return cp.reshape(space.operator(view) @ self.xs[member], space.shape(view), order="C")
+
+    def _own_matrix(self, member: int, name: str) -> cp.Expression:
+        """One of a graph's matrices, with the nodes in the space's own order."""
+        space = self.model.space.members[member]
+        entries = space.own_operator(name) @ self.xs[member]
+        return cp.reshape(entries, space.shape("matrix"), order="C")
+
+    def _in_slot(self, slot: Slot) -> cp.Expression:
+        if isinstance(slot.key, GraphView):
+            return slot.filled(self.view(int(slot.key.graph), slot.key.view))
+        return self.auxiliaries.expression(slot)
+
+    def _add(self, placed: Placed) -> None:
+        term = placed.term
+        if isinstance(term, Coupling):
+            self._add_coupling(term, placed)
+        elif term.is_implied:
+            self._add_implied(placed)
+        elif term.has_atoms:
+            self._add_built_in(placed)
+        elif term.statements:
+            self._add_written(placed)
         else:
-            objective += (parts := [term.cvx(seen) / size])[0]
-        stated.append((term, parts))
-    _check_auxiliaries(stated, [variable, *([] if link is None else link.variables())])
+            for part in stated(term, placed.space):
+                self._add_written(placed._replace(term=part))
 
-    matrix = balanced_matrix(model, units, view(space, "matrix", x, declared=False))
-    if isinstance(space, LatentSpace):
-        Z = cp.reshape(space.own_operator("low_rank") @ x, matrix.shape, order="C")
-        objective += cp.sum(cp.multiply(space.trace_weights, Z))
-        constraints.append(balanced_matrix(model, units, Z) >> 0)
-    if model.has_log_det:
-        objective -= cp.log_det(matrix)
-    elif not isinstance(space, LaplacianSpace):
-        constraints.append(matrix >> 0 if len(space.edges) else variable >= 0)
-    copy = cp.Variable(space.size) if users and not literal else None
-    constraints += [] if copy is None else [copy == variable]
-    problem = cp.Problem(cp.Minimize(objective), constraints + ([] if link is None else [link]))
-    return Program(problem, variable, units, link, copy)
+    def _add_implied(self, placed: Placed) -> None:
+        term, weight, space, _, member = placed
+        assert member is not None
+        if isinstance(term, NonNegative):
+            self._implied.append(self.variables[member][space.part(term.part)] >= 0)
+        elif isinstance(term, OwnCost):
+            self._summands.append(weight / self.size * space.own_cost() @ self.xs[member])
+        else:
+            matrix = self._own_matrix(
+                member, term.matrix if isinstance(term, Semidefinite) else "matrix"
+            )
+            balanced = balanced_matrix(self.model.members[member], self.units[member], matrix)
+            if isinstance(term, Semidefinite):
+                self._implied.append(balanced >> 0)
+            else:
+                self._summands.append(-weight / self.size * cp.log_det(balanced))
+
+    def _add_built_in(self, placed: Placed) -> None:
+        term, weight, _, _, member = placed
+        assert member is not None
+        if isinstance(term, DataLoss):  # its data has been put in the order of the space
+            view = self._own_matrix(member, "matrix")
+        else:
+            view = self.view(member, term.view)
+        size = self.size / weight
+        unit = 1.0
+        if hasattr(term, "rescaled"):
+            unit = self.units[member].typical
+            term = term.rescaled(unit, size)
+            view = view / unit
+            size = 1.0
+        if isinstance(term, DegreeBounds) and not self.literal:
+            if member not in self.links:
+                self.links[member] = view == cp.Variable(view.shape)
+            view = self.links[member].args[1]
+        if placed.is_constraint:
+            constraints = term.cvx(view)
+            self._constraints += constraints
+            self.terms[member, placed.term] = Stated(constraints, self.size / unit)
+        else:
+            self._summands.append(term.cvx(view) / size)
+
+    def _add_written(self, placed: Placed) -> None:
+        statement = placed.term.statement
+        node = statement.on_member(placed.member).filled(self._in_slot)
+        if not placed.is_constraint:
+            self._summands.append(placed.weight / self.size * cp.sum(node))
+            return
+        (self._implied if statement.source is None else self._constraints).append(node)
+        self.terms[placed.member, placed.term] = Stated([node], self.size)
+
+    def _add_coupling(self, coupling: Coupling, placed: Placed) -> None:
+        space = placed.space
+        m = len(space.union)
+        if not m:
+            return
+        columns = []
+        for rows, sign, x in zip(space.rows, space.signs, self.xs, strict=True):
+            entries = (np.full(len(rows), sign), (rows, np.arange(len(rows))))
+            columns.append(sparse.csr_array(entries, (m, x.size)) @ x)
+        table = cp.vstack(columns).T / self.typical
+        if not self.literal:
+            link = table == cp.Variable(table.shape)
+            self.table_links[coupling.name] = link
+            self._implied.append(link)
+            table = link.args[1]
+        weights = coupling.weights(space) * self.typical / self.size
+        self._summands.append(cp.sum(cp.multiply(weights, coupling.cvx_sizes(table))))

@@ -3,16 +3,19 @@
 A poor guess makes the reference slow or inconclusive. It does not change the problem.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph.modeling.constraints import DegreeBounds, OffDiagonalBudget
-from structgraph.modeling.losses import DiagonalLoss, Nearest
+from structgraph.modeling.losses import Nearest, Trace
 from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import L1, LogDegree, SquaredFrobenius
-from structgraph.modeling.spaces import LaplacianSpace, PrecisionSpace
+from structgraph.modeling.point import node_sizes
+
+COPIES = 1e-13  # of two variances: a cost that is only their rounding
 
 
 class Units(NamedTuple):
@@ -28,54 +31,86 @@ class Units(NamedTuple):
         return float(np.median(self.of_x))
 
 
-def _of_laplacian(model: Model) -> Units:
-    """A lone edge minimises ``a w^2 / 2 + c w - b log w``, within the bounds on the degrees."""
-    space, loss, p = model.space, model.loss, len(model.space.nodes)
-    a, b, low, high = 0.0, float(model.has_log_det), 0.0, np.inf
-    if isinstance(loss, Nearest):
-        a, c = 8 * loss.weight, -2 * loss.weight * space.edges.distances(loss.L0)
-    else:
-        c = space.edges.distances(loss.S)
-        c[c < 1e-13 * space.edges.end_sums(loss.S.diagonal())] = 0.0
-    for term in model.terms:
-        if isinstance(term, L1):
-            c = c + 2 * space.entries(term.alpha)
+def literal_units(model: Model) -> Units:
+    """The caller's own."""
+    return Units(np.ones(model.space.size), np.ones(len(model.space.nodes)))
+
+
+@dataclass
+class _LoneEdge:
+    """A lone edge minimises ``a w^2 / 2 + c w - b log w``, between `low` and `high`."""
+
+    c: Array
+    b: float
+    a: float = 0.0
+    low: float = 0.0
+    high: float = np.inf
+
+    def weights(self) -> Array:
+        """The minimiser for each edge, without the bounds."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            root = np.sqrt(self.c**2 + 4 * self.a * self.b)
+            if_rewarded = (root - self.c) / (2 * np.float64(self.a))
+            return np.asarray(np.where(self.c > 0, 2 * self.b / (self.c + root), if_rewarded))
+
+
+def _lone_edge(model: Model) -> _LoneEdge:
+    edges = model.space.edges
+    edge = _LoneEdge(np.zeros(len(edges)), float(model.has_log_det))
+    for term, weight, space, _, _ in model.placed:
+        if isinstance(term, Nearest):
+            edge.a += 8 * weight * term.weight
+            edge.c -= 2 * weight * term.weight * edges.distances(term.L0)
+        elif isinstance(term, Trace):
+            distances = edges.distances(term.S)
+            distances[distances < COPIES * edges.end_sums(term.S.diagonal())] = 0.0
+            edge.c += weight * distances
+        elif isinstance(term, L1):
+            edge.c += 2 * space.entries(term.alpha)
         elif isinstance(term, SquaredFrobenius):
-            a += 4 * term.alpha
+            edge.a += 4 * term.alpha
         elif isinstance(term, LogDegree):
-            b += 2 * term.alpha
+            edge.b += 2 * term.alpha
         elif isinstance(term, DegreeBounds):
-            low, high = max(low, np.max(term.low)), min(high, np.max(term.high))
+            edge.low = max(edge.low, np.max(term.low))
+            edge.high = min(edge.high, np.max(term.high))
         elif isinstance(term, OffDiagonalBudget):
-            high = min(high, term.rho or np.inf)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        root = np.sqrt(c**2 + 4 * a * b)
-        w = np.where(c > 0, 2 * b / (c + root), (root - c) / (2 * np.float64(a)))
-    known = np.isfinite(w) & (w > 0)
-    typical = float(np.clip(np.median(w[known]) if known.any() else low or 1.0, low, high))
-    uniform = low > 0 or not model.has_log_det
-    w = np.where(known & (not uniform), np.minimum(w, high), typical)
-    on_nodes = space.edges.symmetric(w).max(axis=1)
-    size = a * typical**2 / 8 + b / 2 + float(np.median(np.abs(c))) * typical
+            edge.high = min(edge.high, term.rho or np.inf)
+    return edge
+
+
+def _of_edges_alone(model: Model) -> Units:
+    edge = _lone_edge(model)
+    w = edge.weights()
+    is_known = np.isfinite(w) & (w > 0)
+    typical = np.median(w[is_known]) if is_known.any() else edge.low or 1.0
+    typical = float(np.clip(typical, edge.low, edge.high))
+    if edge.low > 0 or not model.has_log_det:
+        w = np.full(len(w), typical)
+    else:
+        w = np.where(is_known, np.minimum(w, edge.high), typical)
+    on_nodes = model.space.edges.symmetric(w).max(axis=1)
+    size = edge.a * typical**2 / 8 + edge.b / 2 + float(np.median(np.abs(edge.c))) * typical
     return Units(
-        w,
-        np.where(on_nodes > 0, on_nodes, np.full(p, typical)),
-        1.0 if model.has_log_det else size or 1.0,
+        w, np.where(on_nodes > 0, on_nodes, typical), 1.0 if model.has_log_det else size or 1.0
     )
 
 
 def natural_units(model: Model) -> Units:
     """The units in which to state a convex model."""
-    space, loss = model.space, model.loss
-    if isinstance(space, LaplacianSpace):
-        return _of_laplacian(model)
-    diagonal, size = np.ones(len(space.nodes)), 1.0
-    if isinstance(loss, Nearest):
-        diagonal *= np.abs(loss.L0).max() or 1.0
-        size = loss.weight * diagonal[0] ** 2
-    elif isinstance(loss, DiagonalLoss):
-        diagonal = loss.gamma.diagonal() ** -0.5
-    elif model.has_log_det:
-        diagonal = 1 / np.where(loss.S.diagonal() > 0, loss.S.diagonal(), 1.0)
-    assert isinstance(space, PrecisionSpace)
+    space = model.space
+    if not space.entries_per_node:
+        return _of_edges_alone(model)
+    diagonal = model.from_losses(lambda loss: loss.likely_diagonal())
+    if diagonal is None:
+        diagonal = np.ones(len(space.nodes))
+    size = model.loss.weight * diagonal[0] ** 2 if isinstance(model.loss, Nearest) else 1.0
     return Units(space.units(np.sqrt(diagonal)), diagonal, size)
+
+
+def units_at(model: Model, x: Array, scale: float) -> Units:
+    """The units that a rough answer shows, where the objective has this scale."""
+    sizes = node_sizes(model, x)
+    if not (model.has_log_det and model.space.entries_per_node):
+        sizes = np.full(len(sizes), np.median(sizes))
+    return Units(model.space.units(np.sqrt(sizes)), sizes, scale / len(sizes))

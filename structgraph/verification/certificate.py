@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from structgraph._util.arrays import Array
 from structgraph._util.errors import InfeasibleError
 from structgraph._util.inputs import check_number
-from structgraph.api.answers import objective_at, read_answer
-from structgraph.api.joint import Joint
-from structgraph.api.problem import Problem
-from structgraph.api.proofs import bounds_at
-from structgraph.api.result import Result
-from structgraph.modeling.model import Model
-from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import LaplacianSpace
+from structgraph.api.answers import Answer, objective_at, read_answer
+from structgraph.api.base import BaseProblem
+from structgraph.api.bounds import Bounds, global_bound, reconciled, step_bound
+from structgraph.canonical.solvable import check_solvable
+from structgraph.certificates.bound import Bound
+from structgraph.modeling.model import BaseModel
+from structgraph.modeling.point import Point
+from structgraph.outer.steps import ConvexStep, convex_steps
 from structgraph.verification.feasibility import feasibility
-from structgraph.verification.joint import JointAnswer, close_solution
 
 
 @dataclass(frozen=True)
@@ -32,53 +30,69 @@ class Certificate:
     violations
         How far it is from each of those, in the caller's units.
     objective
-        The objective at the answer.
+        The declared objective at the answer.
     lower_bound
-        A number that the optimum is not below. It is minus infinity where no bound is found.
+        A number that the declared problem's optimum is not below. It is minus infinity where no
+        bound is found, as for most problems that are not convex.
+    step_gap
+        The gap in ``problem.convex_step(at=answer)``, which is `gap` if the problem is convex.
     notes
-        What the figures speak of, if the problem is not convex.
+        What `step_gap` speaks of, if the problem is not convex.
     """
 
     feasible: bool
     violations: Mapping[str, float]
     objective: float
     lower_bound: float
+    step_gap: float
     notes: tuple[str, ...] = ()
 
     @property
     def gap(self) -> float:
         """The most that the objective exceeds the optimum by; infinite unless it is feasible."""
-        return max(self.objective - self.lower_bound, 0.0) if self.feasible else np.inf
+        return Bounds(self.objective, self.lower_bound).gap if self.feasible else np.inf
 
     def __str__(self) -> str:
         figures = f"objective {self.objective:.10g}, lower bound {self.lower_bound:.10g}"
-        verdict = (
-            f"feasible, with a gap of at most {self.gap:.1e}" if self.feasible else "infeasible"
-        )
-        return " ".join([f"{verdict} ({figures}).", *self.notes])
+        if not self.feasible:
+            verdict = "infeasible"
+        elif self.gap < np.inf:
+            verdict = f"feasible, with a gap of at most {self.gap:.1e}"
+        else:
+            verdict = "feasible, with no proven gap"
+        step = [f"Its step_gap is {self.step_gap:.1e}."] if self.notes and self.feasible else []
+        return " ".join([f"{verdict} ({figures}).", *step, *self.notes])
 
 
-def as_solution(answer: Any, model: Model, x: Array) -> Solution:
-    """The answer's point in the space, with the multipliers of a result, which may be of use."""
-    x = np.maximum(x, 0.0) if isinstance(model.space, LaplacianSpace) else x
-    return replace(answer._solution, x=x) if isinstance(answer, Result) else Solution(x)
+def steps_at(answer: Answer, point: Point) -> list[ConvexStep]:
+    """The convex problems that an answer must solve. `InfeasibleError` if they have no solution."""
+    model = point.model
+    x = model.space.clipped(point.x)
+    auxiliaries = {**answer.solution.auxiliaries, **point.auxiliaries}
+    steps = convex_steps(model, replace(answer.solution, x=x, auxiliaries=auxiliaries))
+    for declared, graph in zip(model.members, steps[0].model.members, strict=True):
+        if declared.discrete:
+            check_solvable(graph)
+    return steps
 
 
-def notes_on(problem: Problem) -> tuple[str, ...]:
+def notes_on(model: BaseModel) -> tuple[str, ...]:
     """What a check of a non-convex problem does and does not show."""
-    if problem.is_convex:
+    if model.is_convex:
         return ()
     step = "The problem is not convex: this speaks of convex_step(at=answer), so of a fixed point."
     choice = "It does not vouch for a discrete choice, such as the partition or the edges."
-    return (step, choice) if problem._model.discrete else (step,)
+    return (step, choice) if model.discrete else (step,)
 
 
-def certify(problem: Problem | Joint, answer: Any, *, feasibility_tol: float = 1e-5) -> Certificate:
+def certify(
+    problem: BaseProblem[Any], answer: Any, *, feasibility_tol: float = 1e-5
+) -> Certificate:
     """Check an answer's feasibility, and prove a lower bound on the optimum by weak duality.
 
     The bound is valid whoever found the point that it is built from. So if the answer's own bound
-    is loose, the problem is solved closely and the bound is taken there. For a problem that is not
-    convex, the objective and the bound are those of ``problem.convex_step(at=answer)``.
+    is loose, the problem is solved closely and the bound is taken there. A problem that is not
+    convex has no such bound, unless it is a `Tree`. Its `step_gap` shows a stationary point.
 
     Parameters
     ----------
@@ -92,26 +106,38 @@ def certify(problem: Problem | Joint, answer: Any, *, feasibility_tol: float = 1
 
     Examples
     --------
-    >>> import structgraph as sg
+    >>> import numpy as np, structgraph as sg
     >>> problem = sg.Problem(sg.Precision(), sg.Gaussian([[1.0, 0.5], [0.5, 1.0]]))
     >>> round(sg.certify(problem, np.eye(2)).gap, 4)
     0.2877
     """
     check_number(feasibility_tol, "feasibility_tol")
-    if isinstance(problem, Joint):
-        answers = JointAnswer(problem, answer)
-        (violations, broken), (step, value) = answers.feasibility(feasibility_tol), answers.convex()
-        best = close_solution(step, "fast", 1e-7)
-        return Certificate(not broken, violations, value, best.objective - best.gap, answers.notes)
-    model = problem._model_at(answer)
-    matrix, x = read_answer(answer, model)
-    violations, broken = feasibility(matrix, x, model, feasibility_tol)
+    read = read_answer(problem._in_full(), answer)
+    model = read.declared.model
+    weight = read.declared.weight
+    point = Point(model, read.solution.x, read.solution.auxiliaries)
+    violations, broken, violation = feasibility(read, point, feasibility_tol)
+    objective = objective_at(read, point.auxiliaries)
     try:
-        value, bound = bounds_at(problem, model, as_solution(answer, model, x), refine=True)
-    except InfeasibleError:
-        if problem.is_convex:
-            raise
-        broken, value, bound = ["support"], np.inf, -np.inf  # no solution has the answer's support
-    if problem.is_convex:
-        value = problem.objective.weight * objective_at(model, matrix, x)
-    return Certificate(not broken, violations, value, bound, notes_on(problem))
+        steps = steps_at(read, point)
+    except InfeasibleError:  # no solution has the answer's support
+        steps = []
+    is_feasible = bool(steps) and not broken
+
+    step_gaps = [0.0 if is_feasible else np.inf]
+    bound = Bound() if model.is_convex else global_bound(point)
+    for step in steps if is_feasible or model.is_convex else ():
+        at = Point(step.model, step.solution.x, step.solution.auxiliaries)
+        found = step_bound(step, at, refine=True)
+        if model.is_convex:
+            bound = found
+        elif is_feasible:
+            step_gaps.append(
+                weight * step.weight * reconciled(at.objective, found, at, violation).gap
+            )
+    lower = weight * bound.value
+    if is_feasible:
+        lower = weight * reconciled(objective / weight, bound, point, violation).lower
+    if is_feasible and model.is_convex:
+        step_gaps.append(Bounds(objective, lower).gap)
+    return Certificate(is_feasible, violations, objective, lower, max(step_gaps), notes_on(model))

@@ -10,8 +10,8 @@ import pandas as pd
 
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_choice, check_count
-from structgraph.api.problem import Problem
-from structgraph.api.result import Result
+from structgraph.api.base import BaseProblem
+from structgraph.api.result import BaseResult
 from structgraph.verification.certificate import certify
 from structgraph.verification.solvers import Judge
 
@@ -32,16 +32,19 @@ class Comparison(pd.DataFrame):
         return plot.comparison(self, ax=ax)
 
 
-def _callable(solver: Any, problem: Problem, name: Any) -> Callable[[Problem], Any]:
+def _callable(solver: Any, problem: BaseProblem[Any], name: Any) -> Callable[[Any], Any]:
     if callable(solver):
         return solver  # type: ignore[no-any-return]
     check_choice(solver, f"Solver {name!r}, unless it is a function,", ("fast", "bcd", "reference"))
-    backend, method = ("fast", "bcd") if solver == "bcd" else (solver, "auto")
+    backend = "fast" if solver == "bcd" else solver
+    method = "bcd" if solver == "bcd" else "auto"
     problem.solve_quietly(backend, method, max_iter=1)  # imports and compiling are not timed
-    return partial(Problem.solve_quietly, backend=backend, method=method)
+    return partial(BaseProblem.solve_quietly, backend=backend, method=method)
 
 
-def compare(solvers: Mapping[Any, Any], problem: Problem, *, repeats: int = 1) -> Comparison:
+def compare(
+    solvers: Mapping[Any, Any], problem: BaseProblem[Any], *, repeats: int = 1
+) -> Comparison:
     """Time solvers on a problem, prove each one's gap, and give each the verdict of `verify`.
 
     Parameters
@@ -49,8 +52,8 @@ def compare(solvers: Mapping[Any, Any], problem: Problem, *, repeats: int = 1) -
     solvers
         By name, each a function as `verify` takes, or ``"fast"``, ``"bcd"`` or ``"reference"``.
     problem
-        A problem of up to 10,000 nodes. If it is not convex, each gap is that of the solver's own
-        ``convex_step``, so compare the objectives too.
+        A `Problem` or a `Joint` of up to 10,000 nodes. If it is not convex, the table has a
+        column step_gap, for each solver's own ``convex_step``, so compare the objectives too.
     repeats
         The number of runs of each solver. The median of their seconds is reported.
 
@@ -65,21 +68,26 @@ def compare(solvers: Mapping[Any, Any], problem: Problem, *, repeats: int = 1) -
         raise InputError('solvers must be a dict like {"mine": my_solver, "fast": "fast"}.')
     check_count(repeats, "repeats")
     runs = {name: _callable(solver, problem, name) for name, solver in solvers.items()}
-    judge, rows, curves = Judge(problem), [], {}
+    judge = Judge(problem)
+    rows = []
+    curves = {}
     for name, run in runs.items():
         seconds = []
         for _ in range(repeats):
             began = time.perf_counter()
             answer = run(problem)
             seconds.append(time.perf_counter() - began)
-        report, objective, gap = judge(answer), np.nan, np.inf
+        report = judge(answer)
+        row = {"seconds": float(np.median(seconds)), "objective": np.nan}
+        row |= {"gap": np.inf, "step_gap": np.inf}
         if report.violations:  # otherwise the answer is malformed
             proof = certify(problem, answer)
-            objective, gap = problem.evaluate(answer), proof.gap
-            if isinstance(answer, Result) and problem.is_convex and np.isfinite(gap):
-                curves[name] = answer.time_history, answer.history - proof.lower_bound
-        rows.append((float(np.median(seconds)), objective, gap, report.verdict))
-    index = pd.Index(list(runs), name="solver", tupleize_cols=False)
-    table = Comparison(rows, index, ["seconds", "objective", "gap", "verdict"])
+            row |= {"objective": proof.objective, "gap": proof.gap, "step_gap": proof.step_gap}
+            if isinstance(answer, BaseResult) and problem.is_convex and np.isfinite(proof.gap):
+                curves[name] = (answer.time_history, answer.history - proof.lower_bound)
+        rows.append({**row, "verdict": report.verdict})
+    table = Comparison(rows, pd.Index(list(runs), name="solver", tupleize_cols=False))
+    if problem.is_convex:
+        del table["step_gap"]
     table.curves = curves
     return table

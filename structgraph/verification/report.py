@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import isnan
 from typing import Literal, TypeAlias
 
 Verdict: TypeAlias = Literal["agree", "disagree", "inconclusive"]
@@ -41,9 +42,9 @@ class Report:
     notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        figures = [f"objective gap {self.objective_gap:.1e}"] * (
-            self.objective_gap == self.objective_gap
-        )
+        figures = []
+        if not isnan(self.objective_gap):
+            figures.append(f"objective gap {self.objective_gap:.1e}")
         if self.distance is not None:
             figures.append(f"distance {self.distance:.1e}")
         brackets = f" ({', '.join(figures)})" if figures else ""

@@ -2,62 +2,71 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
 from structgraph._util.errors import InfeasibleError, InputError, UnsupportedError
 from structgraph._util.inputs import check_number
-from structgraph.api.answers import objective_scale, read_answer
+from structgraph.api.answers import read_answer, with_nus_of
 from structgraph.api.backends import Backend
-from structgraph.api.joint import Joint
-from structgraph.api.problem import Problem
-from structgraph.api.proofs import close_solution, lower_bound
-from structgraph.api.result import Result
-from structgraph.modeling.losses import Nearest, NoData, Smoothness
-from structgraph.modeling.model import Model
+from structgraph.api.base import BaseProblem
+from structgraph.api.bounds import bound_at, close_solution
+from structgraph.api.declaration import Declaration
+from structgraph.modeling.losses import Nearest, Smoothness
+from structgraph.modeling.model import BaseModel, Model
 from structgraph.modeling.penalties import SquaredFrobenius
-from structgraph.modeling.spaces import LaplacianSpace
-from structgraph.verification.certificate import as_solution, notes_on
-from structgraph.verification.feasibility import entry_sizes, feasibility, overall_size
-from structgraph.verification.joint import judge_joint
+from structgraph.modeling.point import FEASIBLE, Point, overall_size
+from structgraph.outer.steps import ConvexStep
+from structgraph.outer.subproblem import Subproblem
+from structgraph.verification.certificate import notes_on, steps_at
+from structgraph.verification.feasibility import feasibility, matrix_sizes
 from structgraph.verification.report import Report, Verdict, worst
 
 SWAMPED = 100  # times a typical node's part in the objective
+SMALL = 1e-2  # of the largest entry: without a log-det, a smaller one's error is not resolved
+# The optimum is found to these shares of the objective's tolerance, so that its own error is small.
+BY_REFERENCE = 0.1
+BY_CERTIFICATE = 1e-3
 CERTIFIED = "the certified optimum"
 
 
 class _Optimum(NamedTuple):
     """A close solution, the lowest that the optimum can be, and what to call the two."""
 
-    result: Result
+    point: Point
     bound: float
     name: str
 
 
-def _is_unique(problem: Problem) -> bool:
-    """Whether the objective is strictly convex."""
-    loss, terms = problem.loss, problem.objective.terms
-    ridged = any(isinstance(term, SquaredFrobenius) and term.alpha > 0 for term in terms)
-    is_flat = isinstance(loss, Smoothness | NoData) and not loss.is_likelihood
-    return (ridged and isinstance(problem._model.space, LaplacianSpace)) or not is_flat
+def _is_unique(graph: Model) -> bool:
+    """Whether the objective is strictly convex in a graph's matrix."""
+    has_ridge = any(isinstance(term, SquaredFrobenius) and term.alpha > 0 for term in graph.terms)
+    if has_ridge and not graph.space.entries_per_node:
+        return True
+    return graph.has_log_det or any(loss.is_strictly_convex for loss in graph.losses)
 
 
-def _distance(model: Model, x: Array, best: Array) -> float:
-    matrix, optimum = model.space.matrix(x), model.space.matrix(best)
-    sizes: Any = entry_sizes(optimum, model)
-    if isinstance(model.loss, Nearest):  # its error is spread evenly over the entries
-        sizes = max(np.abs(optimum).max(), 1e-2 * np.abs(model.loss.L0).max()) or 1.0
-    elif isinstance(model.loss, Smoothness):
-        sizes = np.maximum(sizes, 1e-2 * overall_size(optimum, model))
-    return float((np.abs(matrix - optimum) / sizes).max())
+def _distance(graph: Model, x: Array, best: Array) -> float:
+    """The largest difference of an entry from the optimum's, over that entry's size."""
+    optimum = graph.space.matrix(best)
+    sizes = matrix_sizes(graph, best)
+    if isinstance(graph.loss, Nearest):  # its error is spread evenly over the entries
+        sizes[:] = max(np.abs(optimum).max(), SMALL * np.abs(graph.loss.L0).max()) or 1.0
+    elif not (graph.has_log_det or any(loss.keeps_nodes for loss in graph.losses)):
+        sizes = np.maximum(sizes, SMALL * overall_size(graph, best))
+    return float((np.abs(graph.space.matrix(x) - optimum) / sizes).max())
 
 
-def _typical_share(model: Model, x: Array) -> float:
+def _typical_share(graph: Model, x: Array) -> float:
     """The share of the tolerance that a typical node can be judged to, in a smoothness."""
-    edges = model.space.edges
-    parts = edges.degrees(edges.sample_costs(model.loss.X) * x)  # type: ignore[arg-type]
+    if _is_unique(graph) or not isinstance(graph.loss, Smoothness):
+        return 1.0
+    edges = graph.space.edges
+    parts = edges.degrees(edges.sample_costs(graph.loss.X) * graph.space.weights(x))
     typical = float(np.quantile(parts, 0.25, method="lower"))
     return min(SWAMPED * typical / float(parts.mean()), 1.0) if typical > 0 else 1.0
 
@@ -66,54 +75,61 @@ def _typical_share(model: Model, x: Array) -> float:
 class Judge:
     """Gives verdicts on the answers to one problem. A convex one is solved only once."""
 
-    problem: Problem
+    problem: BaseProblem[Any]
     objective_tol: float = 1e-6
     matrix_tol: float = 1e-4
-    feasibility_tol: float = 1e-5
+    feasibility_tol: float = FEASIBLE
     time_limit: float | None = None
-    _known: dict[tuple[Problem, str], _Optimum | None] = field(default_factory=dict)
+    _known: dict[tuple[BaseModel, str], _Optimum | None] = field(default_factory=dict)
 
-    def _by_reference(self, step: Problem) -> _Optimum | None:
+    @cached_property
+    def _declared(self) -> Declaration:
+        return self.problem._in_full()
+
+    def _by_reference(self, model: BaseModel) -> _Optimum | None:
+        reference = Backend("reference", "auto")
         try:
-            Backend("reference", "auto").check(step._model)
+            reference.check(model)
         except (InputError, UnsupportedError):
             return None
-        found = step.solve_quietly(
-            "reference", tol=0.1 * self.objective_tol, time_limit=self.time_limit
-        )
-        return (
-            _Optimum(found, found.objective / step.objective.weight, "the reference's")
-            if found.status.solved
-            else None
-        )
-
-    def _by_certificate(self, step: Problem) -> _Optimum | None:
-        found = close_solution(step, 1e-3 * self.objective_tol, self.time_limit)
-        if found is None or not (found.residual <= self.objective_tol and found.objective < np.inf):
+        monitor = Monitor.checked(BY_REFERENCE * self.objective_tol, None, self.time_limit)
+        found = reference(Subproblem.of(model), None, monitor)
+        point = Point(model, found.x, found.auxiliaries)
+        if not (found.status.solved and point.objective < np.inf):
             return None
-        return _Optimum(found, lower_bound(step._model, found._solution), CERTIFIED)
+        return _Optimum(point, point.objective, "the reference's")
 
-    def _optima(self, step: Problem) -> Iterator[_Optimum]:
+    def _by_certificate(self, model: BaseModel) -> _Optimum | None:
+        found = close_solution(model, None, BY_CERTIFICATE * self.objective_tol, self.time_limit)
+        if found is None or not found.residual <= self.objective_tol:
+            return None
+        point = Point(model, found.x, found.auxiliaries)
+        is_feasible = all(v.relative <= self.feasibility_tol for v in point.violations())
+        if not (is_feasible and point.objective < np.inf):
+            return None
+        return _Optimum(point, bound_at(model, found).value, CERTIFIED)
+
+    def _optima(self, model: BaseModel) -> Iterator[_Optimum]:
         for find in self._by_reference, self._by_certificate:
-            if (key := (step, find.__name__)) not in self._known:
-                self._known[key] = find(step)
+            key = (model, find.__name__)
+            if key not in self._known:
+                self._known[key] = find(model)
             if optimum := self._known[key]:
                 yield optimum
 
-    def _against(self, step: Problem, x: Array, value: float, optimum: _Optimum) -> Report:
-        model, (best, bound, name) = step._model, optimum
-        scale, tol = objective_scale(model, best._solution.x), self.objective_tol
-        gap, at_most = (
-            (value - best.objective / step.objective.weight) / scale,
-            (value - bound) / scale,
-        )
-        distance = _distance(model, x, best._solution.x) if _is_unique(step) else None
-        share = (
-            _typical_share(model, best._solution.x)
-            if distance is None and model.loss.X is not None
-            else 1.0
-        )
+    def _against(self, point: Point, optimum: _Optimum) -> Report:
+        best, bound, name = optimum
+        model = point.model
+        gap = (point.objective - best.objective) / best.scale
+        at_most = (point.objective - bound) / best.scale
+        optima = model.space.split(best.x)
+        triples = zip(model.members, model.space.split(point.x), optima, strict=True)
+        distances = (_distance(graph, x, own) for graph, x, own in triples if _is_unique(graph))
+        distance = max(distances, default=None)
+        share = min(map(_typical_share, model.members, optima))
+        tol = self.objective_tol
         below = max(tol, self.feasibility_tol)  # what the violation that is allowed can gain
+
         verdict: Verdict = "disagree"
         if gap > tol:
             reason = f"the objective is above {name}"
@@ -122,48 +138,54 @@ class Judge:
         elif distance is not None and distance > self.matrix_tol:
             reason = f"the optimum is unique, and the matrix differs from {name}"
             if gap < 0:
-                verdict, reason = "inconclusive", f"{reason}, which has the higher objective"
+                verdict = "inconclusive"
+                reason += ", which has the higher objective"
         elif not -below * share <= at_most <= tol * share:
-            verdict, reason = "inconclusive", "the optimum is not known closely enough"
+            verdict = "inconclusive"
+            reason = "the optimum is not known closely enough"
             if share < 1:
                 reason += ", since a few columns swamp the objective"
         else:
-            verdict, reason = "agree", f"the answer is feasible and as good as {name}"
+            verdict = "agree"
+            reason = f"the answer is feasible and as good as {name}"
         return Report(verdict, reason, float(gap), distance)
 
-    def _on_step(self, step: Problem, x: Array) -> Report:
-        """Ask the reference first, since the certificate shares the fast back end's form."""
-        if not np.isfinite(value := step._model.objective(x)):
+    def _on_step(self, step: ConvexStep) -> Report:
+        """Ask the reference first, since it shares the least with the fast back end."""
+        point = Point(step.model, step.solution.x, step.solution.auxiliaries)
+        if not np.isfinite(point.objective):
             return Report("disagree", "the objective is infinite: the matrix is singular")
         report = Report("inconclusive", "neither back end found the optimum closely enough")
-        for optimum in self._optima(step):
-            if (report := self._against(step, x, value, optimum)).verdict != "inconclusive":
+        for optimum in self._optima(step.model):
+            report = self._against(point, optimum)
+            if report.verdict != "inconclusive":
                 break
         return report
 
     def __call__(self, answer: Any) -> Report:
         """The verdict on one answer."""
-        model = self.problem._model_at(answer)
+        declared = with_nus_of(self._declared, answer)
         try:
-            matrix, x = read_answer(answer, model)
+            read = read_answer(declared, answer)
         except InputError as error:
             return Report("disagree", f"the answer is malformed. {str(error).rstrip('.')}")
-        violations, broken = feasibility(matrix, x, model, self.feasibility_tol)
+        point = Point(declared.model, read.solution.x, read.solution.auxiliaries)
+        violations, broken, _ = feasibility(read, point, self.feasibility_tol)
         if broken:
             shown = ", ".join(f"{name} by {violations[name]:.1e}" for name in broken)
             return Report("disagree", f"the answer violates {shown}", violations=violations)
         try:
-            steps = self.problem._steps_at(model, as_solution(answer, model, x).x)
+            steps = steps_at(read, point)
         except InfeasibleError as error:
             reason = f"no solution has its support: {error}"
             return Report("disagree", reason, violations=violations)
-        report = worst([self._on_step(step, point) for step, point in steps])
-        return replace(report, violations=violations, notes=notes_on(self.problem))
+        report = worst([self._on_step(step) for step in steps])
+        return replace(report, violations=violations, notes=notes_on(declared.model))
 
 
 def verify(
     solver: Callable[[Any], Any],
-    problem: Problem | Joint,
+    problem: BaseProblem[Any],
     *,
     objective_tol: float = 1e-6,
     matrix_tol: float = 1e-4,
@@ -194,7 +216,7 @@ def verify(
 
     Examples
     --------
-    >>> import structgraph as sg
+    >>> import numpy as np, structgraph as sg
     >>> problem = sg.Problem(sg.Precision(), sg.Gaussian([[1.0, 0.5], [0.5, 1.0]]))
     >>> sg.verify(lambda problem: np.linalg.inv(problem.loss.S), problem).verdict
     'agree'
@@ -204,7 +226,5 @@ def verify(
     check_number(objective_tol, "objective_tol", strict=True)
     check_number(matrix_tol, "matrix_tol")
     check_number(feasibility_tol, "feasibility_tol")
-    limits = objective_tol, matrix_tol, feasibility_tol, time_limit
-    if isinstance(problem, Joint):
-        return judge_joint(problem, solver(problem), *limits)
-    return Judge(problem, *limits)(solver(problem))
+    judge = Judge(problem, objective_tol, matrix_tol, feasibility_tol, time_limit)
+    return judge(solver(problem))

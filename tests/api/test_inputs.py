@@ -365,7 +365,6 @@ def test_the_target_must_be_a_laplacian():
         lambda loss: (sg.Laplacian(), loss, [sg.Degree(np.ones(7))]),
         lambda loss: (sg.Laplacian(), loss, [sg.DegreeRange(2, 1)]),
         lambda loss: (sg.Laplacian(), loss, [sg.Tree(), sg.Degree(1.0)]),
-        lambda loss: (sg.Laplacian(), loss + loss),
         lambda loss: (sg.Laplacian(), loss + sg.Degree(1.0)),
         lambda loss: (sg.Laplacian(), loss, [sg.L1(1.0)]),
         lambda loss: (sg.Laplacian, loss),

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import structgraph as sg
 from structgraph import strategies
+from structgraph.canonical.couplings import TableNorm
 from structgraph.linalg.couplings import couple_all
 from tests import oracle
 
@@ -41,9 +42,9 @@ def test_the_couplings_prox_and_its_subgradient(fused):
     assert program.objective.value <= best + 1e-9
     rest = c - y - a * x  # the slope that is left for each graph's own terms
     assert (rest <= up + 1e-9).all() and (rest >= -down - 1e-9).all()
-    coupling = (sg.Fused if fused else sg.Group)(beta[:, :1] / 2)
-    np.testing.assert_allclose(coupling.subgradient_near(y), y, atol=1e-9)
-    assert np.vdot(x, y) == pytest.approx(coupling.value(x))
+    norm = TableNorm(fused, beta[:, :-1] if fused else beta[:, :1], 5)
+    np.testing.assert_allclose(norm.nearest_slope(y.ravel()), y.ravel(), atol=1e-9)
+    assert np.vdot(x, y) == pytest.approx(norm.value(x.ravel()))
 
 
 @pytest.mark.parametrize("backend", ["fast", "reference"])
@@ -110,7 +111,8 @@ def test_each_problem_keeps_its_terms_and_its_order_of_the_nodes(declare, coupli
     np.testing.assert_allclose(fits[1].matrix[::-1, ::-1], aligned[1].matrix, atol=1e-4)
     assert fits.objective == pytest.approx(joint.solve("reference").objective, abs=1e-5)
     assert sg.verify(lambda _: fits, joint).verdict == "agree"
-    assert fits.gap < 1e-4 and pickle.loads(pickle.dumps(fits))[2].gap == fits.gap
+    assert fits.step_gap < 1e-4
+    assert pickle.loads(pickle.dumps(fits))[2].step_gap == fits.step_gap
 
 
 @pytest.mark.parametrize("kind", [sg.Laplacian, sg.Precision])
@@ -219,18 +221,16 @@ def test_an_early_stop_warns_once_and_can_go_on():
 
 
 def test_what_cannot_be_joined_is_refused_by_name():
-    renamed = sg.Problem(sg.Precision(), sg.Gaussian(X.rename(columns={"c": "z"}).cov()))
-    G, H, level = sg.Precision(nodes=X.columns), sg.Precision(nodes=X.columns[::-1]), cp.Variable()
+    renamed = sg.Problem(sg.Precision(), sg.Gaussian(X.rename(columns=str.upper).cov()))
+    G, H = sg.Precision(nodes=X.columns), sg.Precision(nodes=X.columns[::-1])
     on = lambda g, *more: sg.Problem(g, sum(more, sg.Gaussian(X.cov())))  # noqa: E731
     for arguments, cause in [
-        (([lassos()[0], renamed],), "Problem 1.*'z'.*'c'"),
+        (([lassos()[0], renamed], sg.Fused(0.1)), "Problem 0 shares no pair.*'a'"),
         ((lassos()[:1],), "at least two"),
-        (([on(G), on(sg.Laplacian())],), "not both"),
         ((lassos(), sg.L1(0.1)), "coupling is like"),
         ((lassos(), None, [sg.Attractive()]), "each Problem"),
         (([on(G), on(G)], cp.norm1(G.weights)), "2 problems share"),
         (([on(G), on(H)], cp.norm1(G.weights - H.weights)), "different orders"),
-        (([on(g, cp.norm1(g.degrees - level)) for g in (G, H)],), "more than one problem"),
     ]:
         with pytest.raises((sg.InputError, sg.UnsupportedError), match=cause):
             sg.Joint(*arguments)
@@ -243,3 +243,55 @@ def test_a_singular_covariance_without_a_penalty_has_no_solution(coupling):
     problems = [sg.Problem(sg.Precision(), sg.Gaussian(X[:4].cov()))] * 2
     with pytest.raises(sg.InputError, match="no solution"):
         sg.Joint(problems, coupling).solve()
+
+
+def mixed_joint():
+    """A precision on six nodes and a Laplacian on four of them, with weights of their own."""
+    G, H = sg.Precision(nodes=list("abcdef")), sg.Laplacian(nodes=list("fdba"))
+    bound = H.degrees <= 0.8 * cp.diag(G.matrix)[:4]
+    first = sg.Problem(G, 2 * sg.Gaussian(PARTS[0].cov()) + sg.SquaredFrobenius(0.3))
+    second = sg.Problem(
+        H, 0.5 * sg.Gaussian(PARTS[1][list("abdf")].cov()) + sg.SquaredFrobenius(0.2)
+    )
+    return sg.Joint([first, second], sg.Fused(0.05), [bound]), bound
+
+
+@pytest.mark.parametrize("backend", ["fast", "reference"])
+def test_graphs_of_different_kinds_and_sizes(backend):
+    A, L = cp.Variable((6, 6), symmetric=True), cp.Variable((4, 4), symmetric=True)
+    shared = [5, 3, 1, 0]
+    off = lambda M: cp.multiply(1 - np.eye(M.shape[0]), M)  # noqa: E731
+    objective = 2 * (cp.trace(PARTS[0].cov().to_numpy() @ A) - cp.log_det(A))
+    objective += (cp.trace(PARTS[1][list("fdba")].cov().to_numpy() @ L) - cp.log_det(L + 1 / 4)) / 2
+    objective += 0.3 * cp.sum_squares(off(A)) + 0.2 * cp.sum_squares(off(L))
+    objective += 0.05 * cp.norm1(off(A[shared][:, shared] - L))
+    own_bound = cp.diag(L) <= 0.8 * cp.diag(A)[:4]
+    program = cp.Problem(cp.Minimize(objective), [own_bound, off(L) <= 0, cp.sum(L, axis=1) == 0])
+    expected = program.solve("SCS", eps=1e-10)
+
+    joint, bound = mixed_joint()
+    fits = joint.solve(backend)
+    np.testing.assert_allclose(fits[1].laplacian, L.value, atol=1e-4)
+    assert fits.objective == pytest.approx(expected, abs=1e-5)
+    assert expected - 1e-4 < fits.lower_bound <= expected + 1e-8
+    assert own_bound.dual_value.max() > 1e-3
+    np.testing.assert_allclose(fits.dual(bound), own_bound.dual_value, atol=1e-4)
+
+
+def test_a_joint_is_exported_and_compared_as_a_problem_is():
+    joint = mixed_joint()[0]
+    fits = joint.solve()
+    program, matrices = joint.to_cvxpy()
+    assert program.solve("SCS", eps=1e-9) == pytest.approx(fits.objective, abs=1e-5)
+    answers = [matrix.value for matrix in matrices]
+    nudged = [answers[0] * np.where(np.eye(6)[::-1], 1.02, 1.0), answers[1]]
+    table = sg.compare({"ours": "fast", "scs": lambda _: answers, "off": lambda _: nudged}, joint)
+    assert table.verdict.tolist() == ["agree", "agree", "disagree"]
+
+
+def test_each_problems_own_constraint_has_a_dual():
+    degree = sg.Degree(1.0)
+    problems = [sg.Problem(sg.Laplacian(), sg.Gaussian(part.cov()), [degree]) for part in PARTS]
+    fits = sg.Joint(problems, sg.Fused(0.0)).solve()
+    for problem, fit in zip(problems, fits, strict=True):
+        np.testing.assert_allclose(fit.dual(degree), problem.solve().dual(degree), atol=1e-4)

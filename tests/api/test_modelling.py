@@ -131,7 +131,7 @@ def test_expressions_work_in_every_loop(kind, objective, constraints, backend):
     problem = sg.Problem(G, objective + spread, [*constraints, ball])
     fit = problem.solve(backend, tol=1e-5)
     assert fit.value(ball.args[0]) <= 0.5601
-    assert fit.gap < 1e-4
+    assert fit.step_gap < 1e-4
     assert fit.dual(ball) >= -1e-6
 
 
@@ -259,3 +259,22 @@ def test_an_estimator_takes_a_weighted_penalty():
     terms = 2 * sg.SquaredFrobenius(0.1), sg.SquaredFrobenius(0.2)
     first, second = (sg.LaplacianGraph(constraints=[term]).fit(X).laplacian_ for term in terms)
     np.testing.assert_allclose(first, second)
+
+
+def test_bounds_on_degrees_follow_the_nodes_through_a_reordered_solve():
+    G = sg.Laplacian(nodes=6)
+    wanted = np.array([0.5, 1.5, 0.7, 1.1, 0.9, 1.3])
+    objective = sg.Gaussian(oracle.covariance(oracle.clustered_samples(6))) + sg.MCP(0.1)
+    fit = sg.Problem(G, objective, [G.degrees == wanted]).solve()
+    np.testing.assert_allclose(fit.laplacian.diagonal(), wanted, rtol=1e-5)
+
+
+def test_a_dual_comes_from_the_solve_itself(monkeypatch):
+    G = sg.Laplacian(nodes=6)
+    bounds = [cp.norm(G.weights) <= 0.5, G.degrees[0] <= 0.3, cp.lambda_max(G.matrix) <= 0.9]
+    loss = sg.Gaussian(oracle.covariance(oracle.clustered_samples(6)))
+    fit = sg.Problem(G, loss, bounds).solve()
+    expected = sg.Problem(G, loss, bounds).solve("reference")
+    monkeypatch.delattr("structgraph.api.backends.Backend.__call__")
+    for bound in bounds:
+        assert fit.dual(bound) == pytest.approx(expected.dual(bound), abs=1e-3)

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import structgraph as sg
-from structgraph.canonical.canonicalize import convex_part
-from structgraph.canonical.lowering import Lowering
+from structgraph.canonical.canonicalize import canonicalize
 from structgraph.canonical.maps import Rows
 from structgraph.linalg.cones import project_exponential, project_power
 from tests import oracle
@@ -198,7 +197,7 @@ def test_means_and_mixed_degrees_stay_sparse(write):
     summand, constraints = write(G := sg.Laplacian(nodes=20))
     loss = sg.Gaussian.from_samples(oracle.clustered_samples(20))
     agree(problem := sg.Problem(G, loss + summand, constraints))
-    parts = Lowering()(convex_part(problem._model)).form.parts
+    parts = canonicalize(problem._model).parts
     assert sum(map_.matrix.nnz for _, map_ in parts if isinstance(map_, Rows)) < 3 * 20**2
 
 

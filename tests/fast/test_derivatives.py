@@ -8,20 +8,19 @@ from scipy import sparse
 
 import structgraph as sg
 from examples.combinations import declare
-from structgraph.canonical.affine import Affine
 from structgraph.canonical.atoms import ConcaveRemainder, LogDet
-from structgraph.canonical.canonicalize import convex_part
+from structgraph.canonical.canonicalize import canonicalize
 from structgraph.canonical.form import Part
 from structgraph.canonical.maps import MATRIX
 from structgraph.fast.gfa.lagrangian import Lagrangian
 from structgraph.fast.laplacian import hubs, interior
-from structgraph.fast.laplacian.augmented import AugmentedTerm
+from structgraph.fast.laplacian.augmented import Affine, AugmentedTerm
 from structgraph.fast.laplacian.objective import Derivatives, SmoothObjective
 from tests import oracle
 
 
 def laplacian_form(p, variable, *terms, loss=sg.Gaussian.from_samples):
-    return convex_part(declare(variable, loss(oracle.clustered_samples(p)), terms)._model)
+    return canonicalize(declare(variable, loss(oracle.clustered_samples(p)), terms)._model)
 
 
 def shifted(form):
@@ -124,7 +123,7 @@ def test_the_gradient_of_the_shares_of_a_bipartite_graph():
 @pytest.mark.parametrize("proximal", [0.0, 0.5])
 def test_the_gradient_of_gfas_lagrangian(terms, proximal):
     S, rng = oracle.covariance(oracle.clustered_samples(8)), np.random.default_rng(0)
-    form = convex_part(declare(sg.FactorPrecision(2), sg.Gaussian(S), terms)._model)
+    form = canonicalize(declare(sg.FactorPrecision(2), sg.Gaussian(S), terms)._model)
     Y, (x, direction, centre) = np.triu(rng.normal(size=(8, 8)), 1), 0.5 * rng.normal(size=(3, 40))
     f = Lagrangian(form, S, x.reshape(8, 5)[:, 1:], 0.1 * (Y + Y.T), 2.0)
     f.proximal, f.centre = proximal, centre

@@ -27,4 +27,4 @@ def test_gfa_converges_with_fewer_samples_than_nodes():
     loss = sg.Gaussian(correlations(60, 30))
     fit = sg.Problem(sg.FactorPrecision(4), loss, [sg.OffDiagonalBudget(120)]).solve()
     assert fit.status == "converged"
-    assert fit.gap < 1e-3
+    assert fit.step_gap < 1e-3

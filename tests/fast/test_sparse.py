@@ -9,8 +9,8 @@ from scipy.signal import lfilter
 from threadpoolctl import threadpool_limits
 
 import structgraph as sg
+from structgraph.linalg import storage
 from structgraph.linalg.edges import Edges
-from structgraph.outer import screening
 
 
 def chain(p, n, seed=0):
@@ -56,7 +56,7 @@ def test_a_sparse_support_gives_the_dense_answer(variable, objective, constraint
 
     fit = (problem := declare()).solve()
     assert problem._model.space.edges.is_sparse
-    assert fit.gap < 1e-6
+    assert fit.step_gap < 1e-6
     np.testing.assert_array_equal(fit.to_sparse().toarray(), fit.matrix)
     monkeypatch.setattr(Edges, "is_sparse", False)
     np.testing.assert_allclose(fit.matrix, declare().solve().matrix, atol=2e-4)
@@ -68,11 +68,11 @@ def test_the_screened_lasso_is_the_dense_one(constraints, monkeypatch):
         loss = sg.Gaussian.from_samples(chain(1500, 300))
         return sg.Problem(sg.Precision(), loss + sg.L1(0.3), constraints)
 
-    monkeypatch.setattr(screening, "SWEEPS", 1.0)
+    monkeypatch.setattr(storage, "SWEEP_SECONDS", 1.0)
     fit = (problem := declare()).solve()
-    assert problem._is_screened
+    assert problem._declared.model.is_screened
     assert sg.certify(problem, fit.matrix).gap < 1e-5
-    monkeypatch.setattr(screening, "LARGE", 10_000)
+    monkeypatch.setattr(storage, "LARGE", 10_000)
     np.testing.assert_allclose(fit.matrix, declare().solve().matrix, atol=1e-5)
 
 

@@ -6,7 +6,8 @@ from scipy.integrate import quad
 
 import structgraph as sg
 from structgraph.linalg.edges import Edges
-from structgraph.modeling.spaces import LaplacianSpace, PrecisionSpace
+from structgraph.variables.laplacian import LaplacianSpace
+from structgraph.variables.precision import PrecisionSpace
 from tests import oracle
 
 X = oracle.clustered_samples(8)

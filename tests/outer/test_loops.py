@@ -179,7 +179,7 @@ def test_the_floor_on_a_merge_is_the_cost_of_a_weak_join(degrees):
     whole = sg.Problem(sg.Laplacian(), objective, degrees)
     split = sg.Problem(sg.Laplacian(), objective, [sg.Support(~apart), *degrees]).solve()
     step = Subproblem.of(whole._model)
-    x, duals = step.space.vector(split.laplacian), split._solution.duals
+    x, duals = step.space.vector(split.laplacian), split._solution.duals["degrees"]
     floor = attachments(step, labels.astype(int), x, duals).merging[0, 1]
     assert whole.solve().objective - split.objective == pytest.approx(floor, abs=0.02)
 
@@ -215,7 +215,7 @@ def test_the_bounds_on_splits_and_merges_hold_and_are_close(terms):
     )
     fit = solved(labels)
     x = step.space.vector(fit.laplacian)
-    floors = attachments(step, labels, x, fit._solution.duals).merging
+    floors = attachments(step, labels, x, fit._solution.duals["degrees"]).merging
     for a, b in (0, 1), (0, 2), (1, 2):
         loss = solved(np.where(labels == b, a, labels)).objective - fit.objective
         assert loss - 2 < floors[a, b] <= loss

@@ -9,8 +9,7 @@ import pandas as pd
 import pytest
 
 import structgraph as sg
-from structgraph.api.answers import objective_scale
-from structgraph.api.proofs import lower_bound
+from structgraph.api.bounds import bound_at
 from tests import oracle
 from tests.verification import cases
 
@@ -47,14 +46,14 @@ def test_a_bound_holds_whatever_the_point_and_its_multipliers(seed):
     problem, answers = cases.answers(rng := np.random.default_rng(seed))
     if problem is None:
         pytest.skip("the drawn terms conflict")
-    model, optimum = problem._model, problem.evaluate(answers["tight"])
-    slack = 1e-7 * objective_scale(model, model.space.vector(answers["tight"]))
+    model = problem._in_full().model
+    optimum = problem.evaluate(answers["tight"])
+    slack = 1e-7 * model.objective_scale(model.space.vector(answers["tight"]), {})
     for max_iter in 1, 3, 30:
         point = problem.solve_quietly(max_iter=max_iter)._solution
-        duals = None if point.duals is None else point.duals * rng.normal(1, 1, len(point.duals))
-        others = {k: v * rng.uniform(0, 2, np.shape(v)) for k, v in point.other_duals.items()}
-        for tried in point, replace(point, duals=duals, other_duals=others):
-            assert lower_bound(model, tried) <= optimum + slack
+        spoiled = {name: y * rng.normal(1, 1, np.shape(y)) for name, y in point.duals.items()}
+        for tried in point, replace(point, duals=spoiled):
+            assert bound_at(model, tried).value <= optimum + slack
 
 
 @pytest.mark.parametrize("backend", ["fast", "reference"])
@@ -69,7 +68,8 @@ def test_a_solution_has_a_small_gap(problem, backend):
 def test_a_fixed_point_has_a_small_gap_in_its_step(problem):
     proof = sg.certify(problem, fit := problem.solve())
     assert proof.feasible
-    assert max(proof.gap, fit.gap) <= 8e-6
+    assert max(proof.step_gap, fit.step_gap) <= 8e-6
+    assert proof.gap == fit.gap == np.inf  # nothing is known of the global optimum
     assert "convex_step" in str(proof)
     assert problem.evaluate(fit) == pytest.approx(fit.objective, abs=1e-9)
 

@@ -106,12 +106,16 @@ def test_an_auxiliary_variable_takes_its_best_value():
     assert problem.evaluate(L) == pytest.approx(free.objective + 0.2 * spread, abs=1e-7)
 
 
-def test_terms_may_not_share_an_auxiliary_variable():
+def test_terms_may_share_an_auxiliary_variable():
     level = cp.Variable()
     penalty = term(sg.Penalty, "degrees", cvx=lambda d: cp.norm1(d - level))
     bound = term(sg.Constraint, "degrees", cvx=lambda d: [d <= level])
-    with pytest.raises(sg.UnsupportedError, match="share"):
-        sg.Problem(sg.Laplacian(), sg.Gaussian(S) + penalty, [bound]).solve("reference")
+    problem = sg.Problem(sg.Laplacian(), sg.Gaussian(S) + penalty, [bound])
+    G = sg.Laplacian(nodes=len(S))
+    spread = len(S) * cp.max(G.degrees) - cp.sum(G.degrees)
+    expected = sg.Problem(G, sg.Gaussian(S) + spread).solve().objective
+    for backend in "fast", "reference":
+        assert problem.solve(backend).objective == pytest.approx(expected, abs=1e-5)
 
 
 def test_an_asymmetric_prox_converges():

@@ -1,191 +1,176 @@
 """Rescale a canonical form to numbers near 1, and group its atoms into ADMM's blocks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Ending, Status
-from structgraph.canonical.atoms import Atom, Box, Quadratic, separable_prox
-from structgraph.canonical.form import Form, Part
-from structgraph.canonical.maps import DEGREES, DIAGONAL, EDGES, LOW_RANK, Declared, Map, Rows
-from structgraph.modeling.latent import LatentSpace
-from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import PrecisionSpace
-
-SIMILAR = 30.0  # sizes within this factor share one unit
+from structgraph._util.floats import SMALLEST
+from structgraph.canonical.atoms import Atom, LogDet, Numbers, prox_is_known, separable_prox
+from structgraph.canonical.couplings import Coupled
+from structgraph.canonical.form import Form, JointForm, Part
+from structgraph.canonical.jacobians import Jacobian, LowRank, separable_jacobian
+from structgraph.canonical.maps import Map, on_graph
+from structgraph.canonical.scaling import row_units
+from structgraph.fast.admm.units import Units
+from structgraph.modeling.solution import DualsByName, usable_dual
 
 
 class Block(NamedTuple):
-    """The prox of some atoms on ``z = operator @ x``. The map's own image is ``unit * z``."""
+    """Rescaled atoms on ``z = operator @ x``. The image under their map is ``unit * z``."""
 
+    parts: list[Part]
+    atoms: list[Atom]
     operator: sparse.csr_array
-    prox: Callable[[Array, Any], Array]
-    map: Map | None = None
-    unit: Any = 1.0
+    unit: Numbers
+
+    @property
+    def map(self) -> Map:
+        """The map of its parts."""
+        return self.parts[0].map
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        """The prox of the atoms' sum."""
+        return separable_prox(self.atoms, v, step)
+
+    def jacobian(self, v: Array, step: float) -> Jacobian:
+        """The Jacobian of that prox."""
+        return separable_jacobian(self.atoms, v, step)
 
 
-def _units(form: Form) -> Array:
-    """The size of each entry of x."""
-    space, cost = form.space, form.cost[: form.space.size]
-    if form.is_laplacian:
-        typical = max(float(np.median(form.weight_scale(cost))), form.low.max())
-        units = np.full(space.size, min(typical, form.budget / len(form.low) or 1.0))
-    elif form.log_det is not None:  # the diagonal's cost is the variances
-        variances = space.diagonal(cost)
-        scale = np.where(variances > 0, variances, np.abs(variances).max() or 1.0) ** -0.5
-        assert isinstance(space, PrecisionSpace)
-        units = space.units(scale)
-    else:
-        units = np.full(space.size, np.abs(cost).max() / (form.curvature(DIAGONAL) or 1.0) or 1.0)
-    return with_auxiliaries(form, units)
+class EntryBlock:
+    """The atoms on single entries of x, in one prox. Its point has the exact zeros and signs."""
 
+    def __init__(self, form: Form, units: Units) -> None:
+        self.space = form.space
+        self.units = units
+        self.operator = sparse.eye_array(len(units.of_x), format="csr")
+        self.groups: dict[str, tuple[slice, list[Atom]]] = {}
+        self.originals: dict[str, list[Atom]] = {}
+        self.coupled: Part | None = None
+        self.coupling_slope = np.zeros(0)  # at the last prox
+        couplings = [part for part in form.parts if isinstance(part.atom, Coupled)]
+        if couplings:
+            self.coupled = couplings[0]
+            assert isinstance(form, JointForm)
+            self._columns = form.space.table_columns()
+            self._signs = form.space.signs
 
-def with_auxiliaries(form: Form, own: Array) -> Array:
-    """An auxiliary variable is as large as the other entries or the constants in its rows."""
-    if len(form.cost) == len(own):
-        return own
-    parts = [(atom, map_.matrix) for atom, map_ in form.parts if isinstance(map_, Rows)]
-    units, typical = np.append(own, np.zeros(len(form.cost) - len(own))), float(np.median(own))
-    if not parts:
-        return np.where(units > 0, units, typical)
-    A = abs(
-        sparse.vstack(
-            [rows @ sparse.eye_array(rows.shape[1], len(units)) for _, rows in parts], format="csr"
-        )
-    )
-    given = (getattr(a, "offset", getattr(a, "low", 0.0)) + np.zeros(M.shape[0]) for a, M in parts)
-    constants = np.abs(np.nan_to_num(np.concatenate(list(given)), posinf=0.0, neginf=0.0))
-    for fallback in 0.0, 0.0, constants, constants:
-        sizes = A.multiply(units).max(axis=1).toarray().ravel()
-        sizes = np.where(sizes > 0, sizes, fallback)
-        found = (A.T @ sizes) / np.maximum(A.power(2).T @ (sizes > 0), 1e-300)
-        units = np.where(units > 0, units, found)
-    is_usual = (units == 0) | ((units > typical / SIMILAR) & (units < typical * SIMILAR))
-    return np.append(own, np.where(is_usual, typical, units)[len(own) :])
+    def take(self, part: Part) -> bool:
+        """Take a part, if its prox can join those that are here."""
+        atom, map_ = part
+        if part is self.coupled:
+            return True
+        entries = map_.entries(self.space)
+        if entries is None or not isinstance(entries.columns, slice):
+            return False
+        is_coupled = self.coupled is not None and on_graph(map_)[0].name == "edges"
+        if is_coupled or not prox_is_known([*self.originals.get(map_.name, []), atom]):
+            return False
+        self.originals.setdefault(map_.name, []).append(atom)
+        rescaled = atom.rescaled(self.units.of_x[entries.columns], self.units.objective)
+        self.groups.setdefault(map_.name, (entries.columns, []))[1].append(rescaled)
+        return True
+
+    def _couple(self, v: Array, step: Numbers, z: Array) -> None:
+        assert self.coupled is not None and isinstance(self.coupled.atom, Coupled)
+        columns = self._columns
+        is_present = columns >= 0
+        unit = self.units.of_x[columns] * self._signs
+        steps = (step[columns] if np.ndim(step) else step) * unit**2 / self.units.objective
+        entries, self.coupling_slope = self.coupled.atom.step(v[columns] * unit, steps)
+        z[columns[is_present]] = (entries / unit)[is_present]
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        """The prox, with one step or with one for each entry."""
+        z = v.copy()
+        for columns, atoms in self.groups.values():
+            z[columns] = separable_prox(atoms, v[columns], step[columns] if np.ndim(step) else step)
+        if self.coupled is not None:
+            self._couple(v, step, z)
+        return z
+
+    def jacobian(self, v: Array, step: float) -> Jacobian:
+        """The Jacobian of that prox, if nothing couples the entries."""
+        diagonal = np.ones(len(v))
+        for columns, atoms in self.groups.values():
+            found = separable_jacobian(atoms, v[columns], step)
+            assert isinstance(found, LowRank)
+            diagonal[columns] = found.diagonal
+        return LowRank(diagonal)
 
 
 class Blocks:
-    """The form's x is ``unit * x``, and its objective is `size` times the one here.
+    """The form's x and its objective are those here times their `units`."""
 
-    The first block is x itself, with the separable atoms on the edges and the diagonal. Its z has
-    the exact zeros and signs.
-    """
-
-    def __init__(
-        self,
-        form: Form,
-        parts: Sequence[Part] | None = None,
-        unit: Array | None = None,
-        size: float | None = None,
-    ) -> None:
-        """Among several graphs, only some `parts` are its own, and the units may be given."""
-        self.form, self.unit = form, _units(form) if unit is None else unit
-        self.typical, cost = float(np.median(self.unit)), form.cost * self.unit
-        if size is None and form.log_det is None:
-            size = form.curvature(EDGES) * self.typical**2 / 4 + float(np.median(np.abs(cost)))
-        self.size = size or 1.0
-        self.cost = cost / self.size
-
-        shared: dict[Map, list[Atom]] = {EDGES: [], DIAGONAL: [], DEGREES: []}
-        others = []
-        for atom, map_ in form.parts if parts is None else parts:
-            together = shared.get(map_) if atom.separable else None
-            if together is not None and _prox_is_known([*together, atom]):
-                together.append(atom)
+    def __init__(self, form: Form, units: Units) -> None:
+        self.form = form
+        self.units = units
+        self.cost = form.full_cost * units.of_x / units.objective
+        self.entries = EntryBlock(form, units)
+        groups: list[list[Part]] = []
+        for part in form.parts:
+            if self.entries.take(part):
+                continue
+            alike = (g for g in groups if g[0].map.name == part.map.name)
+            group = next((g for g in alike if prox_is_known([a for a, _ in (*g, part)])), None)
+            if group is None:
+                groups.append([part])
             else:
-                others.append(self._block([atom], map_))
-        self.acts_on_entries = bool(shared[EDGES] or shared[DIAGONAL])
-        self.blocks = [self._entries(shared), *others]
-        if shared[DEGREES]:
-            self.blocks.append(self._block(shared[DEGREES], DEGREES))
+                group.append(part)
+        self.others = [self._block(parts) for parts in groups]
 
-    def _entries(self, shared: dict[Map, list[Atom]]) -> Block:
-        m = len(self.form.space.edges)
-        ranges = {EDGES: slice(m), DIAGONAL: slice(m, self.form.space.size)}
-        groups = [
-            (where, [atom.rescaled(self.unit[where], self.size) for atom in shared[map_]])
-            for map_, where in ranges.items()
-        ]
+    def _block(self, parts: list[Part]) -> Block:
+        space = self.form.space
+        of_x = self.units.of_x
+        operator = parts[0].map.padded(space, len(of_x)) @ sparse.diags_array(of_x)
+        operator = sparse.csr_array(operator)
+        unit = row_units(parts[0], operator, space, of_x)
+        atoms = []
+        for atom, map_ in parts:
+            if isinstance(atom, LogDet):
+                graph = self.form.members[on_graph(map_)[1]]
+                atom = replace(atom, offset=graph.offset(float(np.median(unit))))
+            atoms.append(atom.rescaled(unit, self.units.objective))
+        on_rows = sparse.diags_array(np.ones(operator.shape[0]) / unit)
+        return Block(parts, atoms, sparse.csr_array(on_rows @ operator), unit)
 
-        def prox(v: Array, step: Any) -> Array:
-            z = v.copy()
-            for where, atoms in groups:
-                z[where] = separable_prox(atoms, v[where], step[where] if np.ndim(step) else step)
-            return z
-
-        return Block(sparse.eye_array(len(self.unit), format="csr"), prox)
-
-    def _block(self, atoms: list[Atom], map_: Map) -> Block:
-        form = self.form
-        operator = map_.operator(form.space).copy()
-        operator.resize(operator.shape[0], len(self.unit))
-        operator = sparse.csr_array(operator @ sparse.diags_array(self.unit))
-        unit: Any = self.typical
-        if atoms[0] is form.log_det or map_ is LOW_RANK:
-            if form.is_laplacian and form.log_det:
-                atoms = [replace(form.log_det, offset=form.offset(self.typical))]
-            else:
-                diagonal = form.space.diagonal(self.unit)
-                unit = np.sqrt(np.outer(diagonal, diagonal)).ravel()
-        elif isinstance(map_, Rows):
-            unit = np.sqrt(operator.multiply(operator).sum(axis=1))
-            usual = float(np.median(unit[unit > 0])) if unit.any() else 1.0
-            unit = np.where(unit > 0, unit, usual) if atoms[0].separable else usual
-        operator = sparse.csr_array(
-            sparse.diags_array(np.ones(operator.shape[0]) / unit) @ operator
+    def _name(self, block: Block) -> str:
+        """What a block's dual goes by. Several can be on the edges, so those name their atom."""
+        is_on_entries = type(on_graph(block.map)[0]) is Map and block.map.entries(self.form.space)
+        return (
+            f"{block.map.name} {type(block.parts[0].atom).__name__}"
+            if is_on_entries
+            else block.map.name
         )
-        rescaled = [atom.rescaled(unit, self.size) for atom in atoms]
-        return Block(operator, partial(separable_prox, rescaled), map_, unit)
 
-    def _point(self, x: Array, states: Sequence[tuple[Array, Array]]) -> Array:
-        """The form's x, with the zeros that the blocks have settled on."""
-        space, x = self.form.space, x.copy()
-        weights = x[: len(space.edges)]
-        for block, (z, _) in zip(self.blocks[1:], states, strict=True):
-            if block.map is EDGES:
-                weights[z == 0] = 0.0
-            elif block.map is LOW_RANK:  # only the cone's own point has a low rank
-                assert isinstance(space, LatentSpace)
-                Z = z.reshape(len(space.nodes), -1)
-                x[space.sparse_size : space.size] = space.low_rank_space.vector(Z)
-            elif isinstance(block.map, Declared) and block.map.acts_on != "degrees":
-                edges = space.declared_edges
-                in_matrix = edges.head * edges.n_nodes + edges.tail
-                where = in_matrix if block.map.acts_on == "matrix" else edges.triangle_index()
-                weights[z[where] == 0] = 0.0
-            elif isinstance(block.map, Rows):
-                starts = block.operator.indptr
-                zeros = block.operator.indices[starts[:-1][(np.diff(starts) == 1) & (z == 0)]]
-                weights[zeros[zeros < len(weights)]] = 0.0
-        x *= self.unit
-        weights *= min(self.form.budget / (2 * np.abs(weights).sum() or 1.0), 1.0)
-        return x
+    def _smooth_share(self, block: Block, x: Array) -> Numbers:
+        """The degrees' dual is that of their bounds, so the smooth atoms' share is kept out."""
+        if block.map.degree_rows(self.form.space) is None:
+            return 0.0
+        degrees = np.maximum(block.map.apply(self.form.space, x), SMALLEST)
+        return sum(atom.gradient(degrees) for atom, _ in block.parts if atom.is_smooth)
 
-    def solution(self, x: Array, states: Sequence[tuple[Array, Array]], ending: Ending) -> Solution:
-        """The solution in the form's own units, given z and the multipliers of the later blocks."""
-        form, x, status = self.form, self._point(x, states), ending.status
-        own = x[: form.space.size]
-        if form.log_det and (inside := form.space.definite(own, self.unit[: len(own)])) is not own:
-            own[:], status = inside, Status.STALLED if status.solved else status
-        named = {
-            block.map.name: multipliers * self.size / block.unit
-            for block, (_, multipliers) in zip(self.blocks[1:], states, strict=True)
-            if block.map is not None
-        }
-        named["budget"] = np.abs(named.pop(EDGES.name, 0.0)).max()
-        if (duals := named.pop(DEGREES.name, None)) is not None:  # less the smooth atoms' share
-            degrees = np.maximum(DEGREES.apply(form.space, x), 1e-300)
-            duals = duals - sum(
-                a.gradient(degrees) for a in form.on(DEGREES) if hasattr(a, "gradient")
+    def duals(self, x: Array, multipliers: Sequence[Array]) -> dict[Hashable, Array]:
+        """The form's duals, from the other blocks' multipliers. x is in the form's units."""
+        duals: dict[Hashable, Array] = {}
+        for block, own in zip(self.others, multipliers, strict=True):
+            duals[self._name(block)] = own * self.units.objective / block.unit - self._smooth_share(
+                block, x
             )
-        return Solution(x, status, ending.residual, duals, other_duals=named)
+        if self.entries.coupled is not None:
+            duals[self.entries.coupled.map.name] = self.entries.coupling_slope.ravel()
+        return duals
 
-
-def _prox_is_known(atoms: list[Atom]) -> bool:
-    """Whether `separable_prox` can take these atoms together."""
-    return sum(not isinstance(atom, Box | Quadratic) for atom in atoms) <= 1
+    def multipliers(self, x: Array, duals: DualsByName) -> list[Array] | None:
+        """Undo `duals`, if there is one for every block."""
+        found = []
+        for block in self.others:
+            dual = usable_dual(duals, self._name(block), block.operator.shape[0])
+            if dual is None:
+                return None
+            found.append((dual + self._smooth_share(block, x)) * block.unit / self.units.objective)
+        return found

@@ -28,7 +28,7 @@ from structgraph.fast.gfa.lagrangian import SPARE_COLUMNS, Lagrangian, padded
 from structgraph.fast.gfa.lbfgs import QuasiNewton
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import FactorSpace
+from structgraph.variables.factor import FactorSpace
 
 MAX_ITER = 300_000
 FIRST_SIGMA = 0.1  # a weak penalty on M - V at first leads to lower local optima
@@ -180,6 +180,7 @@ ENGINE = Engine(
     "L-BFGS on M = B B', with an accelerated augmented Lagrangian for the sparsity. "
     "Every term on M is built in.",
     solve,
+    (FactorSpace,),
     frozenset({(FactorLikelihood, MATRIX)} | {(k, EDGES) for k in (Norm1, Quadratic, Box, L1Ball)}),
-    lambda form: isinstance(form.space, FactorSpace) and not np.ndim(form.edge_bounds.high),
+    lambda form: not np.ndim(form.edge_bounds.high),
 )

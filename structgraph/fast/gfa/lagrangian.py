@@ -9,7 +9,7 @@ from structgraph.canonical.maps import EDGES
 from structgraph.fast.gfa.kernels import budget_level, lagrangian_slope, times_blocks
 from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.dense import cholesky, inverse, leading_eigenpairs
-from structgraph.modeling.spaces import FactorSpace, coupled_eigenvalues
+from structgraph.variables.factor import FactorSpace, coupled_eigenvalues
 
 FORBIDDEN = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
 STRIP = 128  # rows of a triangle in one product

@@ -11,10 +11,11 @@ from structgraph._util.driver import Monitor, Progress, Status
 from structgraph._util.errors import UnboundedError
 from structgraph.canonical.atoms import Box, NegativeLog, Quadratic, QuadraticForm, separable_prox
 from structgraph.canonical.form import Form
-from structgraph.canonical.maps import DIAGONAL
+from structgraph.canonical.maps import NODES
 from structgraph.fast.engine import Engine
 from structgraph.linalg.dense import cholesky, correlation
 from structgraph.modeling.solution import Solution
+from structgraph.variables.factor_steps import VectorSpace
 
 MAX_ITER = 200
 FULL_STEP = 0.25  # a Newton decrement below which a self-concordant function needs no damping
@@ -47,16 +48,17 @@ def _diagonal_step(gamma: Array, start: Solution | None, monitor: Monitor) -> So
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Step (7) is separable, so the prox of its logarithm and its bound solves it."""
-    quadratic = form.find(QuadraticForm, DIAGONAL)
+    quadratic = form.find(QuadraticForm, NODES)
     if quadratic is not None:
         return _diagonal_step(quadratic.matrix, start, monitor)
-    step = 1 / form.curvature(DIAGONAL)
-    x = separable_prox(form.without(Quadratic).on(DIAGONAL), -step * form.cost, step)
+    step = 1 / form.curvature(NODES)
+    x = separable_prox(form.without(Quadratic).on(NODES), -step * form.cost, step)
     return Solution(x, Status.OPTIMAL, 0.0)
 
 
 ENGINE = Engine(
     "Lemma 1 for the eigenvalues, or Newton's method for the diagonal. The step is over a vector.",
     solve,
-    frozenset((kind, DIAGONAL) for kind in (Quadratic, QuadraticForm, NegativeLog, Box)),
+    (VectorSpace,),
+    frozenset((kind, NODES) for kind in (Quadratic, QuadraticForm, NegativeLog, Box)),
 )

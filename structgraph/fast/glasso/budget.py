@@ -15,6 +15,7 @@ from structgraph.canonical.maps import EDGES
 from structgraph.fast.engine import Engine
 from structgraph.fast.glasso import dual, selected
 from structgraph.modeling.solution import Solution
+from structgraph.variables.precision import PrecisionSpace
 
 MAX_ITER = 200
 MISS_WEIGHT = 10.0  # in the residual, since a miss of the budget shows in the objective in full
@@ -158,13 +159,14 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
         shrunk = x if status.solved else space.weights(x)
         shrunk *= total / spent
     memory = _Memory(secant.multiplier, secant.slope)
-    return Solution(x, status, residual, memory=memory, other_duals={"budget": secant.multiplier})
+    return Solution(x, status, residual, memory=memory)
 
 
 ENGINE = Engine(
     "a secant search for the budget's multiplier, around the lasso. "
     "The budget is one constraint, and the lasso's solver takes every other term.",
     solve,
+    (PrecisionSpace,),
     dual.TAKES | {(L1Ball, EDGES)},
     lambda form: form.budget < np.inf and dual.suits(form.without(L1Ball)),
     dual.ENGINE.hands_over,

@@ -24,7 +24,7 @@ from structgraph.fast.glasso.block import Block
 from structgraph.fast.glasso.reweighted import Reweighted
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import PrecisionSpace
+from structgraph.variables.precision import PrecisionSpace
 
 ILL_CONDITIONED = 1e-6  # a residual that rounding alone can explain, so that ADMM would not help
 MAX_ITER = 5000
@@ -37,7 +37,7 @@ BY_TANGENTS = "by tangents"  # the memory of a solve in which that failed
 
 def suits(form: Form) -> bool:
     """A precision's likelihood, unless single entries are bounded or a ridge leaves it dense."""
-    if form.is_laplacian or form.log_det is None or np.ndim(form.edge_bounds.high):
+    if form.log_det is None or np.ndim(form.edge_bounds.high):
         return False
     few = 2 * len(form.l1) <= DENSE_DEGREE * len(form.space.nodes)
     return bool(not form.curvature(EDGES) or few or _is_attractive(form) or form.l1.any())
@@ -180,6 +180,7 @@ ENGINE = Engine(
     "exact screening into blocks, then block coordinate ascent on the dual. "
     "The likelihood has only lasso weights, a ridge, a support and signs.",
     solve,
+    (PrecisionSpace,),
     TAKES,
     suits,
     # Columns that nearly copy each other hold coordinate ascent back, but not ADMM.

@@ -17,9 +17,9 @@ from structgraph.fast.engine import Engine
 from structgraph.fast.glasso import dual
 from structgraph.fast.glasso.hidden import HiddenLogDet
 from structgraph.fast.glasso.newton import MAX_ITER, PATIENCE, Newton
-from structgraph.modeling.latent import LatentSpace
 from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import PrecisionSpace
+from structgraph.variables.latent import LatentSpace
+from structgraph.variables.precision import PrecisionSpace
 
 USUAL_PRODUCTS = 150  # with the Hessian; more show that a strong factor is left in the sparse part
 PRODUCTS_PER_NODE = 20  # by then ADMM is the cheaper way
@@ -83,7 +83,8 @@ ENGINE = Engine(
     "Newton's method on the sparse part, with the low-rank part minimised out. "
     "The sparse part has only lasso weights, a ridge, a support and signs.",
     solve,
+    (LatentSpace,),
     dual.TAKES | {(SemidefiniteCone, LOW_RANK)},
-    lambda form: isinstance(form.space, LatentSpace) and not np.ndim(form.edge_bounds.high),
+    lambda form: not np.ndim(form.edge_bounds.high),
     dual.ENGINE.hands_over,
 )

@@ -17,7 +17,7 @@ from structgraph.linalg.edges import Edges
 from structgraph.linalg.projections import soft_threshold
 from structgraph.linalg.sparse_cholesky import inverse_derivative
 from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import PrecisionSpace
+from structgraph.variables.precision import PrecisionSpace
 
 STRONGEST = 0.999  # correlation in a start, which keeps its entries finite
 
@@ -101,7 +101,7 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
 
 def suits(form: Form) -> bool:
     """A plain precision whose factor stays sparse, with no bound on single entries but a sign."""
-    if type(form.space) is not PrecisionSpace or np.ndim(form.edge_bounds.high):
+    if np.ndim(form.edge_bounds.high):
         return False
     return form.log_det is not None and form.space.edges.is_sparse
 
@@ -110,6 +110,7 @@ ENGINE = Engine(
     "Newton's method with a sparse factorisation, and only the entries of the inverse on it. "
     "The edges leave little fill-in, and the terms are lasso weights, a ridge and signs.",
     solve,
+    (PrecisionSpace,),
     dual.TAKES,
     suits,
     dual.ENGINE.hands_over,

@@ -12,14 +12,17 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress
 from structgraph._util.floats import TINY
-from structgraph.canonical.joint import JointForm
+from structgraph.canonical.atoms import LogDet
+from structgraph.canonical.couplings import Coupled
+from structgraph.canonical.form import Form, JointForm, Part
+from structgraph.fast.engine import Engine
 from structgraph.fast.joint.column_descent import Terms, update_columns
 from structgraph.linalg.anderson import Anderson
 from structgraph.linalg.dense import cholesky, inverse
 from structgraph.linalg.edges import Edges
-from structgraph.modeling.joint import JointSpace
+from structgraph.modeling.product import ProductSpace
 from structgraph.modeling.solution import Solution
-from structgraph.modeling.spaces import PrecisionSpace
+from structgraph.variables.precision import PrecisionSpace
 
 MAX_ITER = 500
 PATIENCE = 20  # sweeps without progress before handing over to ADMM
@@ -37,18 +40,32 @@ class _Point(NamedTuple):
     subgradient: Array  # a row for each edge
 
 
-def suits(joint: JointForm) -> bool:
-    """Every member is a plain precision with only the lasso's atoms, and nothing else ties them."""
-    return not joint.ties.replaced and all(
-        type(form.space) is PrecisionSpace
-        and len(form.parts) == 1
-        and form.log_det
-        and len(form.cost) == form.space.size
-        for form in joint.rest
-    )
+def _suits(joint: Form) -> bool:
+    """Plain precisions on the same nodes, whose only atoms are log-dets and the coupled edges."""
+    graphs = joint.members
+    are_plain = all(type(graph.space) is PrecisionSpace and graph.log_det for graph in graphs)
+    are_whole = all(len(graph.space.nodes) == len(joint.space.nodes) for graph in graphs)
+    others = [atom for atom, _ in joint.parts if not isinstance(atom, LogDet)]
+    is_coupled = len(others) == 1 and isinstance(others[0], Coupled)
+    return are_plain and are_whole and is_coupled and not joint.tail.size
 
 
-def _diagonals(space: JointSpace, vectors: list[Array]) -> Array:
+def _product(joint: Form) -> ProductSpace:
+    assert isinstance(joint, JointForm)
+    return joint.space
+
+
+def _coupling(joint: Form) -> Part:
+    return next(part for part in joint.parts if isinstance(part.atom, Coupled))
+
+
+def _coupled(joint: Form) -> Coupled:
+    atom = _coupling(joint).atom
+    assert isinstance(atom, Coupled)
+    return atom
+
+
+def _diagonals(space: ProductSpace, vectors: list[Array]) -> Array:
     """The diagonal part of each member's vector, as a column in the joint's order of nodes."""
     table = np.empty((len(space.nodes), len(vectors)))
     for k, member in enumerate(space.members):
@@ -56,16 +73,17 @@ def _diagonals(space: JointSpace, vectors: list[Array]) -> Array:
     return table
 
 
-def _terms(joint: JointForm) -> Terms:
-    space = joint.space
-    coupled = joint.coupled
-    costs = [form.cost for form in joint.rest]
+def _terms(joint: Form) -> Terms:
+    space = _product(joint)
+    coupled = _coupled(joint)
+    costs = [graph.cost for graph in joint.members]
+    weights = np.array([graph.log_det.weight for graph in joint.members if graph.log_det])
     numbers = np.arange(1.0, len(space.union) + 1)
     return Terms(
         edge=space.union.symmetric(numbers).astype(np.intp) - 1,
-        weights=joint.model.weights,
-        variances=_diagonals(space, costs),
-        cost=joint.model.weights * space.table(costs),
+        weights=weights,
+        variances=_diagonals(space, costs) / weights,
+        cost=space.table(costs),
         ridge=coupled.ridge,
         fused=coupled.fused,
         beta=coupled.beta,
@@ -100,10 +118,10 @@ class _Solver:
     V holds each entry twice, once in the column of each end. The two agree only in the limit.
     """
 
-    def __init__(self, joint: JointForm, start: Solution | None) -> None:
-        self.coupled = joint.coupled
+    def __init__(self, joint: Form, start: Solution | None) -> None:
+        self.coupled = _coupled(joint)
         self.terms = terms = _terms(joint)
-        self.edges = edges = joint.space.union
+        self.edges = edges = _product(joint).union
         self.pairs = pairs = Edges.complete(edges.n_nodes)
         variances = terms.variances
         self.edge_units = np.sqrt(variances[edges.head] * variances[edges.tail])
@@ -113,12 +131,12 @@ class _Solver:
         self.T = 1 / variances
         self.best = _Point(np.zeros_like(terms.cost), self.T.copy(), np.zeros_like(terms.cost))
         self.residual = np.inf
-        W = None if start is None else self._start_from(joint.space, start)
+        W = None if start is None else self._start_from(_product(joint), start)
         if W is None:
             W = _cold_covariances(terms, edges)
         self.W = _with_variances(W, variances)
 
-    def _start_from(self, space: JointSpace, start: Solution) -> Array | None:
+    def _start_from(self, space: ProductSpace, start: Solution) -> Array | None:
         """Take a start's columns and return its covariances, if it is definite."""
         vectors = space.split(start.x)
         entries = space.table(vectors)
@@ -152,7 +170,7 @@ class _Solver:
         terms = self.terms
         gradient = terms.cost - 2 * terms.weights * W[:, self.edges.head, self.edges.tail].T
         step = 1 / (2 * terms.weights * self.edge_units**2)
-        moved, subgradient = self.coupled.prox(entries - step * gradient, step)
+        moved, subgradient = self.coupled.step(entries - step * gradient, step)
         on_edges = (np.abs(moved - entries) * self.edge_units).max(initial=0)
         on_diagonal = np.abs(np.einsum("kii->ik", W) / terms.variances - 1).max()
         size = (diagonals * terms.variances).max() / USUAL_DIAGONAL
@@ -220,24 +238,26 @@ class _Solver:
             correlations = self._extrapolate(anderson, correlations, change)
 
 
-def solve(joint: JointForm, start: Solution | None, monitor: Monitor) -> Solution:
+def solve(joint: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. The precisions are positive definite at any stop."""
     solver = _Solver(joint, start)
     status, residual = monitor.run(solver.sweeps(monitor), MAX_ITER, PATIENCE)
     if not status.solved:
         solver.evaluate_columns()
     best = solver.best
-    places = zip(joint.space.rows, joint.space.numbers, strict=True)
-    members = tuple(
-        Solution(np.append(best.entries[edges, k], best.diagonals[nodes, k]))
-        for k, (edges, nodes) in enumerate(places)
-    )
-    x = np.concatenate([member.x for member in members])
-    duals = {"coupling": best.subgradient}
-    return Solution(x, status, residual, other_duals=duals, members=members)
+    places = zip(_product(joint).rows, _product(joint).numbers, strict=True)
+    xs = [np.append(best.entries[e, k], best.diagonals[i, k]) for k, (e, i) in enumerate(places)]
+    duals = {_coupling(joint).map.name: best.subgradient.ravel()}
+    return Solution(np.concatenate(xs), status, residual, duals)
 
 
-DESCRIPTION = (
+ENGINE = Engine(
     "block coordinate ascent on the dual, with the coupling's prox in each column. "
-    "Every graph is a precision with only lasso weights, a ridge, a support and signs."
+    "Every graph is a precision with only lasso weights, a ridge, a support and signs.",
+    solve,
+    (ProductSpace,),
+    takes=None,
+    suits=_suits,
+    # Columns that nearly copy each other hold coordinate descent back, but not ADMM.
+    hands_over=lambda _: True,
 )

@@ -1,11 +1,27 @@
 """Linear constraints as the smooth term of an augmented Lagrangian, for Newton's method."""
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy import sparse
 
 from structgraph._util.arrays import Array
-from structgraph.canonical.affine import Affine
 from structgraph.fast.laplacian.metric import Metric
 from structgraph.linalg.conjugate_gradients import Product
+
+
+class Affine(NamedTuple):
+    """``low <= matrix @ w <= high``."""
+
+    matrix: sparse.csr_array
+    low: Array
+    high: Array
+
+    @classmethod
+    def stacked(cls, parts: list["Affine"]) -> "Affine":
+        """All the rows together."""
+        rows, low, high = zip(*parts, strict=True)
+        return cls(sparse.vstack(rows, format="csr"), np.concatenate(low), np.concatenate(high))
 
 
 class AugmentedTerm:

@@ -21,12 +21,14 @@ from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress, Status
 from structgraph._util.floats import LONG_ROUNDING
 from structgraph.canonical.form import Form
+from structgraph.canonical.maps import DEGREES
 from structgraph.fast.engine import Engine
 from structgraph.fast.laplacian import newton
 from structgraph.fast.laplacian.objective import Derivatives, SmoothObjective
 from structgraph.linalg.determinant import LaplacianFactor
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.solution import Solution
+from structgraph.variables.laplacian import LaplacianSpace
 
 MAX_ITER = 150  # then Newton's method takes over, whatever the caller's limit
 WARM_STEPS = 8  # of Newton's method from a start, which are enough if it is a good one
@@ -115,7 +117,7 @@ def _rounded(objective: SmoothObjective, x: Array, multipliers: Array) -> Soluti
     if not np.isfinite(point.value):
         return Solution(x)
     residual = Derivatives(objective, point, 0.0).scan(x, multipliers)[1]
-    return Solution(x, Status.OPTIMAL, residual, multipliers)
+    return Solution(x, Status.OPTIMAL, residual, {DEGREES.name: multipliers})
 
 
 class _CentralPath:
@@ -196,7 +198,7 @@ class _CentralPath:
             exact = _rounded(self.objective, w * is_edge, self.bounds.adjoint(self.y * is_binding))
             if exact.residual <= self.tol:
                 return exact
-        return Solution(w, residual=max(float(error), 2 * self.tol), duals=duals)
+        return Solution(w, residual=max(float(error), 2 * self.tol), duals={DEGREES.name: duals})
 
     def iterations(self) -> Iterator[Progress]:
         """Follow the path from equal weights."""
@@ -232,6 +234,7 @@ ENGINE = Engine(
     "a primal-dual interior-point method. The degrees are bounded below, and the costs are so "
     "large that the problem is nearly a linear program.",
     solve,
+    (LaplacianSpace,),
     newton.TAKES,
     _suits,
 )

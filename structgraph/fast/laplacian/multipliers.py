@@ -9,14 +9,15 @@ from scipy import sparse
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress
-from structgraph.canonical.affine import Affine
 from structgraph.canonical.atoms import Box, L1Ball
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import EDGES, Rows
+from structgraph.fast.active_rows import onto_rows
 from structgraph.fast.engine import Engine
 from structgraph.fast.laplacian import newton
-from structgraph.fast.laplacian.augmented import AugmentedTerm
+from structgraph.fast.laplacian.augmented import Affine, AugmentedTerm
 from structgraph.modeling.solution import Solution
+from structgraph.variables.laplacian import LaplacianSpace
 
 MAX_ROUNDS = 25  # what takes more is usually infeasible or unbounded, which ADMM can tell
 NEWTON_STEPS = 40
@@ -94,7 +95,7 @@ def _first_memory(start: Solution | None, n_rows: int) -> _Memory:
 
 
 def _by_name(form: Form, multipliers: Array) -> dict[str, Array]:
-    """Split the multipliers of `_rows` between the users' terms and the budget."""
+    """The users' terms' own among the multipliers of `_rows`."""
     named = {}
     first = 0
     for _, map_ in form.parts:
@@ -102,8 +103,21 @@ def _by_name(form: Form, multipliers: Array) -> dict[str, Array]:
             end = first + map_.matrix.shape[0]
             named[map_.name] = multipliers[first:end]
             first = end
-    named["budget"] = multipliers[first : first + 1]
     return named
+
+
+def _on_active_rows(
+    form: Form, rows: Affine, multipliers: Array, x: Array, residual: float
+) -> Array:
+    """The weights on the rows that have a multiplier, which makes the zeros there exact."""
+    active = np.flatnonzero(multipliers)
+    if not (form.has_user_terms and len(active) and x.any()):
+        return x
+    unit = float(x.max())
+    lengths = np.sqrt(rows.matrix[active].power(2).sum(axis=1))
+    A = sparse.csr_array(sparse.diags_array(1 / lengths) @ rows.matrix[active])
+    bounds = np.where(multipliers > 0, rows.high, rows.low)[active]
+    return unit * onto_rows(x / unit, A, bounds / lengths / unit, x > 0, residual)
 
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
@@ -145,18 +159,19 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     # The rounds run out first, which counts as stalling and so hands over to ADMM.
     status, residual = monitor.run(rounds(), MAX_ROUNDS + 1)
     assert found is not None
-    x = form.edge_bounds.prox(found.x, 1.0) if status.solved else found.x
+    x = found.x
+    if status.solved:
+        x = form.edge_bounds.prox(_on_active_rows(form, rows, multipliers, x, residual), 1.0)
     x = x * min(form.budget / (2 * x.sum() or 1.0), 1.0)
     memory = _Memory(multipliers, penalties)
-    named = _by_name(form, multipliers)
-    return Solution(x, status, residual, found.duals, memory, other_duals=named)
+    return Solution(x, status, residual, {**found.duals, **_by_name(form, multipliers)}, memory)
 
 
 ENGINE = Engine(
     "an augmented Lagrangian around Newton's method, and ADMM if that does not settle. "
     "The other constraints are linear, and the objective suits Newton's method.",
     solve,
+    (LaplacianSpace,),
     newton.TAKES | {(Box, Rows), (L1Ball, EDGES)},
-    lambda form: form.is_laplacian,
     hands_over=lambda _: True,
 )

@@ -33,6 +33,7 @@ from structgraph.linalg.conjugate_gradients import forcing_term
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.line_search import line_search
 from structgraph.modeling.solution import Solution
+from structgraph.variables.laplacian import LaplacianSpace
 
 MAX_ITER = 500
 PATIENCE = 8  # steps without progress before giving up
@@ -80,8 +81,8 @@ class Newton:
                 break
         self.fixed = form.low == form.high
         self.duals: Array = np.zeros(len(self.fixed))
-        if start is not None and start.duals is not None:
-            self.duals = start.duals * self.fixed
+        if start is not None:
+            self.duals = start.degree_duals(len(self.fixed)) * self.fixed
 
     def _estimate_duals(self, derivatives: Derivatives) -> None:
         """Those of a projected gradient step, without which the first residual means nothing."""
@@ -205,7 +206,7 @@ def iterate(
     newton = Newton(form, start, monitor.tol, augmented)
     ending = monitor.run(newton.iterations(), MAX_ITER, PATIENCE)
     exact = bool(newton.objective.concave.remainders)
-    return Solution(newton.x, *ending, newton.duals, has_remainders=exact)
+    return Solution(newton.x, *ending, {DEGREES.name: newton.duals}, has_remainders=exact)
 
 
 def _without_negligible_edges(form: Form, found: Solution, monitor: Monitor) -> Solution:
@@ -245,13 +246,14 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
 
 def suits(form: Form) -> bool:
     """The only bound on single weights is their sign."""
-    return form.is_laplacian and not np.ndim(form.edge_bounds.high)
+    return not np.ndim(form.edge_bounds.high)
 
 
 ENGINE = Engine(
     "Newton's method on a working set of edges. "
     "Every term is smooth in the weights, or bounds a degree.",
     solve,
+    (LaplacianSpace,),
     TAKES,
     suits,
 )

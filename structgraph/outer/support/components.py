@@ -88,7 +88,7 @@ def _first_gamma(step: Subproblem, k: int, x: Array, search: Search) -> float:
     width = step.space.edges.width
     hurries = step.form.log_det and not search.bcd and width > MANY_NODES
     penalty = HURRY * FIRST_PENALTY if hurries else FIRST_PENALTY
-    return penalty * _cost_scale(step, x) * width / k
+    return float(penalty * _cost_scale(step, x) * width / k)
 
 
 def _ky_fan(step: Subproblem, k: int, current: Solution, search: Search) -> _Split:
@@ -193,4 +193,4 @@ def choose_components(
         message = f"Found no split into {k} components that meets the constraints."
         raise SearchError(message) from None
     best = improve(replace(first, connected=None if connected is None else connected.x), search)
-    return Choice(edges.joins(best.labels), Solution(best.x, duals=best.duals))
+    return Choice(edges.joins(best.labels), Solution(best.x, duals={"degrees": best.duals}))

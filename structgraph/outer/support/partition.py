@@ -34,8 +34,11 @@ class Partition:
         allowed = step.space.edges.joins(labels)
         part, index = step.restrict(allowed)
         found = search.solve(part, take(start, index), CLOSE)
-        duals = np.zeros(len(labels)) if found.duals is None else found.duals
-        value = search.objective(allowed, found.x) if search.objective else part.form.value(found.x)
+        duals = found.degree_duals(len(labels))
+        if search.objective:
+            value = search.objective(allowed, found.x, found.auxiliaries)
+        else:
+            value = part.form.value(found.x, found.auxiliaries)
         return cls(step, labels, step.space.embed(index, found.x), duals, value, found.residual)
 
     def relabelled(self, labels: Array, search: Search, tol: float = CLOSE) -> "Partition | None":
@@ -55,17 +58,17 @@ class Partition:
         x = self.x[index[inner]]
         if self.connected is not None:
             x = x + self.connected[index[inner]] * ~after.space.edges.joins(self.labels[members])
-        start = Solution(x, duals=self.duals[members])
+        start = Solution(x, duals={"degrees": self.duals[members]})
         found = search.try_solve(after, start, tol)
         if found is None:
             return None
         x = self.x.copy()
         x[index] = local.space.embed(inner, found.x)
         duals = self.duals.copy()
-        duals[members] = 0.0 if found.duals is None else found.duals
+        duals[members] = found.degree_duals(members.sum())
         if search.objective:
             allowed = step.space.edges.joins(labels)
-            value = search.objective(allowed, x[allowed])
+            value = search.objective(allowed, x[allowed], found.auxiliaries)
         else:
             before, outer = local.restrict(local.space.edges.joins(self.labels[members]))
             value = self.value + after.form.value(found.x) - before.form.value(self.x[index[outer]])

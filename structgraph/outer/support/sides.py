@@ -48,7 +48,7 @@ def _solve_sides(step: Subproblem, sides: Array, start: Solution, search: Search
         return _Trial(sides, np.inf, start)
     found = search.solve(part, take(start, index), CLOSE)
     embedded = replace(found, x=step.space.embed(index, found.x), memory=None)
-    return _Trial(sides, part.form.value(found.x), embedded)
+    return _Trial(sides, part.form.value(found.x, found.auxiliaries), embedded)
 
 
 def _flip_nodes(step: Subproblem, best: _Trial, relaxed: Array, search: Search) -> _Trial:

@@ -1,12 +1,21 @@
 """Choose the edges of a `Tree`, or those that `MaxNeighbors` keeps."""
 
+import numpy as np
+
 from structgraph._util.arrays import Array
 from structgraph._util.errors import SearchError
 from structgraph.canonical.feasibility import is_feasible
 from structgraph.modeling.solution import Solution
 from structgraph.outer.subproblem import Subproblem
 from structgraph.outer.support.forest import Forest
-from structgraph.outer.support.search import CLOSE, Choice, Search, preference
+from structgraph.outer.support.search import (
+    CLOSE,
+    Choice,
+    Search,
+    preference,
+    preference_at_optimum,
+    take,
+)
 
 
 def _refuse(what: str) -> SearchError:
@@ -25,29 +34,50 @@ def _backbones(step: Subproblem, order: Array, cap: float) -> list[Forest]:
         forest.exchange(step.space.edges.n_components, limit)
         if forest.n_groups == step.space.edges.n_components:
             forests.append(forest)
-        if not step.form.is_laplacian or (forests and not step.form.bounds_degrees):
+        if (forests or not step.space.counts_components) and not step.form.bounds_degrees:
             break
     return forests
 
 
-def choose_tree(step: Subproblem, cap: float) -> Choice:
-    """The minimum spanning tree. On a tree the likelihood is a sum over edges, so it is exact."""
-    for forest in _backbones(step, preference(step, None), cap):
+def _spanning_tree(step: Subproblem, order: Array, cap: float) -> Choice | None:
+    for forest in _backbones(step, order, cap):
         if is_feasible(step.form.restrict(forest.chosen)[0]):
-            if not step.form.is_laplacian:
+            if step.space.entries_per_node:
                 return Choice(forest.chosen, None)
             weights = forest.chosen * step.form.weight_scale(step.form.cost)
             return Choice(forest.chosen, Solution(weights))
-    raise _refuse("spanning tree")
+    return None
+
+
+def _value_on(step: Subproblem, choice: Choice, search: Search) -> float:
+    part, index = step.restrict(choice.allowed)
+    found = search.try_solve(part, take(choice.start, index), CLOSE)
+    return np.inf if found is None else part.form.value(found.x, found.auxiliaries)
+
+
+def choose_tree(step: Subproblem, cap: float, search: Search) -> Choice:
+    """The minimum spanning tree. On a tree the likelihood is a sum over edges, so it is exact.
+
+    Users' terms may hold costs that the form does not show, so then a second tree competes.
+    """
+    orders = [preference(step, None)]
+    if step.form.has_user_terms:
+        orders.append(preference_at_optimum(step, search.solve(step, None, CLOSE)))
+    trees = [tree for order in orders if (tree := _spanning_tree(step, order, cap)) is not None]
+    if not trees:
+        raise _refuse("spanning tree")
+    if len(trees) == 1:
+        return trees[0]
+    return min(trees, key=lambda tree: _value_on(step, tree, search))
 
 
 def _cores(step: Subproblem, order: Array, cap: int) -> list[Forest]:
     """The edges to take before the heaviest, as alternatives. The first that is feasible wins."""
     edges = step.space.edges
-    if not step.form.is_laplacian:
+    if not (step.space.counts_components or step.form.needs_edges.any()):
         return [Forest(edges, order)]
     backbones = _backbones(step, order, cap)
-    if step.form.log_det:  # which needs the graph connected
+    if step.form.log_det and step.space.counts_components:  # which needs the graph connected
         return backbones
     lonely = step.form.needs_edges if edges.heads is None else step.form.needs_edges & edges.heads
     covering = Forest(edges, order)

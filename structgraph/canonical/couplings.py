@@ -1,0 +1,96 @@
+"""The atoms of `Fused` and `Group`. They see a product's table of edges, row by row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, Numbers, zero_if
+
+
+@dataclass(frozen=True, eq=False)
+class TableNorm(Atom):
+    """The weighted jumps along each row if it is `fused`, and else each row's weighted norm.
+
+    `weights` has a row for each edge, and a column for each jump or a single one.
+    """
+
+    fused: bool
+    weights: Array
+    n_graphs: int
+
+    def table(self, z: Array) -> Array:
+        """Undo the flattening."""
+        return z.reshape(-1, self.n_graphs)
+
+    def value(self, z: Array) -> float:
+        W = self.table(z)
+        sizes = np.abs(np.diff(W)) if self.fused else np.linalg.norm(W, axis=1, keepdims=True)
+        return float((self.weights * sizes).sum())
+
+    def alone(self) -> "Coupled":
+        """The norm with no other atom on its entries."""
+        zeros = np.zeros((len(self.weights), self.n_graphs))
+        return Coupled(self, zeros, zeros, zeros)
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        return self.alone().prox(v, step)
+
+    def conjugate(self, y: Array) -> float:
+        Y = self.table(y)
+        slack = SLOPE_ROUNDING * np.abs(Y).max(axis=1, keepdims=True)
+        if not self.fused:
+            return zero_if(np.linalg.norm(Y, axis=1, keepdims=True) <= self.weights + slack)
+        limits = np.column_stack([self.weights, np.zeros(len(Y))])
+        return zero_if(np.abs(np.cumsum(Y, axis=1)) <= limits + slack)
+
+    def nearest_slope(self, y: Array) -> Array:
+        Y = self.table(y)
+        if self.fused:
+            jumps = np.clip(np.cumsum(Y[:, :-1], axis=1), -self.weights, self.weights)
+            return np.asarray(np.diff(jumps, prepend=0.0, append=0.0).ravel())
+        norms = np.linalg.norm(Y, axis=1, keepdims=True)
+        shares = np.divide(self.weights, norms, out=np.ones_like(norms), where=norms > self.weights)
+        return np.asarray((Y * shares).ravel())
+
+
+@dataclass(frozen=True, eq=False)
+class Coupled(Atom):
+    """A `TableNorm` with every member's lasso, ridge and signs, which share one prox.
+
+    `up` and `down` are the slopes on each side of zero, and are infinite where that side is
+    forbidden. The arrays have a row for each edge and a column for each member.
+    """
+
+    norm: TableNorm
+    up: Array
+    down: Array
+    ridge: Array
+
+    @property
+    def fused(self) -> bool:
+        """Whether the norm is of the jumps."""
+        return self.norm.fused
+
+    @property
+    def beta(self) -> Array:
+        """The norm's weights, as wide as the table."""
+        beta = np.zeros(self.up.shape)
+        beta[:, :-1] = self.norm.weights
+        return beta
+
+    def value(self, z: Array) -> float:
+        W = self.norm.table(z)
+        slopes = np.where(W > 0, self.up, self.down)
+        slopes[np.isinf(slopes)] = 0.0  # a set counts as met
+        return self.norm.value(z) + float((slopes * np.abs(W) + self.ridge * W**2 / 2).sum())
+
+    def step(self, V: Array, steps: Numbers) -> tuple[Array, Array]:
+        """The prox of a table with a step for each entry, and the norm's own slope there."""
+        from structgraph.linalg.couplings import couple_all  # it loads Numba
+
+        curvatures = 1 / steps + self.ridge
+        return couple_all(self.fused, curvatures, V / steps, self.up, self.down, self.beta)
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        return self.step(self.norm.table(v), step)[0].ravel()

@@ -1,0 +1,95 @@
+"""Units in which a form's variables and rows are numbers near 1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from structgraph._util.arrays import Array
+from structgraph.canonical.atoms import Atom, LogDet, Numbers, SemidefiniteCone, Shifted
+from structgraph.canonical.cones import Cones
+from structgraph.canonical.form import Part, Tail
+from structgraph.canonical.maps import Rows, on_graph
+from structgraph.modeling.product import AnySpace
+
+DEPTH = 6  # of functions within functions, through which a size is passed on
+
+
+def _constants(atom: Atom, n_rows: int) -> Array:
+    """How far the constants push each row from zero. A bound that zero meets may be loose."""
+    if atom.is_set:
+        return np.abs(atom.prox(np.zeros(n_rows), 1.0))
+    return np.abs(atom.offset) if isinstance(atom, Shifted) else np.zeros(n_rows)
+
+
+def _inner(atom: Atom) -> Atom:
+    return atom.atom if isinstance(atom, Shifted) else atom
+
+
+def _by_cone(atom: Atom, sizes: Array) -> Array:
+    """The largest size among the rows that a row shares a cone with."""
+    cones = _inner(atom)
+    if not isinstance(cones, Cones):
+        return sizes
+    lengths = cones.lengths(len(sizes))
+    return np.repeat(np.maximum.reduceat(sizes, np.cumsum(lengths) - lengths), lengths)
+
+
+def _row_maxima(matrix: sparse.csr_array, units: Array) -> Array:
+    return np.asarray(matrix.multiply(units).max(axis=1).toarray()).ravel()
+
+
+def with_tail(parts: Sequence[Part], space: AnySpace, tail: Tail, known: Array) -> Array:
+    """Complete the units of x. An auxiliary variable is as large as the rest of its rows.
+
+    `known` has the units of the space, and may go on with those of the tail, with 0 for unknown.
+    """
+    units = np.zeros(space.size + tail.size)
+    units[: len(known)] = known
+    if not tail.size:
+        return units
+    reaching = [
+        (atom, abs(map_.padded(space, len(units))), _constants(atom, map_.matrix.shape[0]))
+        for atom, map_ in parts
+        if isinstance(map_, Rows) and map_.matrix[:, space.size :].nnz
+    ]
+    for _ in range(DEPTH):
+        is_unknown = units == 0
+        products = np.zeros(len(units))
+        squares = np.zeros(len(units))
+        for atom, matrix, constants in reaching:
+            sizes = np.maximum(_row_maxima(matrix, units), _by_cone(atom, constants))
+            sizes = np.where(sizes > 0, sizes, _by_cone(atom, sizes))
+            products += matrix.T @ sizes
+            squares += matrix.power(2).T @ (sizes > 0)
+        is_found = is_unknown & (squares > 0)
+        units[is_found] = products[is_found] / squares[is_found]
+        if not is_found.any() or units.all():
+            break
+    units[units == 0] = np.median(units[: space.size])
+    return units
+
+
+def row_units(part: Part, operator: sparse.csr_array, space: AnySpace, units: Array) -> Numbers:
+    """The size of a part's rows, as finely as its atom can be rescaled.
+
+    `operator` is that of its map, on x in these `units`.
+    """
+    atom = part.atom
+    map_, member = on_graph(part.map)
+    if isinstance(atom, LogDet | SemidefiniteCone):
+        graph = space.members[member]
+        of_graph = units[space.columns(member)]
+        if not graph.entries_per_node:
+            return float(np.median(of_graph))
+        scale = np.sqrt(of_graph[graph.part("nodes")])
+        return np.outer(scale, scale).ravel()
+    if not isinstance(map_, Rows):
+        return float(np.median(units[space.columns(member)]))
+    sizes = np.sqrt(operator.multiply(operator).sum(axis=1))
+    usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+    if atom.separable or isinstance(_inner(atom), Cones):
+        if not atom.separable:
+            sizes = _by_cone(atom, np.maximum(sizes, _constants(atom, len(sizes))))
+        return np.where(sizes > 0, sizes, usual)
+    return usual
