@@ -12,6 +12,7 @@ import peers
 import proofs
 import refits
 import scale
+import scales
 import workflows
 
 SUITES = {
@@ -28,6 +29,7 @@ SUITES = {
     "tuning": refits.tuning,
     "wide": refits.wide,
     "expressions": expressions.run,
+    "scales": scales.run,
     "proofs": proofs.run,
     "special": workflows.special,
     "details": workflows.details,

@@ -22,9 +22,11 @@ def catalogue(X):
         "Laplacian": sg.Laplacian(),
         "Bipartite(left)": sg.Bipartite(np.arange(p) < 0.55 * p - (p < 3)),
         "Bipartite(None)": sg.Bipartite(),
+        "GeneralizedLaplacian": sg.GeneralizedLaplacian(),
         "Precision": sg.Precision(),
         "LatentPrecision": sg.LatentPrecision(0.2),
         "FactorPrecision": sg.FactorPrecision(min(2, p - 1)),
+        "Symmetric": sg.Symmetric(),
     }
     losses = {
         "Gaussian": lambda: sg.Gaussian(S),

@@ -51,10 +51,12 @@ def assert_valid(fit, definite=True):
     assert np.isfinite(fit.matrix).all()
     assert np.isfinite(fit.objective)
     assert np.array_equal(fit.matrix, fit.matrix.T)
-    if hasattr(fit, "laplacian"):
+    if hasattr(fit, "self_loops"):
+        assert off_diagonal(fit.matrix).max() <= 0 <= fit.self_loops.min()
+    elif hasattr(fit, "laplacian"):
         assert_laplacian(fit.laplacian)
     elif definite:
-        np.linalg.cholesky(fit.precision)
+        np.linalg.cholesky(fit.matrix)
 
 
 def exact_inverse(A):

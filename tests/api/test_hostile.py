@@ -15,6 +15,7 @@ from tests import oracle
 
 VARIABLES, _, TERMS = catalogue(oracle.clustered_samples(6))
 NOT_FOR_PRECISIONS = {"LogDegree", "KyFan", "Spectral", "Degree", "DegreeRange", "Components"}
+BY_PROOF = ("GeneralizedLaplacian", "Symmetric")  # the oracle has no formulas for these
 
 
 def check_ending(X, variable, loss, names, backend):
@@ -27,12 +28,14 @@ def check_ending(X, variable, loss, names, backend):
         return
     event(str(fit.status))
     oracle.assert_valid(fit, definite=loss != "Nearest")
-    if fit.status.solved:
+    if fit.status.solved and variable in BY_PROOF:
+        assert fit.step_gap < 1e-3 * (1 + abs(fit.objective))
+    elif fit.status.solved:
         oracle.assert_stationary(problem, fit)
 
 
 def names_for(variable):
-    refused = NOT_FOR_PRECISIONS if "Precision" in variable else set()
+    refused = NOT_FOR_PRECISIONS if "Precision" in variable or variable == "Symmetric" else set()
     return st.sampled_from([names for names in term_sets(TERMS) if not refused & set(names)])
 
 

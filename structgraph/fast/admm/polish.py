@@ -70,6 +70,4 @@ def polished(blocks: Blocks, iteration: BaseIteration, residual: float) -> Array
         return _within_bounds(blocks, x)[0]
     x[columns] = target[single] / A.data[A.indptr[single]]
     is_fixed[columns] = True
-    if blocks.form.has_user_terms:
-        x = onto_rows(x, A, target, ~is_fixed, residual)
-    return _within_bounds(blocks, x)[0]
+    return _within_bounds(blocks, onto_rows(x, A, target, ~is_fixed, residual))[0]
