@@ -26,6 +26,7 @@ nav:
       - Heavy tails: maths/student.md
       - Missing values: maths/missing.md
       - Large sparse graphs: maths/sparse.md
+      - The general solvers: maths/general.md
       - Certificates: maths/certificates.md
   - Gallery: gallery.md
   - Performance: performance.md

@@ -22,6 +22,7 @@ DEPTH = 6  # of nested functions
 LARGEST_INTERIOR = 20  # the order of a semidefinite cone, past which SCS is the faster
 SCS_ACCURACY = 1e-9  # about the best that each solver reaches
 CLARABEL_ACCURACY = 1e-10
+NOISE = 10.0  # times those
 
 
 class Factors(NamedTuple):
@@ -132,6 +133,11 @@ def run_scs(program: Compiled, options: Mapping[str, Any]) -> dict[str, Any]:
     return raw
 
 
+def _without_noise(x: Array, accuracy: float) -> Array:
+    """A cone solver returns no exact zero, and noise alone would seem to break a bound at zero."""
+    return np.where(np.abs(x) < NOISE * accuracy, 0.0, x)
+
+
 def minimise(
     objective: cp.Expression, constraints: list[cp.Constraint], anchor: cp.Variable
 ) -> Answer:
@@ -148,7 +154,7 @@ def minimise(
     program.data["c"] = program.data["c"] / size
     if is_large:
         raw = run_scs(program, {"eps": SCS_ACCURACY})
-        raw["x"] = factors.columns * raw["x"]
+        raw["x"] = factors.columns * _without_noise(raw["x"], SCS_ACCURACY)
         raw["y"] = size * factors.rows * raw["y"]
         answer = program.read(raw)
     else:
@@ -156,7 +162,7 @@ def minimise(
             dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), CLARABEL_ACCURACY)
         )
         fields = {name: getattr(found, name) for name in dir(found) if not name.startswith("_")}
-        fields["x"] = factors.columns * found.x
+        fields["x"] = factors.columns * _without_noise(np.array(found.x), CLARABEL_ACCURACY)
         fields["z"] = size * factors.rows * found.z
         answer = program.read(SimpleNamespace(**fields))
     return answer._replace(value=size * answer.value)

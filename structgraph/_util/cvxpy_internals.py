@@ -142,10 +142,6 @@ class Slot(cp.Variable):  # type: ignore[misc]
     def is_nsd(self) -> bool:
         return "nsd" in self.known
 
-    def renewed(self) -> "Slot":
-        """A copy with a new id. Ids restart in each process, so an old one may be in use again."""
-        return Slot(self.key, self.shape, self.name(), self.known)
-
     def filled(self, expression: cp.Expression) -> cp.Expression:
         """An expression to take this slot's place, with the same known properties."""
         for name, wrap in _WRAPS.items():
@@ -255,18 +251,13 @@ def setting(node: cp.Expression) -> float:
 
 
 def is_same(first: Node, second: Node) -> bool:
-    """Whether two trees say the same, as one and its copy from another process do."""
+    """Whether two variables, parameters or constraints are one, or a pickled copy of each other.
+
+    A pickle keeps ids, but they restart in each process, so the two must read alike too.
+    """
     if first is second:
         return True
-    if type(first) is not type(second) or first.shape != second.shape:
-        return False
-    if isinstance(first, cp.Constant):
-        return np.array_equal(dense(first.value), dense(second.value))
-    if is_leaf(first):
-        return bool(first.name() == second.name())
-    if len(first.args) != len(second.args) or not all(map(is_same, first.args, second.args)):
-        return False
-    return repr(_data(first)) == repr(_data(second))
+    return type(first) is type(second) and first.id == second.id and str(first) == str(second)
 
 
 # Variables' attributes
@@ -369,6 +360,10 @@ def numeric(node: cp.Expression, arguments: Sequence[Any]) -> Any:
     if kind(node) not in ("matmul", "multiply"):
         arguments = [dense(argument) for argument in arguments]
     value = node.numeric(list(arguments))
+    if kind(node) == "multiply" and not sparse.issparse(value) and np.isnan(value).any():
+        first, second = map(dense, arguments)
+        is_void = ((first == 0) & np.isinf(second)) | ((second == 0) & np.isinf(first))
+        value = np.where(is_void, 0.0, value)  # a term with no weight, at the edge of its domain
     return value if sparse.issparse(value) else np.reshape(value, node.shape)
 
 
@@ -524,7 +519,7 @@ class Compiled:
         """Each variable's columns, by its id. One that has attributes goes by another id."""
         starts = sorted(self.data["param_prob"].var_id_to_col.items(), key=lambda pair: pair[1])
         ends = [start for _, start in starts[1:]] + [len(self.data["c"])]
-        return {id_: slice(start, end) for (id_, start), end in zip(starts, ends, strict=True)}
+        return {id_: slice(start, end) for (id_, start), end in zip(starts, ends, strict=False)}
 
     def scs_arguments(self, options: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         """The arrays, the cones and the options, as ``scs.SCS`` takes them."""

@@ -47,7 +47,7 @@ def _as_declared(declared: Declaration, checked: Checked) -> Proof:
     """A solve's answer with the nodes as they were declared, and its declaration with every nu."""
     solved = checked.point.model
     declared = declared.with_nus([graph.nu for graph in solved.members])
-    if any(p.term.statements and not p.term.is_matched for p in solved.placed):
+    if any(p.term.cvx_statements and not p.term.is_matched for p in solved.placed):
         declared = replace(declared, model=declared.model.with_terms(through_the_cones))
     backs = [None if s.order is None else np.argsort(s.order) for s in solved.space.members]
     # The spaces alone are put back, since the declared terms hold the data in that order already.
@@ -266,7 +266,7 @@ class Solved:
         found: dict[str, float] = {}
         for placed, absolute, _ in self.checked.violations:
             if not placed.term.is_implied and member in (None, placed.member):
-                name = placed.term.name if member is not None else model.label(placed)
+                name = placed.term.display_name if member is not None else model.label(placed)
                 found[name] = max(found.get(name, 0.0), absolute)
         return found
 

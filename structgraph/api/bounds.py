@@ -79,7 +79,9 @@ def closer_solutions(model: BaseModel, start: Solution) -> Iterator[Solution]:
 
 def _tolerated(model: BaseModel, violation: float) -> float:
     """How far a point may be outside the sets that a bound is for, and be taken as inside."""
-    if any(not (p.term.has_atoms or p.term.statements) and p.term.is_convex for p in model.placed):
+    if any(
+        not (p.term.has_atoms or p.term.cvx_statements) and p.term.is_convex for p in model.placed
+    ):
         return max(violation, PROX_ERROR**2)
     return max(violation, BOUNDARY) if model.has_user_terms else violation
 
@@ -103,14 +105,17 @@ def reconciled(objective: float, bound: Bound, point: Point, violation: float) -
     return Bounds(objective, objective - excess)
 
 
-def step_bound(step: ConvexStep, point: Point, refine: bool) -> Bound:
-    """The best bound on a convex step. With `refine`, it is solved closely if its own is loose."""
+def step_bound(step: ConvexStep, point: Point, refine: bool, violation: float = 0.0) -> Bound:
+    """The best bound on a convex step. With `refine`, it is solved closely if its own is loose.
+
+    So it is if the point's `violation` could have taken it below the optimum unnoticed.
+    """
     best = bound_at(step.model, step.solution)
 
     def is_tight(objective: float) -> bool:
         return bool(objective - best.value <= LOOSE * point.scale < np.inf)
 
-    if not refine or is_tight(point.objective):
+    if not refine or (is_tight(point.objective) and violation <= LOOSE):
         return best
     for closer in closer_solutions(step.model, step.solution):
         best = max(best, bound_at(step.model, closer))

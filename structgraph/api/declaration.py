@@ -59,7 +59,9 @@ class Declaration:
     @property
     def statements(self) -> list[Any]:
         """Every statement in CVXPY."""
-        return [statement for placed in self.model.placed for statement in placed.term.statements]
+        return [
+            statement for placed in self.model.placed for statement in placed.term.cvx_statements
+        ]
 
     def is_same(self, other: "Declaration") -> bool:
         """Whether two declarations are of one problem, at the same values of its parameters."""

@@ -41,6 +41,7 @@ from structgraph.modeling.terms import (
 )
 from structgraph.outer.large_lasso import screened_space
 from structgraph.variables.base import Variable
+from structgraph.variables.checks import check_variable
 from structgraph.variables.precision import Precision
 
 
@@ -97,18 +98,21 @@ def _nodes(variable: Variable, terms: Sequence[Term]) -> Nodes:
         p = len(own)
         if own == tuple(range(p)):
             continue
-        if names not in (None, own) and not isinstance(loss, DataLoss):
-            raise InputError(f"{loss.name}.nodes and the problem's must be the same, in one order.")
+        if names not in (None, own) and type(loss).bind is Term.bind:
+            raise InputError(
+                f"{loss.display_name}.nodes and the problem's must be the same, in one order, "
+                "unless it has a bind() that aligns it."
+            )
         names = names or own
     if p is None:
         losses = losses_in(terms)
-        way = f"Set {losses[0][0].name}.nodes" if losses else "Add a loss such as Gaussian"
+        way = f"Set {losses[0][0].display_name}.nodes" if losses else "Add a loss such as Gaussian"
         raise InputError(f"Nothing says what the nodes are. {way}, or give the variable nodes=.")
     return names or tuple(range(p))
 
 
 def _holds_data(given: Term) -> bool:
-    return bool(losses_in([given]) or unweighted(given)[0].statements)
+    return bool(losses_in([given]) or unweighted(given)[0].cvx_statements)
 
 
 def _weight(terms: Sequence[Term]) -> float:
@@ -125,7 +129,7 @@ def _objection(term: Term, variable: Variable, terms: Sequence[Term]) -> str:
     if reason := variable.objection(term):
         return reason
     if isinstance(term, Tree) and (has_spectral or not likelihood_weight(terms)):
-        return "only a log-det keeps a tree's edges alive; without one the optimum is a forest"
+        return "only a likelihood keeps a tree's edges alive; without one the optimum is a forest"
     if isinstance(term, Spectral) and sum(isinstance(t, Spectral | Components) for t in terms) > 1:
         return "it declares the zero eigenvalues itself, so no other term may"
     return ""
@@ -133,14 +137,16 @@ def _objection(term: Term, variable: Variable, terms: Sequence[Term]) -> str:
 
 def _check_meaning(variable: Variable, terms: Sequence[Term]) -> None:
     """Raise `UnsupportedError`, with the reason, for a combination that means nothing."""
-    losses = [loss.name for loss, _ in losses_in(terms)]
+    losses = [loss.display_name for loss, _ in losses_in(terms)]
     if not variable.space_type.is_linear and len(losses) != 1:
         raise UnsupportedError(f"{variable!r} needs exactly one loss, Gaussian or StudentT.")
+    if sum(getattr(loss, "nu", None) == "auto" for loss, _ in losses_in(terms)) > 1:
+        raise UnsupportedError('Only one loss may have nu="auto": give the others a number.')
     for term, _ in map(unweighted, terms):
         if reason := _objection(term, variable, terms):
             others = ", ".join([repr(variable), *losses])
             raise UnsupportedError(
-                f"{term.name} has no meaning with {others} and these terms: {reason}."
+                f"{term.display_name} has no meaning with {others} and these terms: {reason}."
             )
 
 
@@ -151,11 +157,11 @@ def _bound(term: Term, variable: Variable, nodes: Nodes) -> Term:
         return as_defined(term.bind(nodes, variable.left_side()))
     bound = term.bind(nodes)
     if not isinstance(bound, Term):
-        raise InputError(f"{term.name}.bind() must return the aligned term.")
+        raise InputError(f"{term.display_name}.bind() must return the aligned term.")
     inner = unweighted(bound)[0]
     if isinstance(inner, EdgePenalty) and np.ndim(inner.alpha) and inner.alpha.diagonal().any():
         raise InputError(
-            f"{inner.name} acts only off the diagonal, but its alpha is not zero there. "
+            f"{inner.display_name} acts only off the diagonal, but its alpha is not zero there. "
             "Use np.fill_diagonal(alpha, 0). To penalise the diagonal, add "
             "weights @ cp.diag(G.matrix) to the objective."
         )
@@ -164,7 +170,7 @@ def _bound(term: Term, variable: Variable, nodes: Nodes) -> Term:
 
 def _check_dense_size(variable: Variable, nodes: Nodes, terms: Sequence[Term]) -> None:
     """Refuse a large problem, unless it has a sparse support and no term needs a dense matrix."""
-    dense = [term.name for term, _ in map(unweighted, terms) if not term.is_entrywise]
+    dense = [term.display_name for term, _ in map(unweighted, terms) if not term.is_entrywise]
     if not variable.stays_sparse or variable.constraints():
         dense.append(type(variable).__name__)
     if dense:
@@ -205,6 +211,7 @@ def declared(variable: Variable, objective: object, constraints: object) -> Decl
     """Check one graph's problem, and bind its terms to its nodes."""
     if not isinstance(variable, Variable):
         raise InputError(f"The variable must be like sg.Laplacian(), not {variable!r}.")
+    check_variable(variable)
     summands = summands_of(objective)
     if not any(not isinstance(part, Term) or _holds_data(part) for part in summands):
         raise InputError(

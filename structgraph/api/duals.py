@@ -26,7 +26,7 @@ from structgraph.outer.steps import ConvexStep
 def _written(model: BaseModel, constraint: Any) -> list[Placed]:
     from structgraph._util.cvxpy_internals import is_same
 
-    terms = [p for p in model.placed if p.is_constraint and p.term.statements]
+    terms = [p for p in model.placed if p.is_constraint and p.term.cvx_statements]
     terms = [p for p in terms if p.term.parent is None and p.term.statement.source is not None]
     same = [p for p in terms if p.term.statement.source is constraint]
     # A result that has been copied, or sent from another process, holds a copy of it.
@@ -44,14 +44,14 @@ def _of_class(declared: Declaration, model: BaseModel, constraint: Any) -> list[
     given = given or [g for g in declared.given if _is_copy(g.original, constraint)]
     for one in given:
         if not (one.bound.is_convex and hasattr(one.bound, "cvx")):
-            raise UnsupportedError(f"{one.bound.name} has no dual: it has no convex cvx().")
+            raise UnsupportedError(f"{one.bound.display_name} has no dual: it has no convex cvx().")
     firsts = {one.member: one.bound for one in reversed(given)}
     return [
         placed
         for placed in model.placed
         if placed.member in firsts
         and placed.term.stands_for(firsts[placed.member])
-        and all(statement.source is not None for statement in placed.term.statements)
+        and all(statement.source is not None for statement in placed.term.cvx_statements)
     ]
 
 
@@ -100,7 +100,7 @@ def _slopes(step: ConvexStep) -> list[tuple[Translation, Sequence[Array]]]:
 def _on_view(placed: Placed, translation: Translation, slopes: Sequence[Array]) -> Array:
     """A class's multipliers, on the view that its `cvx` sees."""
     space = placed.space
-    view = placed.term.view
+    view = placed.term.seen_view
     if not slopes:
         return np.zeros(space.shape(view))
     map_ = on_graph(translation.parts[0].map)[0]
@@ -126,7 +126,7 @@ def _read(placed: Placed, x: Array, pairs: list[tuple[Translation, Sequence[Arra
             if translation.read_duals is not None:
                 return [translation.read_duals(slopes)[position]]
             slope = _on_view(placed, translation, slopes)
-            return list(placed.term.dual(placed.space, x[placed.columns], slope))
+            return list(placed.term.cvx_duals(placed.space, x[placed.columns], slope))
     raise AssertionError("Every constraint has a translation.")
 
 
@@ -134,7 +134,7 @@ def dual(declared: Declaration, step: ConvexStep, terms: list[Placed]) -> Any:
     """The dual of the constraint that these terms stand for, or a list if it has several parts."""
     first = terms[0]
     is_support = isinstance(first.term, Support)
-    keys = [(p.member, p.term) for p in terms if p.term.has_atoms or p.term.statements]
+    keys = [(p.member, p.term) for p in terms if p.term.has_atoms or p.term.cvx_statements]
     if keys and not is_support and all(key in step.solution.duals for key in keys):
         duals = [part for key in keys for part in step.solution.duals[key]]  # the reference's own
     else:

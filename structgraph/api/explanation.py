@@ -56,7 +56,7 @@ def _surrogate(given: Term, bcd: bool) -> str:
     text = next(texts, "its surrogate()")
     if isinstance(term, Components | TwoSides) and not bcd:
         text += ", then improved by local moves under a likelihood"
-    return f"  {term.name} becomes {text}."
+    return f"  {term.display_name} becomes {text}."
 
 
 def _solvers(declared: Declaration, backend: Backend) -> Iterator[str]:

@@ -144,7 +144,7 @@ def _check_nodes(problems: Sequence[Problem], ties: Sequence[Term]) -> None:
                     f"Problem {k} shares no pair of nodes with the others, so the coupling has "
                     f"nothing to tie. Its labels, {inputs.listing(problem.nodes)}, must match."
                 )
-    if any(tie.statements for tie in ties):
+    if any(tie.cvx_statements for tie in ties):
         orders = {problem.nodes for problem in problems}
         if len({frozenset(nodes) for nodes in orders}) < len(orders):
             raise InputError(

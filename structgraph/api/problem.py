@@ -56,8 +56,8 @@ class Problem(BaseProblem[Result]):
         self._declare(declared(variable, objective, constraints))
 
     def __repr__(self) -> str:
-        names = ", ".join(term.name for term in self.constraints)
-        summands = " + ".join(term.name for term in self.objective.terms)
+        names = ", ".join(term.display_name for term in self.constraints)
+        summands = " + ".join(term.display_name for term in self.objective.terms)
         return f"Problem({self.variable!r}, {summands}, [{names}]) on {len(self.nodes)} nodes"
 
     @property

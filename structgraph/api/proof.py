@@ -1,7 +1,7 @@
 """What a result can show about its problem: its gaps, its duals, and any expression's value."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,11 +15,13 @@ from structgraph.api.duals import dual, find_constraint
 from structgraph.modeling.model import BaseModel, Model
 from structgraph.modeling.point import FEASIBLE, Point, worst
 from structgraph.modeling.solution import Solution
+from structgraph.modeling.terms import Constraint, Term
 from structgraph.outer.large_lasso import widened
 from structgraph.outer.steps import ConvexStep, convex_steps
 
 # After a solve that stopped short of this residual, a caller does not expect to wait for another.
 NEARLY_SOLVED = 1e-4
+UNCHANGED = 1e-6  # relative: a method may iterate, or solve a program of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,35 @@ class Proof:
     declared: Declaration
     fitted: BaseModel
     solution: Solution
+    marks: list[Array] = field(init=False)
+
+    def __post_init__(self) -> None:
+        vars(self)["marks"] = self._marks()
+
+    def _marks(self) -> list[Array]:
+        """What each term that is known only by its methods does at the answer.
+
+        A method may read anything, such as a global variable, so that cannot be kept as it was.
+        """
+        marks = []
+        for term, _, space, columns, _ in self.fitted.placed:
+            if term.has_atoms or term.cvx_statements or type(term).majorize is not Term.majorize:
+                continue
+            x = self.solution.x[columns]
+            if hasattr(term, "project"):
+                marks.append(np.array(term.project(2 * space.view(term.seen_view, x) + 1)))
+            elif not isinstance(term, Constraint):
+                marks.append(np.array(term.evaluate(space, x)))
+        return marks
+
+    def _check_unchanged(self) -> None:
+        pairs = zip(self.marks, self._marks(), strict=True)
+        if any(np.abs(new - old).max() > UNCHANGED * np.abs(old).max() for old, new in pairs):
+            raise InputError(
+                "A term's methods have changed their values since this solve, so nothing can be "
+                "proved of it now. Keep what they read in the term's own attributes, as numbers, "
+                "arrays or cp.Parameters, of which a result keeps a copy."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         """What is worked out on the way to a gap is large, and is known by identity."""
@@ -40,6 +71,7 @@ class Proof:
     @cached_property
     def _placed(self) -> tuple[BaseModel, Solution]:
         """The declared model, and the solution in its space."""
+        self._check_unchanged()
         model = self.declared.model
         if isinstance(self.fitted, Model) and self.fitted.is_screened:
             # The pairs that are still left out have their optimal slope.
@@ -98,7 +130,7 @@ class Proof:
         import cvxpy as cp
 
         from structgraph._util.cvxpy_internals import is_same
-        from structgraph.modeling.statements import Copier, value_of, values_at
+        from structgraph.modeling.statements import Copier, ValuesAt, value_of
 
         if not isinstance(expression, cp.Expression):
             raise InputError(f"Expected a CVXPY expression, not {type(expression).__name__}.")
@@ -127,5 +159,5 @@ class Proof:
             if value is None:
                 raise InputError(f"The variable {slot.name()} is not in the problem.")
             auxiliaries[key] = value
-        found = value_of(statement.node, values_at(self.fitted.space, self.solution.x, auxiliaries))
+        found = value_of(statement.node, ValuesAt(self.fitted.space, self.solution.x, auxiliaries))
         return np.array(found)[()]

@@ -15,8 +15,9 @@ from structgraph._util.errors import (
     UnboundedError,
 )
 from structgraph.api.backends import Backend
+from structgraph.api.bounds import bound_at
 from structgraph.canonical.boundedness import precision_advice
-from structgraph.certificates.status import disagreement
+from structgraph.certificates.status import ROUGHLY, disagreement, imbalance
 from structgraph.modeling.losses import Gaussian
 from structgraph.modeling.model import BaseModel, JointModel, Model
 from structgraph.modeling.point import FEASIBLE, Point, Violation, worst
@@ -67,6 +68,16 @@ def _search_error(model: Model, error: Exception, search: Search) -> SearchError
     if search.monitor.limit():
         message += " The search was cut short, so raise time_limit or max_iter first."
     return SearchError(message)
+
+
+def _is_stationary(point: Point, solution: Solution, limit: float) -> bool:
+    """Beside users' terms an engine guesses its units, and a wild guess would end it too soon."""
+    model = point.model
+    if not (model.has_user_terms and model.is_convex):
+        return True
+    if imbalance(point, solution) <= max(ROUGHLY, limit):
+        return True
+    return point.objective - bound_at(model, solution).value <= limit * point.scale
 
 
 @dataclass(frozen=True)
@@ -124,13 +135,15 @@ class Run:
         # A residual can miss a tiny node, and the objective is then infinite.
         if not (solution.status.solved and np.isfinite(point.objective)):
             return checked, False
-        error = 0.0 if self.backend.fast is None else disagreement(point)
-        return checked, max(worst(checked.violations), error) <= limit
+        if self.backend.fast is None:
+            return checked, worst(checked.violations) <= limit
+        is_read_rightly = max(disagreement(point), worst(checked.violations)) <= limit
+        return checked, is_read_rightly and _is_stationary(point, solution, limit)
 
     def _with_best_auxiliaries(self, checked: Checked) -> Checked:
         """An unfinished solve's auxiliary variables may not suit its matrix, so take the best."""
         model = checked.point.model
-        statements = (s for placed in model.placed for s in placed.term.statements)
+        statements = (s for placed in model.placed for s in placed.term.cvx_statements)
         sizes = {slot.key: slot.size for statement in statements for slot in statement.auxiliaries}
         if not 0 < sum(sizes.values()) <= FEW_AUXILIARIES:
             return checked
@@ -182,7 +195,7 @@ class Run:
 def through_the_cones(given: Term, space: AnySpace) -> list[Term]:
     """A term that is written in CVXPY, with none of its functions read as an atom."""
     term, weight = unweighted(given)
-    if not (term.statements and term.is_matched):
+    if not (term.cvx_statements and term.is_matched):
         return [given]
     return [weighted(replace(term, is_matched=False), weight)]  # type: ignore[type-var]
 

@@ -299,7 +299,9 @@ class NegativeLog(Atom):
 
     def value(self, z: Array) -> float:
         inside = self.offset + z
-        return -float((self.weight * np.log(inside)).sum()) if (inside > 0).all() else np.inf
+        if not (inside > 0).all():
+            return np.inf
+        return -float((self.weight * (np.log1p(z) if self.offset == 1 else np.log(inside))).sum())
 
     def gradient(self, z: Array) -> Array:
         return np.asarray(-self.weight / (self.offset + z))
@@ -480,7 +482,7 @@ class UserAtom(Atom):
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of what the term sees."""
-        return self.space.shape(self.term.view)
+        return self.space.shape(self.term.seen_view)
 
     @property
     def is_set(self) -> bool:  # type: ignore[override]
@@ -496,7 +498,7 @@ class UserAtom(Atom):
         """What the term's `cvx` states, if it has one."""
         from structgraph.modeling.methods import CvxMethod
 
-        return CvxMethod(self.term.cvx, self.term.name, self.term.view, self.space)
+        return CvxMethod(self.term.cvx, self.term.display_name, self.term.seen_view, self.space)
 
     def value(self, z: Array) -> float:
         if self.is_set:
@@ -514,7 +516,7 @@ class UserAtom(Atom):
         z = np.asarray(given, dtype=float)
         if z.shape != self.shape or not np.isfinite(z).all():
             raise InputError(
-                f"{self.term.name}.{self.method}() must return finite values of shape "
+                f"{self.term.display_name}.{self.method}() must return finite values of shape "
                 f"{self.shape}, but it returned shape {z.shape}"
                 f"{'' if np.isfinite(z).all() else ' with NaN or infinity'}."
             )

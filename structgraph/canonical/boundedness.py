@@ -95,7 +95,7 @@ def _check_graph(form: Form) -> None:
         return
     space = form.space
     likelihood = form.find(FactorLikelihood, MATRIX)
-    if space.has_nonnegative_weights() and space.is_semidefinite:
+    if space.has_nonnegative_weights() and space.is_semidefinite and not space.domain.semidefinite:
         _check_weights(form)
     if likelihood is not None:
         _check_precision(
@@ -104,7 +104,7 @@ def _check_graph(form: Form) -> None:
     elif form.log_det is not None and space.entries_per_node:
         if not (form.cost[space.part("nodes")] > 0).all():
             raise UnboundedError(FALLS)
-        if space.diagonal_map == "nodes":
+        if space.diagonal_map == "nodes" and not space.domain.nonnegative:
             _check_precision(form, form.cost)
 
 

@@ -35,15 +35,17 @@ def check_prox(model: BaseModel) -> None:
     for placed in model.placed:
         term = placed.term
         method = "project" if placed.is_constraint else "prox"
-        if term.is_convex and not (term.has_atoms or term.statements or hasattr(term, method)):
+        if term.is_convex and not (term.has_atoms or term.cvx_statements or hasattr(term, method)):
             raise UnsupportedError(
-                f"The fast back end needs {term.name} to define cvx() or {method}()."
+                f"The fast back end needs {term.display_name} to define cvx() or {method}()."
             )
 
 
 def _by_prox(placed: Placed, number: int) -> rules.Atoms:
     term = placed.term
-    return rules.Atoms((Part(UserAtom(term, placed.space), Declared(f"term {number}", term.view)),))
+    return rules.Atoms(
+        (Part(UserAtom(term, placed.space), Declared(f"term {number}", term.seen_view)),)
+    )
 
 
 def _translated(placed: Placed, atoms: rules.Atoms, model: BaseModel) -> Translation:
@@ -88,7 +90,7 @@ def expand(model: BaseModel, *, built_in_only: bool = False) -> Expansion:
     for placed in filter(_is_translated, model.placed):
         if placed.term.has_atoms:
             built_in.setdefault(placed.member, []).append(placed)
-        elif placed.term.statements and not built_in_only:
+        elif placed.term.cvx_statements and not built_in_only:
             written.append(placed)
         elif not built_in_only:
             by_prox.append(placed)
@@ -191,7 +193,9 @@ def _joint_form(model: BaseModel, expansion: Expansion, form: Form) -> JointForm
         parts = _graph_parts((Part(atom, on_graph(map_)[0]) for atom, map_ in own), member)
         graphs.append(Form(member.space, form.cost[space.columns(k)], parts))
     ties = [part for part in expansion.parts if not isinstance(part.map, OnMember)]
-    norm = next((part for part in ties if isinstance(part.atom, TableNorm)), None)
+    # The norm that shares the entries' prox has exact ties, so a fused one goes first.
+    norms = [part for part in ties if isinstance(part.atom, TableNorm)]
+    norm = max(norms, key=lambda part: getattr(part.atom, "fused", False), default=None)
     if norm is not None:
         assert isinstance(norm.atom, TableNorm)
         coupled = Part(_coupled(norm.atom, graphs, space), norm.map)

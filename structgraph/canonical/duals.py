@@ -11,6 +11,7 @@ import numpy as np
 from scipy.sparse.linalg import lsqr
 
 from structgraph._util.arrays import Array
+from structgraph._util.floats import ROUNDING
 from structgraph.canonical.atoms import Atom, Box, L1Ball, LogDet, Quadratic
 from structgraph.canonical.maps import LOW_RANK, Entries, Map, on_graph
 from structgraph.canonical.translation import Expansion
@@ -19,6 +20,7 @@ from structgraph.modeling.solution import DualsByName, usable_dual
 from structgraph.modeling.spaces import LogDetSlope
 
 ACCURACY = 1e-12  # of the least squares that estimates a bare matrix's multipliers
+SETTLED = 1e-9  # the relative change in a slope at which Dykstra's algorithm ends
 MAX_STEPS = 200
 
 
@@ -40,6 +42,10 @@ def copies(entries: Entries) -> Array | int:
     if isinstance(entries.columns, slice):
         return 1
     return np.bincount(entries.columns)[entries.columns]
+
+
+def _is_close(old: Array, new: Array) -> bool:
+    return bool(np.abs(new - old).max(initial=0) <= SETTLED * np.abs(new).max(initial=0))
 
 
 class Duals:
@@ -67,7 +73,9 @@ class Duals:
         self.x = expansion.tail.appended(point.x, point.auxiliaries)
         self.slopes: list[Any] = [None] * len(self.parts)
         self.log_dets: dict[int, LogDetSlope | None] = {}
-        self.leftover = expansion.cost()
+        self.cost = expansion.cost()
+        self.leftover = self.cost.copy()
+        self.curvature_of_log_dets = np.zeros(len(self.x))
         self.curvature = np.zeros(len(self.x))
         self.are_complete = True
 
@@ -88,6 +96,14 @@ class Duals:
             self._share_degrees(name, positions)
         self._share_entries(on_entries, point)
 
+    def magnitudes(self) -> Array:
+        """The size of the numbers that are added up in each entry of `leftover`."""
+        total = np.abs(self.cost)
+        for position, (_, map_) in enumerate(self.parts):
+            if position not in self.log_dets:
+                map_.add_magnitudes(self.space, self.slopes[position], total)
+        return np.asarray(total + np.sqrt(self.curvature_of_log_dets))
+
     def _set(self, position: int, slope: Array) -> None:
         self.slopes[position] = slope
         self.parts[position].map.add_adjoint(self.space, slope, self.leftover)
@@ -100,6 +116,7 @@ class Duals:
         if slope is not None:
             self.leftover[columns] += atom.weight * slope.gradient
             self.curvature[columns] += atom.weight * slope.curvature
+            self.curvature_of_log_dets[columns] = atom.weight**2 * slope.curvature
 
     def _add_known(self, position: int) -> bool:
         """Take the solve's slope or the gradient. An atom on single entries waits its turn."""
@@ -179,20 +196,70 @@ class Duals:
         per_node = point.scale / len(self.space.nodes)
         return np.where(is_flat, sizes**2 / per_node, 1 / np.where(is_flat, 1.0, self.curvature))
 
+    def _refit(self, position: int, steps: Array) -> None:
+        """Give an atom the slope of a proximal gradient step, with every other slope held."""
+        atom, map_ = self.parts[position]
+        entries = map_.entries(self.space)
+        assert entries is not None
+        columns, factors = entries
+        old = self.slopes[position]
+        step = factors**2 * copies(entries) * steps[columns]
+        v = factors * (self.x[columns] - steps[columns] * self.leftover[columns])
+        if old is not None:
+            v += step * old
+        slope = atom.nearest_slope((v - atom.prox(v, step)) / step)
+        self.slopes[position] = slope
+        map_.add_adjoint(self.space, slope if old is None else slope - old, self.leftover)
+
+    def _share_bounds(self, positions: list[int], steps: Array) -> None:
+        """As `_refit`, for all the boxes at once. An entry's tightest rows take its slope."""
+        rows = []
+        for position in positions:
+            atom, map_ = self.parts[position]
+            entries = map_.entries(self.space)
+            assert isinstance(atom, Box) and entries is not None
+            if self.slopes[position] is not None:
+                map_.add_adjoint(self.space, -self.slopes[position], self.leftover)
+            rows.append((np.arange(len(self.x))[entries.columns], atom, entries.factors))
+        v = self.x - steps * self.leftover
+        moves = [(f * v[c] - box.prox(f * v[c], 1.0)) / f for c, box, f in rows]
+        longest = np.zeros(len(v))
+        for (columns, _, _), move in zip(rows, moves, strict=True):
+            np.maximum.at(longest, columns, np.abs(move))
+        tightest = [
+            (move != 0) & (np.abs(move) >= (1 - ROUNDING) * longest[columns])
+            for (columns, _, _), move in zip(rows, moves, strict=True)
+        ]
+        counts = sum(np.bincount(c, t, len(v)) for (c, _, _), t in zip(rows, tightest, strict=True))
+        shares = 1 / (steps * np.maximum(counts, 1))
+        for position, (c, box, f), move, t in zip(positions, rows, moves, tightest, strict=True):
+            self._set(position, box.nearest_slope(t * move * shares[c] / f))
+
     def _share_entries(self, positions: list[int], point: Point) -> None:
         """Take one proximal gradient step, in which each atom's move gives its slope.
 
-        Penalties come before bounds, and a ball last, which makes that the prox of their sum.
+        The prox of their sum is found by Dykstra's algorithm. Penalties come before bounds, and a
+        ball last, so for built-in terms its first pass is exact.
         """
         if not positions:
             return
         steps = self._steps(point)
         atoms = {position: self.parts[position].atom for position in positions}
-        for position in sorted(positions, key=lambda i: (atoms[i].is_set, not atoms[i].separable)):
-            entries = self.parts[position].map.entries(self.space)
-            assert entries is not None
-            columns, factors = entries
-            step = factors**2 * copies(entries) * steps[columns]
-            v = factors * (self.x[columns] - steps[columns] * self.leftover[columns])
-            slope = (v - atoms[position].prox(v, step)) / step
-            self._set(position, atoms[position].nearest_slope(slope))
+        boxes = [position for position in positions if isinstance(atoms[position], Box)]
+        penalties = [position for position in positions if not atoms[position].is_set]
+        balls = [position for position in positions if position not in (*boxes, *penalties)]
+        is_built_in = not point.model.has_user_terms
+        for _ in range(1 if is_built_in or len(positions) == 1 else MAX_STEPS):
+            before = [self.slopes[position] for position in positions]
+            for position in penalties:
+                self._refit(position, steps)
+            if is_built_in:
+                for position in boxes:
+                    self._refit(position, steps)
+            elif boxes:
+                self._share_bounds(boxes, steps)
+            for position in balls:
+                self._refit(position, steps)
+            pairs = zip(before, positions, strict=True)
+            if all(old is not None and _is_close(old, self.slopes[k]) for old, k in pairs):
+                break

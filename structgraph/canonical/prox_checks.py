@@ -28,7 +28,7 @@ def natural_step(z: Array, y: Array) -> float:
 
 def _mistake(atom: UserAtom, what: str) -> InputError:
     return InputError(
-        f"{atom.term.name}.{atom.method}() {what}. "
+        f"{atom.term.display_name}.{atom.method}() {what}. "
         "Correct it; sg.verify_term compares it with cvx() at random points."
     )
 
@@ -74,7 +74,7 @@ def checked_prox(atom: UserAtom, near: Array, slope: Array) -> tuple[Array, Arra
     if has_cvx and atom.is_set:
         _check_set(atom, z, move)
     elif has_cvx and not abs(atom.value(z) - at_z) <= TOL * (abs(at_z) + size**2 / step):
-        raise InputError(f"{atom.term.name}.value() contradicts its cvx().")
+        raise InputError(f"{atom.term.display_name}.value() contradicts its cvx().")
     for u in _other_points(atom, v, z, step):
         rise = step * (value(u) - at_z)
         plane = float(move @ (u - z))

@@ -22,12 +22,12 @@ from structgraph.canonical.matching import Match, Matcher, Sum
 from structgraph.modeling.product import AnySpace
 from structgraph.modeling.statements import (
     Statement,
+    ValuesAt,
     filled,
     filling,
     no_values,
     shortened,
     value_of,
-    values_at,
 )
 from structgraph.modeling.terms import Auxiliaries
 
@@ -74,17 +74,18 @@ class _Compilation:
     """One call of CVXPY's compiler, in which every slot is a new variable."""
 
     def __init__(self, objective: cp.Expression, constraints: Iterable[cp.Constraint]) -> None:
-        self.slots: dict[Hashable, Slot] = {}
+        self.slots: dict[Hashable, cp.Variable] = {}
         self.constraints = [filled(constraint, self._renewed) for constraint in constraints]
         # CVXPY states no program for SCS that lacks a constraint.
         stated = self.constraints or [cp.Constant(0) <= 1]
         problem = cp.Problem(cp.Minimize(filled(objective, self._renewed)), stated)
         self.program = Compiled.without_quadratic(problem)
 
-    def _renewed(self, slot: Slot) -> Slot:
+    def _renewed(self, slot: Slot) -> cp.Expression:
+        """A plain variable, since CVXPY would give a semidefinite one a cone of its own."""
         if slot.key not in self.slots:
-            self.slots[slot.key] = slot.renewed()
-        return self.slots[slot.key]
+            self.slots[slot.key] = cp.Variable(slot.shape, name=slot.name())
+        return slot.filled(self.slots[slot.key])
 
     def blocks(self, matrix: Any) -> dict[Hashable, sparse.csr_array]:
         """Split a matrix by variable. Those that CVXPY has added are numbered."""
@@ -240,7 +241,7 @@ class Reading:
     def define(self, space: AnySpace, x: Array, given: Auxiliaries) -> dict[Hashable, Array]:
         """The auxiliary variables, with each that stands for an expression at its value."""
         auxiliaries = dict(given)
-        values = values_at(space, x, auxiliaries)
+        values = ValuesAt(space, x, auxiliaries)
         for slot, expression in self.definitions:
             auxiliaries[slot.key] = np.ravel(value_of(expression, values), order="F")
         return auxiliaries

@@ -41,7 +41,9 @@ class Atoms(NamedTuple):
 @singledispatch
 def atoms_of(term: Term, space: Space) -> Atoms:
     """The canonical form of a term whose class `has_atoms`."""
-    raise NotImplementedError(f"{term.name} claims to have atoms, but no rule is registered.")
+    raise NotImplementedError(
+        f"{term.display_name} claims to have atoms, but no rule is registered."
+    )
 
 
 def _edge_cost(space: Space, slopes: Array) -> Array:
@@ -155,4 +157,4 @@ def _budget(term: OffDiagonalBudget, space: Space) -> Atoms:
 @atoms_of.register
 def _coupling(term: Coupling, space: ProductSpace) -> Atoms:
     norm = TableNorm(term.is_fused, term.weights(space), len(space.members))
-    return Atoms((Part(norm, Table(term.name)),))
+    return Atoms((Part(norm, Table(term.display_name)),))

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.floats import CLEAR_CHANGE
 from structgraph.canonical.atoms import Atom, LogDet, Numbers, SemidefiniteCone, Shifted
 from structgraph.canonical.cones import Cones
 from structgraph.canonical.form import Part, Tail
@@ -17,9 +18,11 @@ DEPTH = 6  # of functions within functions, through which a size is passed on
 
 def _constants(atom: Atom, n_rows: int) -> Array:
     """How far the constants push each row from zero. A bound that zero meets may be loose."""
-    if atom.is_set:
-        return np.abs(atom.prox(np.zeros(n_rows), 1.0))
-    return np.abs(atom.offset) if isinstance(atom, Shifted) else np.zeros(n_rows)
+    offsets = np.abs(atom.offset) if isinstance(atom, Shifted) else np.zeros(n_rows)
+    if not atom.is_set:
+        return offsets
+    pushes = np.abs(atom.prox(np.zeros(n_rows), 1.0))
+    return np.where(pushes > CLEAR_CHANGE * _by_cone(atom, offsets), pushes, 0.0)
 
 
 def _inner(atom: Atom) -> Atom:
@@ -68,6 +71,21 @@ def with_tail(parts: Sequence[Part], space: AnySpace, tail: Tail, known: Array) 
             break
     units[units == 0] = np.median(units[: space.size])
     return units
+
+
+def size_of_constants(parts: Sequence[Part], space: AnySpace) -> float:
+    """How large the graphs' entries must be to meet the constants in some rows, or else zero."""
+    products = 0.0
+    squares = 0.0
+    for atom, map_ in parts:
+        rows, member = on_graph(map_)
+        if isinstance(rows, Rows):
+            width = space.size if rows is map_ else space.members[member].size
+            lengths = np.sqrt(rows.matrix[:, :width].power(2).sum(axis=1))
+            constants = _constants(atom, len(lengths))
+            products += float(constants @ lengths)
+            squares += float((constants > 0) @ lengths**2)
+    return products / squares if squares else 0.0
 
 
 def row_units(part: Part, operator: sparse.csr_array, space: AnySpace, units: Array) -> Numbers:

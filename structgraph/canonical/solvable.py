@@ -73,7 +73,7 @@ def _check_smoothness(model: Model, form: Form) -> None:
     """Smoothness only ever asks for less weight, so something else must ask for more."""
     if not (model.losses and all(isinstance(loss, Smoothness) for loss in model.losses)):
         return
-    if not all(_is_known(placed.term) for placed in model.placed):
+    if not (form.space.is_semidefinite and all(_is_known(placed.term) for placed in model.placed)):
         return
     if not form.space.has_nonnegative_weights():
         raise UnsupportedError(
@@ -139,7 +139,8 @@ def _check_log_det(model: Model) -> None:
     may_be_definite = space.is_semidefinite or space.entries_per_node
     if model.has_log_det and not may_be_definite and space.log_gdet(space.inward()) == -np.inf:
         raise UnsupportedError(
-            f"A likelihood needs a definite matrix, and {type(space).__name__}.inward() gives none."
+            f"A likelihood needs a definite matrix, but {type(space).__name__} has none with equal "
+            "weights on its edges. If other weights give one, have its inward() return them."
         )
 
 

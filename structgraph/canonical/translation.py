@@ -63,7 +63,9 @@ class Translation:
     def name(self) -> str:
         """What messages call it."""
         terms = (placed.term for placed in self.sources)
-        return ", ".join(term.formula() if term.statements else term.name for term in terms)
+        return ", ".join(
+            term.formula() if term.cvx_statements else term.display_name for term in terms
+        )
 
 
 @dataclass(frozen=True, eq=False)

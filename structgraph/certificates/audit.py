@@ -19,7 +19,7 @@ from structgraph.modeling.point import Point, node_sizes
 from structgraph.modeling.terms import Auxiliaries
 
 AGREEMENT = 1e-9  # relative to the numbers that are added up; far above their rounding
-CONIC_AGREEMENT = 1e-6  # CVXPY evaluates a function just outside its domain as if on the boundary
+CONIC_AGREEMENT = 1e-6  # the projections onto some cones are found by iterating
 POWER = 3  # of a uniform draw: it spreads the moves over orders of magnitude, up to an entry's size
 REACHES = (1.0, 1e-1, 1e-2, 1e-4, 1e-6)  # a move is shortened until it stays in a term's domain
 
@@ -79,7 +79,7 @@ class Probes:
     def _signed_tail(self) -> Array:
         flags = np.zeros(self.expansion.tail.size, dtype=bool)
         for placed in self.point.model.placed:
-            for statement in placed.term.statements:
+            for statement in placed.term.cvx_statements:
                 for slot in statement.auxiliaries:
                     flags[self.expansion.tail.places[slot.key]] = slot.is_nonneg()
         return flags
@@ -201,7 +201,7 @@ def audit_cones(
 ) -> None:
     """Raise `InternalError` if the conic form's minorant rises above its terms' Lagrangian."""
     from structgraph._util.cvxpy_internals import kind, lagrangian_term
-    from structgraph.modeling.statements import arguments_of, values_at
+    from structgraph.modeling.statements import ValuesAt, arguments_of
 
     space = probes.expansion.space
     slope = np.zeros(probes.expansion.length)
@@ -217,7 +217,10 @@ def audit_cones(
 
     def check(probe: Probe) -> bool:
         x, auxiliaries, extended = probe
-        values = values_at(space, x, auxiliaries)
+        values = ValuesAt(space, x, auxiliaries)
+        # A domain has multipliers of its own, so outside it the minorant may rise.
+        if not all(source.term.statement.is_in_domain(values) for source in translation.sources):
+            return False
         terms = [source.value(x, auxiliaries) for source in translation.sources]
         for constraint, dual in zip(constraints, duals, strict=True):
             signed = np.maximum(dual, 0.0) if kind(constraint) == "<=" else dual

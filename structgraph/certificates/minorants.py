@@ -19,7 +19,8 @@ from structgraph.modeling.spaces import Space
 
 # Slopes cancel if they leave at most this share of the numbers that are added up at an entry.
 CANCELLED = 1e-12
-# Where an entry has no cost, they may also leave this share of the objective's scale over its size.
+# Where an entry has no cost, they may also leave this share of the slopes on all the entries,
+# each taken at its entry's size.
 NEGLIGIBLE = 1e-13
 
 
@@ -113,7 +114,7 @@ class Minorants:
             map_.add_magnitudes(self.space, y, magnitudes)
         for tangent in self.tangents:
             magnitudes[tangent.columns] += tangent.weight * np.abs(tangent.gradient)
-        floor = np.where(self.cost == 0, NEGLIGIBLE * self.scale / self.sizes, 0.0)
+        floor = np.where(self.cost == 0, NEGLIGIBLE * (magnitudes @ self.sizes) / self.sizes, 0.0)
         return np.asarray(CANCELLED * magnitudes + floor)
 
     @property

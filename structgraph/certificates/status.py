@@ -3,13 +3,32 @@
 import numpy as np
 
 from structgraph.canonical.canonicalize import expand, form_of
+from structgraph.canonical.duals import Duals
 from structgraph.certificates.audit import AGREEMENT, Probes, audit, misreading
 from structgraph.modeling.domain import MinusLogDet
 from structgraph.modeling.model import BaseModel
 from structgraph.modeling.point import Point, worst
 from structgraph.modeling.solution import Solution
 
-ROUGHLY = 1e-2  # the relative error of an iterate that is still running away
+ROUGHLY = 1e-2  # a relative error that only a gross fault exceeds
+
+
+def imbalance(point: Point, solution: Solution) -> float:
+    """How much of the cost an answer's duals leave, measured without any guess of the units.
+
+    It is the larger of two shares. One is of the objective's scale, if each entry moves by its own
+    size. The other is of the slopes that meet at an entry, which shows one that is stuck near zero.
+    """
+    expansion = expand(point.model)
+    with np.errstate(all="ignore"):
+        duals = Duals(expansion, point, solution.duals)
+        if not duals.are_complete:
+            return 0.0
+        leftover = np.abs(duals.leftover)
+        sizes = np.abs(duals.x)
+        negligible = ROUGHLY * point.scale / len(point.model.space.nodes) / sizes.max()
+        at_entries = leftover / (duals.magnitudes() + np.where(duals.cost == 0, negligible, 0.0))
+        return float(np.nan_to_num(max(leftover @ sizes / point.scale, at_entries.max())))
 
 
 def disagreement(point: Point) -> float:
@@ -21,7 +40,7 @@ def disagreement(point: Point) -> float:
     model = point.model
     expansion = expand(model)
     probes = Probes(expansion, point)
-    if any(placed.term.statements for placed in model.placed):
+    if any(placed.term.cvx_statements for placed in model.placed):
         audit(expansion, probes, only_written=True)
 
     translated = {

@@ -32,6 +32,10 @@ HESSIAN_NODES = 32  # up to which a row is a few vector instructions, and less t
 SMALL_BLOCK = 1_000_000
 ENTRIES_PER_EDGE = 100
 
+# The system of ADMM's rows is factored densely up to this many, and wherever it would fill anyway.
+DENSE_ROWS = 500
+FILLED = 10  # the system's entries over those of its rows
+
 # Writing down a dense matrix's columns is slow once it outgrows the cache.
 MANY_WRITES = 100_000
 FEW_NONZERO = 0.25
@@ -109,6 +113,11 @@ def gathers_forms(n_nodes: int, entries: Array) -> bool:
 def multiplies_densely(n_nodes: int, n_edges: int) -> bool:
     """Whether a product ``Sigma L(v) Sigma`` should form L(v), rather than pass over its edges."""
     return n_nodes > HESSIAN_NODES and n_edges > HESSIAN_DENSITY * n_nodes**2
+
+
+def factors_rows_densely(n_rows: int, n_entries: int) -> bool:
+    """Whether to form the Gram matrix of some sparse rows, which have this many entries."""
+    return n_rows <= DENSE_ROWS or n_rows**2 <= FILLED * n_entries
 
 
 def skips_zeros(entries: Array) -> bool:

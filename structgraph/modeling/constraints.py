@@ -44,7 +44,7 @@ class DegreeBounds(Constraint):
         n_nodes = len(self.low if self.left is None else self.left)
         return self.limits(n_nodes)[0] > 0
 
-    def objection(self, space_type: type[Space]) -> str:
+    def objection_to(self, space_type: type[Space]) -> str:
         return "" if space_type.has_nonnegative_weights() else NO_DEGREES
 
     def bind(self, nodes: Nodes, left: Array | None = None) -> Self:
@@ -103,16 +103,16 @@ class DegreeBounds(Constraint):
             rules.append(degrees[capped] <= high[capped])
         return rules
 
-    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+    def cvx_duals(self, space: Space, x: Array, slope: Array) -> list[Any]:
         fixed, floored, capped = self._groups(len(slope))
         duals = [slope[fixed], np.maximum(-slope[floored], 0.0), np.maximum(slope[capped], 0.0)]
         return [dual for dual in duals if len(dual)]
 
-    def excess(self, space: Space, x: Array) -> Array:
+    def excess_at(self, space: Space, x: Array) -> Array:
         degrees = space.view("degrees", x)
         return np.asarray(np.abs(self.project(degrees) - degrees))
 
-    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+    def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
         degrees = space.view("degrees", x)
         nearest = self.project(degrees)
         return float((np.abs(degrees - nearest) / np.where(nearest > 0, nearest, 1.0)).max())
@@ -201,13 +201,13 @@ class Support(Constraint):
     def rescaled(self, unit: float, size: float) -> Self:
         return self
 
-    def excess(self, space: Space, x: Array) -> Array:
+    def excess_at(self, space: Space, x: Array) -> Array:
         return np.where(space.entries(self.mask), 0.0, np.abs(space.weights(x)))
 
-    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
-        return _on_edges(self.excess(space, x), sizes)
+    def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        return _on_edges(self.excess_at(space, x), sizes)
 
-    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+    def cvx_duals(self, space: Space, x: Array, slope: Array) -> list[Any]:
         forbidden = upper_triangle(self.mask) == 0
         return [slope[forbidden]] if forbidden.any() else []
 
@@ -264,13 +264,13 @@ class Attractive(Constraint):
     def rescaled(self, unit: float, size: float) -> Self:
         return self
 
-    def excess(self, space: Space, x: Array) -> Array:
+    def excess_at(self, space: Space, x: Array) -> Array:
         return space.off_diagonal_sign * space.weights(x)
 
-    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
-        return _on_edges(self.excess(space, x), sizes)
+    def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        return _on_edges(self.excess_at(space, x), sizes)
 
-    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+    def cvx_duals(self, space: Space, x: Array, slope: Array) -> list[Any]:
         return [2 * upper_triangle(slope)]
 
 
@@ -300,13 +300,13 @@ class OffDiagonalBudget(Constraint):
     def rescaled(self, unit: float, size: float) -> Self:
         return replace(self, rho=self.rho / unit)
 
-    def excess(self, space: Space, x: Array) -> Array:
+    def excess_at(self, space: Space, x: Array) -> Array:
         return np.array([2 * np.abs(space.weights(x)).sum() - self.rho])
 
-    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+    def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
         if self.rho:
             return self.violation(space, x) / self.rho
         return _on_edges(np.abs(space.weights(x)), sizes)
 
-    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+    def cvx_duals(self, space: Space, x: Array, slope: Array) -> list[Any]:
         return [np.abs(slope).max(initial=0) / 2]

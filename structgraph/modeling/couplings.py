@@ -28,10 +28,10 @@ class Coupling(Summand):
 
     def __post_init__(self) -> None:
         if np.ndim(self.beta) == 0:
-            check_number(self.beta, f"{self.name}'s beta")
+            check_number(self.beta, f"{self.display_name}'s beta")
 
     def __repr__(self) -> str:
-        return f"{self.name}({self.beta if np.ndim(self.beta) == 0 else 'beta'})"
+        return f"{self.display_name}({self.beta if np.ndim(self.beta) == 0 else 'beta'})"
 
     def scaled(self, factor: float) -> Self:
         return type(self)(factor * self.beta)
@@ -79,13 +79,14 @@ class Fused(Coupling):
 class Group(Coupling):
     """``beta sum_{i != j} |(A^1_ij, ..., A^K_ij)|_2``, for the graphs of several subjects.
 
-    An edge then tends to be in all of the graphs or in none, with a weight of its own in each.
+    An edge then tends to be in all of the graphs or in none, with a weight of its own in each. A
+    pair counts only if at least two graphs have both of its nodes.
     """
 
     is_fused = False
 
     def weights(self, space: ProductSpace) -> Array:
-        return np.asarray(2 * self.beta * np.ones((len(space.union), 1)))
+        return np.asarray(2 * self.beta * (space.has_pair.sum(axis=1, keepdims=True) > 1))
 
     def sizes(self, W: Array) -> Array:
         return np.asarray(np.linalg.norm(W, axis=1, keepdims=True))

@@ -16,7 +16,7 @@ from structgraph._util.errors import UnsupportedError
 from structgraph.modeling.methods import CvxMethod
 from structgraph.modeling.product import AnySpace
 from structgraph.modeling.spaces import Space
-from structgraph.modeling.statements import Copier, GraphView, Statement, values_at, view_slot
+from structgraph.modeling.statements import Copier, GraphView, Statement, ValuesAt, view_slot
 from structgraph.modeling.terms import (
     Auxiliaries,
     Constraint,
@@ -29,6 +29,8 @@ from structgraph.modeling.terms import (
     unweighted,
     weighted,
 )
+
+CLOSE_FIT = 1e-3  # of a term's fall from the zero matrix: the least that its size is taken to be
 
 internals.defer_sums_to(Summand, Objective)
 
@@ -63,11 +65,11 @@ class CvxTerm(Term):
         return self.formula()
 
     @property
-    def name(self) -> str:
-        return type(self).__name__ if self.parent is None else self.parent.name
+    def display_name(self) -> str:
+        return type(self).__name__ if self.parent is None else self.parent.display_name
 
     @property
-    def statements(self) -> tuple[Statement, ...]:
+    def cvx_statements(self) -> tuple[Statement, ...]:
         return (self.statement,)
 
     def stands_for(self, term: Term) -> bool:
@@ -78,7 +80,7 @@ class CvxTerm(Term):
     def formula(self) -> str:
         return self.statement.text
 
-    def given(self, auxiliaries: Auxiliaries) -> Self:
+    def with_auxiliaries(self, auxiliaries: Auxiliaries) -> Self:
         return replace(self, auxiliaries=auxiliaries) if self.statement.auxiliaries else self
 
     def on_subset(self, nodes: Nodes, kept: Array) -> Self:
@@ -104,7 +106,18 @@ class CvxPenalty(CvxTerm, Penalty):
     """A convex expression in the objective."""
 
     def evaluate(self, space: AnySpace, x: Array) -> float:
-        return self.statement.value(values_at(space, x, self.auxiliaries))
+        return self.statement.value(ValuesAt(space, x, self.auxiliaries))
+
+    def gap_scale(self, space: AnySpace, x: Array) -> float:
+        """A constant in a sum changes no gap. A close fit is measured against the way to it."""
+        node = self.statement.node
+        summands = node.args if internals.kind(node) == "add" else [node]
+        parts = [Statement(part) for part in summands if not internals.is_constant(part)]
+        zeros = {key: 0 * values for key, values in self.auxiliaries.items()}
+        here = np.array([part.value(ValuesAt(space, x, self.auxiliaries)) for part in parts])
+        at_zero = np.array([part.value(ValuesAt(space, 0 * x, zeros)) for part in parts])
+        falls = np.where(np.isfinite(at_zero), at_zero, here) - here
+        return float(np.maximum(np.abs(here), CLOSE_FIT * falls).sum())
 
 
 class CvxLoss(CvxPenalty, Loss):
@@ -120,10 +133,10 @@ class CvxLikelihood(CvxLoss):
 class CvxConstraint(CvxTerm, Constraint):
     """A constraint of CVXPY's."""
 
-    def excess(self, space: AnySpace, x: Array) -> Array:
-        return self.statement.excess(values_at(space, x, self.auxiliaries))
+    def excess_at(self, space: AnySpace, x: Array) -> Array:
+        return self.statement.excess(ValuesAt(space, x, self.auxiliaries))
 
-    def miss(self, space: AnySpace, x: Array, sizes: Sizes, tol: float) -> float:
+    def relative_violation(self, space: AnySpace, x: Array, sizes: Sizes, tol: float) -> float:
         own = {slot.key: self.auxiliaries[slot.key] for slot in self.statement.auxiliaries}
         return self.statement.miss(space, x, own, sizes, tol)
 
@@ -147,11 +160,11 @@ def cvx_terms(
 
 def stated(term: Term, space: Space) -> list[Term]:
     """The terms that a class's `cvx` states."""
-    method = CvxMethod(term.cvx, term.name, term.view, space)
+    method = CvxMethod(term.cvx, term.display_name, term.seen_view, space)
     is_set = isinstance(term, Constraint)
     if method.summands if is_set else method.constraints or len(method.summands) != 1:
         wanted = "CVXPY constraints" if is_set else "one CVXPY expression"
-        raise UnsupportedError(f"{term.name}.cvx() must return {wanted}.")
+        raise UnsupportedError(f"{term.display_name}.cvx() must return {wanted}.")
     kind: type[CvxPenalty] = CvxPenalty
     if isinstance(term, Loss):
         kind = CvxLikelihood if term.is_likelihood else CvxLoss
@@ -166,14 +179,16 @@ def _are_linear_constraints(terms: Iterable[Term]) -> bool:
         and all(map(internals.is_linear, statement.node.args))
         and not statement.auxiliaries
         for term in terms
-        for statement in term.statements
+        for statement in term.cvx_statements
     )
 
 
 def _frozen(value: object) -> object:
-    """An attribute with numbers of its own in place of any parameters that it holds."""
+    """An attribute with numbers of its own in place of any parameters and arrays that it holds."""
     if isinstance(value, cp.Expression):
         return internals.rebuilt(value, _frozen_parameter)
+    if type(value) is np.ndarray:
+        return value.copy()
     if type(value) in (list, tuple):
         return type(value)(map(_frozen, value))  # type: ignore[call-arg, call-overload]
     if type(value) is dict:

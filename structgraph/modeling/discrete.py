@@ -33,7 +33,7 @@ class Discrete(Constraint):
     def majorize(self, space: Space, at: Array) -> list[Term]:
         return [Support(self.mask(used_edges(space, at)), allow_isolated=True)]
 
-    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+    def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
         return np.inf if self.violation(space, x) else 0.0
 
 
@@ -54,7 +54,7 @@ class Components(Discrete):
         check_component_count(self, nodes)
         return self
 
-    def objection(self, space_type: type[Space]) -> str:
+    def objection_to(self, space_type: type[Space]) -> str:
         return "" if space_type.counts_components else NO_COMPONENTS
 
     def formula(self) -> str:

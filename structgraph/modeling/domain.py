@@ -21,13 +21,13 @@ class MinusLogDet(Penalty):
     def evaluate(self, space: Space, x: Array) -> float:
         return -space.log_gdet(x, self.shift)
 
-    def scale(self, space: Space, x: Array) -> float:
+    def gap_scale(self, space: Space, x: Array) -> float:
         return 0.0
 
-    def log_weight(self, space: Space) -> float:
+    def weight_of_logs(self, space: Space) -> float:
         return len(space.nodes)
 
-    def magnitude(self, space: Space, x: Array) -> float:
+    def rounding_scale(self, space: Space, x: Array) -> float:
         """The logarithms of the pivots may have both signs."""
         sizes = space.node_sizes(x)
         return float(len(sizes) + np.abs(np.log(sizes[sizes > 0])).sum())
@@ -72,19 +72,19 @@ class NonNegative(Constraint):
     is_implied = True
 
     @property
-    def name(self) -> str:
+    def display_name(self) -> str:
         return "negative weights" if self.part == "edges" else "negative entries"
 
-    def excess(self, space: Space, x: Array) -> Array:
+    def excess_at(self, space: Space, x: Array) -> Array:
         return -space.image(self.part, x)
 
     def violation(self, space: Space, x: Array) -> float:
         return 0.0 - float(space.image(self.part, x).min(initial=0))
 
-    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+    def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
         if not self.violation(space, x):
             return 0.0
-        return float((self.excess(space, x) / sizes()[space.part(self.part)]).max())
+        return float((self.excess_at(space, x) / sizes()[space.part(self.part)]).max())
 
 
 @dataclass(frozen=True)
@@ -97,16 +97,16 @@ class Semidefinite(Constraint):
     is_implied = True
 
     @property
-    def name(self) -> str:
+    def display_name(self) -> str:
         return "semidefiniteness"
 
     def _matrix(self, space: Space, x: Array) -> Array:
         return space.image(self.matrix, x).reshape(space.shape("matrix"))
 
-    def excess(self, space: Space, x: Array) -> Array:
+    def excess_at(self, space: Space, x: Array) -> Array:
         return np.asarray(-np.linalg.eigvalsh(self._matrix(space, x)))
 
-    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+    def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
         scale = np.sqrt(space.diagonal(sizes()))
         balanced = self._matrix(space, x) / np.outer(scale, scale)
         return max(0.0, -float(np.linalg.eigvalsh(balanced)[0]))

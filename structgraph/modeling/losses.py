@@ -46,16 +46,16 @@ class Trace(DataLoss):
             return space.trace(self.S, x)
         return float(space.energies(self.X, x).mean())
 
-    def magnitude(self, space: Space, x: Array) -> float:
+    def rounding_scale(self, space: Space, x: Array) -> float:
         """Where the columns are alike, the entries off the diagonal cancel those on it."""
-        scale = np.sqrt(self.variances())
+        scale = np.sqrt(self.node_variances())
         edges = space.edges
         used = np.flatnonzero(space.weights(x))
         across = np.abs(x[used]) @ (scale[edges.head[used]] * scale[edges.tail[used]])
-        return float(scale**2 @ np.abs(space.diagonal(x)) + 2 * across) + self.scale(space, x)
+        return float(scale**2 @ np.abs(space.diagonal(x)) + 2 * across) + self.gap_scale(space, x)
 
-    def variances(self) -> Array:
-        found = super().variances()
+    def node_variances(self) -> Array:
+        found = super().node_variances()
         return self.S.diagonal() if found is None else found
 
     def is_read_on_edges(self, space: Space) -> bool:
@@ -127,6 +127,7 @@ class StudentT(DataLoss):
     X: Array
     nu: Any
     nullity: int = 0  # k, which the problem declares
+    is_estimated: bool = False  # whether nu was "auto" before a solve settled it
 
     def __init__(self, X: Any, nu: float | Literal["auto"] = "auto") -> None:
         if not (isinstance(nu, str) and nu == "auto"):
@@ -240,14 +241,14 @@ class Nearest(DataLoss):
     def _at_zero(self) -> float:
         return self.weight * float(np.vdot(self.L0, self.L0))
 
-    def scale(self, space: Space, x: Array) -> float:
+    def gap_scale(self, space: Space, x: Array) -> float:
         return max(self.evaluate(space, x), OF_TARGET * self._at_zero())
 
-    def magnitude(self, space: Space, x: Array) -> float:
+    def rounding_scale(self, space: Space, x: Array) -> float:
         return self.evaluate(space, x) + self._at_zero()
 
     def likely_diagonal(self) -> Array:
         return np.full(len(self.nodes), np.abs(self.L0).max() or 1.0)
 
-    def node_sizes(self) -> Array:
+    def data_node_sizes(self) -> Array:
         return np.asarray(np.abs(self.L0).max(axis=1))

@@ -36,7 +36,7 @@ def _without_log_det(given: Term) -> Term:
 def _surrogate(term: Term, model: Model, at: Array | None) -> list[Term]:
     """A non-convex term's surrogate, which brings the same log-det as the term."""
     if at is None:
-        variances = model.from_losses(lambda loss: loss.variances())
+        variances = model.from_losses(lambda loss: loss.node_variances())
         parts = term.first_surrogate(model.space, variances if model.is_likelihood else None)
     else:
         parts = term.majorize(model.space, at)

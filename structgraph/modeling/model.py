@@ -47,18 +47,22 @@ class Placed(NamedTuple):
         """What it adds to the objective."""
         if self.is_constraint:
             return 0.0
-        return self.weight * self.term.given(auxiliaries).evaluate(self.space, x[self.columns])
+        return self.weight * self.term.with_auxiliaries(auxiliaries).evaluate(
+            self.space, x[self.columns]
+        )
 
     def magnitude(self, x: Array, auxiliaries: Auxiliaries) -> float:
         """The size of the numbers that `value` adds up."""
-        return self.weight * self.term.given(auxiliaries).magnitude(self.space, x[self.columns])
+        return self.weight * self.term.with_auxiliaries(auxiliaries).rounding_scale(
+            self.space, x[self.columns]
+        )
 
     def excess(self, x: Array, auxiliaries: Auxiliaries) -> Array:
         """By how much each of its conditions is broken. A summand has none."""
-        term = self.term.given(auxiliaries)
+        term = self.term.with_auxiliaries(auxiliaries)
         if not isinstance(term, Constraint):
             return np.zeros(0)
-        return term.excess(self.space, x[self.columns])
+        return term.excess_at(self.space, x[self.columns])
 
 
 class BaseModel(ABC):
@@ -94,7 +98,11 @@ class BaseModel(ABC):
         if placed.member is None:
             return placed.term.formula()
         is_alone = len(self.members) == 1
-        return placed.term.name if is_alone else f"{placed.term.name} of graph {placed.member}"
+        return (
+            placed.term.display_name
+            if is_alone
+            else f"{placed.term.display_name} of graph {placed.member}"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the memo, whose terms and maps are known by identity."""
@@ -125,12 +133,12 @@ class BaseModel(ABC):
 
     def best_auxiliaries(self, x: Array, known: Auxiliaries | None = None) -> Auxiliaries:
         """The auxiliary variables at x: those `known`, if that is all of them, or else the best."""
-        owners = [p for p in self.placed if any(s.auxiliaries for s in p.term.statements)]
-        slots = (slot for p in owners for s in p.term.statements for slot in s.auxiliaries)
+        owners = [p for p in self.placed if any(s.auxiliaries for s in p.term.cvx_statements)]
+        slots = (slot for p in owners for s in p.term.cvx_statements for slot in s.auxiliaries)
         if all(slot.key in (known or {}) for slot in slots):
             return known or {}
         from structgraph.modeling.auxiliaries import best_auxiliaries
-        from structgraph.modeling.statements import values_at
+        from structgraph.modeling.statements import ValuesAt
 
         summands = []
         constraints = []
@@ -140,7 +148,7 @@ class BaseModel(ABC):
                 constraints.append(statement)
             else:
                 summands.append((placed.weight, statement))
-        return best_auxiliaries(summands, constraints, values_at(self.space, x, {}))
+        return best_auxiliaries(summands, constraints, ValuesAt(self.space, x, {}))
 
     def objective(self, x: Array, auxiliaries: Auxiliaries | None = None) -> float:
         """The declared objective. The components of a space count as the graph's."""
@@ -152,8 +160,8 @@ class BaseModel(ABC):
         size = 0.0
         logs = 0.0
         for term, weight, space, columns, _ in self.placed:
-            size += weight * term.given(auxiliaries).scale(space, x[columns])
-            logs += weight * term.log_weight(space)
+            size += weight * term.with_auxiliaries(auxiliaries).gap_scale(space, x[columns])
+            logs += weight * term.weight_of_logs(space)
         return max(size, logs) or 1.0
 
 
@@ -238,9 +246,9 @@ class Model(BaseModel):
 
     @property
     def student(self) -> StudentT | None:
-        """The Student-t loss. If there are several, it is one whose nu is to be estimated."""
+        """The Student-t loss. If there are several, it is the one whose nu is estimated."""
         found = [loss for loss in self.losses if isinstance(loss, StudentT)]
-        return max(found, key=lambda loss: loss.nu == "auto", default=None)
+        return max(found, key=lambda loss: loss.nu == "auto" or loss.is_estimated, default=None)
 
     @property
     def nu(self) -> float | None:
@@ -258,7 +266,7 @@ class Model(BaseModel):
         def settled(given: Term, _: AnySpace) -> list[Term]:
             term, weight = unweighted(given)
             if isinstance(term, StudentT) and term.nu == "auto":
-                return [weighted(term.evolve(nu=nu), weight)]
+                return [weighted(term.evolve(nu=nu, is_estimated=True), weight)]
             return [given]
 
         return self.with_terms(settled)

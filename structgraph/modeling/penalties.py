@@ -159,16 +159,16 @@ class LogDegree(Penalty):
     def __post_init__(self) -> None:
         inputs.check_number(self.alpha, "LogDegree's alpha", strict=True)
 
-    def objection(self, space_type: type[Space]) -> str:
+    def objection_to(self, space_type: type[Space]) -> str:
         return "" if space_type.has_nonnegative_weights() else NO_DEGREES
 
-    def scale(self, space: Space, x: Array) -> float:
+    def gap_scale(self, space: Space, x: Array) -> float:
         return 0.0
 
-    def log_weight(self, space: Space) -> float:
+    def weight_of_logs(self, space: Space) -> float:
         return self.alpha * len(space.nodes)
 
-    def magnitude(self, space: Space, x: Array) -> float:
+    def rounding_scale(self, space: Space, x: Array) -> float:
         degrees = space.image("degrees", x)
         return self.alpha * float(len(degrees) + np.abs(np.log(degrees[degrees > 0])).sum())
 

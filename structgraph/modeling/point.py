@@ -17,7 +17,7 @@ SMALLEST_NODE = 1e-4  # of the largest, where nothing keeps a node's entries fro
 
 def overall_size(model: Model, x: Array) -> float:
     """The largest entry. The nearest matrix may be zero, so there the data counts too."""
-    of_data = model.from_losses(lambda loss: loss.node_sizes())
+    of_data = model.from_losses(lambda loss: loss.data_node_sizes())
     largest = max(model.space.node_sizes(x).max(), np.abs(model.space.weights(x)).max(initial=0))
     return float(max(largest, 0.0 if of_data is None else of_data.max())) or 1.0
 
@@ -32,7 +32,7 @@ def node_sizes(model: Model, x: Array) -> Array:
             is_kept |= placed.term.keeps_nodes
         may_vanish = ~is_kept[space.positions]
         sizes = np.maximum(sizes, SMALLEST_NODE * overall_size(model, x) * may_vanish)
-        of_data = model.from_losses(lambda loss: loss.node_sizes())
+        of_data = model.from_losses(lambda loss: loss.data_node_sizes())
         if of_data is not None:
             sizes = np.maximum(sizes, of_data)
     return np.asarray(np.maximum(sizes, SMALLEST))
@@ -92,15 +92,15 @@ class Point:
         ]
 
     def _violation(self, placed: Placed, tol: float) -> "Violation":
-        term = placed.term.given(self.auxiliaries)
+        term = placed.term.with_auxiliaries(self.auxiliaries)
         x = self.x[placed.columns]
         if isinstance(term, Components) and self.model.members[placed.member or 0].has_log_det:
             difference = float(abs(used_edges(placed.space, x).n_components - term.k))
             return Violation(placed, difference, np.inf if difference else 0.0)
         absolute = term.violation(placed.space, x)
-        if absolute == 0 and (term.has_atoms or term.statements):
+        if absolute == 0 and (term.has_atoms or term.cvx_statements):
             return Violation(placed, 0.0, 0.0)
-        relative = term.miss(placed.space, x, lambda: self.sizes[placed.columns], tol)
+        relative = term.relative_violation(placed.space, x, lambda: self.sizes[placed.columns], tol)
         return Violation(placed, absolute, np.inf if np.isnan(relative) else relative)
 
 

@@ -44,7 +44,7 @@ class KyFan(Penalty):
         inputs.check_count(self.k, "KyFan's k")
         inputs.check_number(self.gamma, "KyFan's gamma")
 
-    def objection(self, space_type: type[Space]) -> str:
+    def objection_to(self, space_type: type[Space]) -> str:
         return "" if space_type.counts_components else NO_COMPONENTS
 
     def bind(self, nodes: Nodes) -> Self:
@@ -91,7 +91,7 @@ class Spectral(Penalty):
     def is_convex(self) -> bool:
         return False
 
-    def objection(self, space_type: type[Space]) -> str:
+    def objection_to(self, space_type: type[Space]) -> str:
         return "" if space_type.counts_components else NO_COMPONENTS
 
     def bind(self, nodes: Nodes) -> Self:

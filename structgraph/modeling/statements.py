@@ -76,16 +76,32 @@ def filling(slot: Slot) -> sparse.csr_array:
     return sparse.eye_array(slot.size, format="csr")
 
 
-def values_at(space: AnySpace, x: Array, auxiliaries: Mapping[Hashable, Array]) -> Values:
+@dataclass(frozen=True, eq=False)
+class ValuesAt:
     """Each slot's value at a point."""
 
-    def value(slot: Slot) -> Array:
-        if not isinstance(slot.key, GraphView):
-            return np.reshape(auxiliaries[slot.key], slot.shape, order="F")
-        member = int(slot.key.graph)
-        return space.members[member].view(slot.key.view, x[space.columns(member)])
+    space: AnySpace
+    x: Array
+    auxiliaries: Mapping[Hashable, Array]
 
-    return value
+    def __call__(self, slot: Slot) -> Array:
+        if not isinstance(slot.key, GraphView):
+            return np.reshape(self.auxiliaries[slot.key], slot.shape, order="F")
+        member = int(slot.key.graph)
+        return self.space.members[member].view(slot.key.view, self.x[self.space.columns(member)])
+
+    def nudged(self, seed: int) -> Values:
+        """The values at a random point that is as near as a solver's error may leave it."""
+        rng = np.random.default_rng(seed)
+        pairs = zip(self.space.members, self.space.split(self.x), strict=True)
+        sizes = np.concatenate([space.units(np.sqrt(space.node_sizes(x))) for space, x in pairs])
+
+        def moved(values: Array, size: Array) -> Array:
+            return np.asarray(values + NUDGE * size * rng.uniform(-1, 1, len(values)))
+
+        auxiliaries = {key: moved(v, _sizes_of(v, sizes)) for key, v in self.auxiliaries.items()}
+        near = ValuesAt(self.space, moved(self.x[: len(sizes)], sizes), auxiliaries)
+        return near.__call__  # which is not nudged again
 
 
 def shortened(node: Node) -> str:
@@ -99,8 +115,9 @@ def shortened(node: Node) -> str:
 class _Evaluation:
     """CVXPY's value of each node at one point. It is NaN outside a function's domain."""
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, tolerance: float = DOMAIN_TOLERANCE) -> None:
         self.values = values
+        self.tolerance = tolerance
         self.known: dict[int, tuple[Node, Any]] = {}  # holding a node keeps its id from reuse
 
     def __call__(self, node: cp.Expression) -> Any:
@@ -116,6 +133,23 @@ class _Evaluation:
         values = [internals.dense(self(node)), *self.arguments(node)]
         return max(float(np.abs(value).max(initial=0)) for value in values)
 
+    def _nearly_holds(self, condition: cp.Constraint) -> bool:
+        """Whether it is broken by little: for its sides' size, and for each entry's own."""
+        excess = internals.excess(condition, self.arguments(condition))
+        if not (excess > 0).any():
+            return True
+        if excess.max() > self.tolerance * max(map(self._size, condition.args)):
+            return False
+        if not isinstance(self.values, ValuesAt):
+            return True
+        moves = np.zeros(excess.shape)
+        for seed in range(MAX_NUDGES):
+            sides = _Evaluation(self.values.nudged(seed)).arguments(condition)
+            moves = np.fmax(moves, np.abs(internals.excess(condition, sides) - excess))
+            if (excess <= moves).all():
+                return True
+        return False
+
     def _computed(self, node: cp.Expression) -> Any:
         if isinstance(node, Slot):
             return self.values(node)
@@ -128,8 +162,7 @@ class _Evaluation:
         if any(np.isnan(value).any() for value in self.arguments(node)):
             return outside
         for condition in internals.domain(node):
-            excess = internals.excess(condition, self.arguments(condition)).max(initial=0)
-            if excess > DOMAIN_TOLERANCE * max(map(self._size, condition.args)):
+            if not self._nearly_holds(condition):
                 return outside
             for position, argument in enumerate(node.args):
                 if internals.kind(condition) == "<=" and argument is condition.args[1]:
@@ -167,6 +200,12 @@ def excess_of(constraint: cp.Constraint, values: Values) -> Array:
     with np.errstate(all="ignore"):
         excess = np.ravel(internals.excess(constraint, arguments))
     return np.where(np.isnan(excess), np.inf, excess)
+
+
+def _sizes_of(auxiliary: Array, of_graph: Array) -> Array:
+    """A small entry is as large as its variable's others, but they count only up to the graph's."""
+    sizes = np.abs(auxiliary)
+    return np.asarray(np.maximum(sizes, min(sizes.max(initial=0), of_graph.max(initial=0))))
 
 
 def _parameters_in(node: Node) -> list[cp.Parameter]:
@@ -289,6 +328,13 @@ class Statement:
         """By how much each row or cone of a constraint is broken."""
         return excess_of(self.node, values)
 
+    def is_in_domain(self, values: Values) -> bool:
+        """Whether every function's argument lies in its domain, with no tolerance."""
+        parts = [self.node] if isinstance(self.node, cp.Expression) else self.node.args
+        evaluation = _Evaluation(values, tolerance=0.0)
+        with np.errstate(all="ignore"):
+            return not any(np.isnan(internals.dense(evaluation(part))).any() for part in parts)
+
     def value(self, values: Values) -> float:
         """A summand's value, which is infinite outside its domain."""
         value = float(np.real(value_of(self.node, values)).sum())
@@ -307,7 +353,7 @@ class Statement:
         No rescaling of the data or of the constraint changes that. The moves are found by nudging
         the point at random, only as often as it takes to get below `tol`. Exact zeros stay.
         """
-        excess = self.excess(values_at(space, x, auxiliaries))
+        excess = self.excess(ValuesAt(space, x, auxiliaries))
         broken = excess > 0
         if not broken.any():
             return 0.0
@@ -322,8 +368,8 @@ class Statement:
         moves = np.zeros(broken.sum())
         miss = np.inf
         for _ in range(MAX_NUDGES):
-            near = {key: nudged(v, np.abs(v).max(initial=0)) for key, v in auxiliaries.items()}
-            moved = self.excess(values_at(space, space.clipped(nudged(x, sizes())), near))
+            near = {key: nudged(v, _sizes_of(v, sizes())) for key, v in auxiliaries.items()}
+            moved = self.excess(ValuesAt(space, space.clipped(nudged(x, sizes())), near))
             if np.isfinite(moved[broken] if moved.shape == excess.shape else np.inf).all():
                 moves = np.maximum(moves, np.abs(moved[broken] - excess[broken]) / NUDGE)
             with np.errstate(divide="ignore"):
@@ -417,6 +463,9 @@ class Copier:
                     parameters = tuple(_parameters_in(condition))
                     self.implied.append(Statement(condition, None, self.where, parameters))
                 return cp.Constant(0.0)
+            is_of_nothing = isinstance(node, cp.Expression) and any(not a.size for a in node.args)
+            if is_of_nothing and all(not a.size or internals.is_constant(a) for a in node.args):
+                return cp.Constant(np.zeros(node.shape)) if node.size else node
             return internals.exact(node)
 
         node = internals.rebuilt(root, copied)

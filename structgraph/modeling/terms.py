@@ -47,12 +47,12 @@ class Term:
         def __getattr__(self, name: str) -> Any: ...
 
     @property
-    def name(self) -> str:
+    def display_name(self) -> str:
         """What messages call the term."""
         return str(vars(self).get("_name", type(self).__name__))
 
     @property
-    def view(self) -> str:
+    def seen_view(self) -> str:
         """The view of the space that the term sees."""
         return self.acts_on
 
@@ -67,7 +67,7 @@ class Term:
         return self.is_convex or hasattr(self, "value") or type(self).majorize is not Term.majorize
 
     @property
-    def statements(self) -> tuple[Any, ...]:
+    def cvx_statements(self) -> tuple[Any, ...]:
         """The CVXPY statements that the term consists of, if it is written in CVXPY."""
         return ()
 
@@ -84,13 +84,13 @@ class Term:
         """The term for a fit that has only the flagged nodes. `bind` is called on it afterwards."""
         return self
 
-    def objection(self, space_type: type[Space]) -> str:
+    def objection_to(self, space_type: type[Space]) -> str:
         """Why the term means nothing for a kind of matrix, or an empty string."""
         return ""
 
     def formula(self) -> str:
         """The term's maths for `Problem.explain`, in which A stands for the matrix."""
-        return f"{self.name}({self.acts_on})"
+        return f"{self.display_name}({self.acts_on})"
 
     def first_surrogate(self, space: Space, variances: Array | None) -> list["Term"]:
         """The convex terms that stand for this one before there is a point to majorize at.
@@ -103,14 +103,14 @@ class Term:
         """The convex terms that stand for this one at a point."""
         if self.is_convex:
             return [self]
-        given = self.surrogate(space.view(self.view, at))
+        given = self.surrogate(space.view(self.seen_view, at))
         parts: list[Term] = []
         for part in given if isinstance(given, list | tuple) else [given]:
             parts += part.terms if isinstance(part, Objective) else [part]
         for part in parts:
             if not (isinstance(part, Term) and part.is_convex):
                 raise UnsupportedError(
-                    f"{self.name}.surrogate() must return convex losses, penalties or "
+                    f"{self.display_name}.surrogate() must return convex losses, penalties or "
                     f"constraints, but it returned {type(part).__name__}."
                 )
         nodes = space.declared_nodes
@@ -124,7 +124,7 @@ class Term:
         """Whether this is the term, or what a solve has put in its place."""
         return self is term or vars(self).get("_original") is term
 
-    def given(self, auxiliaries: Auxiliaries) -> "Term":
+    def with_auxiliaries(self, auxiliaries: Auxiliaries) -> "Term":
         """The term with these values for any auxiliary variables that it has."""
         return self
 
@@ -132,15 +132,15 @@ class Term:
         """What the term adds to the objective."""
         return 0.0
 
-    def scale(self, space: Space, x: Array) -> float:
+    def gap_scale(self, space: Space, x: Array) -> float:
         """The term's part in what a gap is measured against."""
         return abs(self.evaluate(space, x))
 
-    def log_weight(self, space: Space) -> float:
+    def weight_of_logs(self, space: Space) -> float:
         """The weight of the term's logarithms, whose value moves with the units as no gap does."""
         return 0.0
 
-    def magnitude(self, space: Space, x: Array) -> float:
+    def rounding_scale(self, space: Space, x: Array) -> float:
         """The size of the numbers that `evaluate` adds up, which sets its rounding error."""
         return abs(self.evaluate(space, x))
 
@@ -153,11 +153,15 @@ def is_cvxpy(given: object, kind: str) -> bool:
 def check_protocol(term: Term) -> None:
     """Refuse a term that no back end could use."""
     if term.acts_on not in VIEWS:
-        raise InputError(f"{term.name}.acts_on must be one of {VIEWS}, not {term.acts_on!r}.")
+        raise InputError(
+            f"{term.display_name}.acts_on must be one of {VIEWS}, not {term.acts_on!r}."
+        )
     needed = ("cvx", "surrogate", "project" if isinstance(term, Constraint) else "value")
-    is_defined = term.statements or type(term).majorize is not Term.majorize
+    is_defined = term.cvx_statements or type(term).majorize is not Term.majorize
     if not (is_defined or any(hasattr(term, name) for name in needed)):
-        raise UnsupportedError(f"{term.name} needs one of the methods {'(), '.join(needed)}().")
+        raise UnsupportedError(
+            f"{term.display_name} needs one of the methods {'(), '.join(needed)}()."
+        )
 
 
 class Constraint(Term):
@@ -185,41 +189,43 @@ class Constraint(Term):
     def _surrogate_sets(self, space: Space, x: Array) -> list["Constraint"]:
         return [part for part in self.majorize(space, x) if isinstance(part, Constraint)]
 
-    def excess(self, space: Space, x: Array) -> Array:
+    def excess_at(self, space: Space, x: Array) -> Array:
         """By how much each of its conditions is broken, in the caller's units. It may be signed."""
         if not self.is_convex:
             return np.array([part.violation(space, x) for part in self._surrogate_sets(space, x)])
         if hasattr(self, "project"):
-            view = space.view(self.view, x)
+            view = space.view(self.seen_view, x)
             return np.asarray(np.abs(self.project(view.copy()) - view).ravel())
         from structgraph.modeling.methods import CvxMethod
 
-        return CvxMethod(self.cvx, self.name, self.view, space).excess(x)
+        return CvxMethod(self.cvx, self.display_name, self.seen_view, space).excess(x)
 
     def violation(self, space: Space, x: Array) -> float:
         """How far a point is from meeting the constraint, in the caller's units."""
-        return float(self.excess(space, x).max(initial=0))
+        return float(self.excess_at(space, x).max(initial=0))
 
-    def miss(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+    def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
         """The violation over the size of what is concerned. Below `tol` it may be overstated."""
         if not self.is_convex:
             parts = self._surrogate_sets(space, x)
-            return max((part.miss(space, x, sizes, tol) for part in parts), default=0.0)
+            return max(
+                (part.relative_violation(space, x, sizes, tol) for part in parts), default=0.0
+            )
         if hasattr(self, "cvx"):
             from structgraph.modeling.methods import CvxMethod
 
-            method = CvxMethod(self.cvx, self.name, self.view, space)
+            method = CvxMethod(self.cvx, self.display_name, self.seen_view, space)
             if not (method.has_auxiliaries and hasattr(self, "project")):
                 return method.miss(x, sizes, tol)
-        distance = np.linalg.norm(self.excess(space, x))
-        size = np.linalg.norm(space.view(self.view, x)) or np.linalg.norm(sizes())
+        distance = np.linalg.norm(self.excess_at(space, x))
+        size = np.linalg.norm(space.view(self.seen_view, x)) or np.linalg.norm(sizes())
         return float(distance / size)
 
-    def dual(self, space: Space, x: Array, slope: Array) -> list[Any]:
+    def cvx_duals(self, space: Space, x: Array, slope: Array) -> list[Any]:
         """The duals of its `cvx`, in CVXPY's signs and shapes, from its multipliers on its view."""
         from structgraph.modeling.methods import CvxMethod
 
-        return CvxMethod(self.cvx, self.name, self.view, space).duals(x, slope)
+        return CvxMethod(self.cvx, self.display_name, self.seen_view, space).duals(x, slope)
 
 
 class Summand(Term):
@@ -230,7 +236,7 @@ class Summand(Term):
     def __float__(self) -> float:
         """CVXPY asks for this where it takes a term for a constant."""
         raise InputError(
-            f"{self.name} is no CVXPY expression. It can only be added to one, with +."
+            f"{self.display_name} is no CVXPY expression. It can only be added to one, with +."
         )
 
     def __add__(self, other: Any) -> "Objective":
@@ -256,13 +262,13 @@ class Summand(Term):
 
     def evaluate(self, space: Space, x: Array) -> float:
         if hasattr(self, "value"):
-            return float(self.value(space.view(self.view, x)))
+            return float(self.value(space.view(self.seen_view, x)))
         if not self.is_convex:
             return sum(part.evaluate(space, x) for part in self.majorize(space, x))
         from structgraph.modeling.methods import CvxMethod
 
-        method = CvxMethod(self.cvx, self.name, self.view, space)
-        return method.value(space.view(self.view, x))
+        method = CvxMethod(self.cvx, self.display_name, self.seen_view, space)
+        return method.value(space.view(self.seen_view, x))
 
 
 class Penalty(Summand):
@@ -303,7 +309,7 @@ class Loss(Summand):
     is_strictly_convex: ClassVar[bool] = False  # if so, `verify` compares the matrices too
 
     @property
-    def view(self) -> str:
+    def seen_view(self) -> str:
         return "loss_matrix" if self.acts_on == "matrix" else self.acts_on
 
     def first_surrogate(self, space: Space, variances: Array | None) -> list[Term]:
@@ -323,16 +329,16 @@ class Loss(Summand):
         """
         return None
 
-    def variances(self) -> Array | None:
+    def node_variances(self) -> Array | None:
         """The mean square of the data at each node, if the loss has such a thing."""
         return None
 
     def likely_diagonal(self) -> Array | None:
         """A guess of the size of the solution's diagonal."""
-        variances = self.variances() if self.is_likelihood else None
+        variances = self.node_variances() if self.is_likelihood else None
         return None if variances is None else 1 / np.where(variances > 0, variances, 1.0)
 
-    def node_sizes(self) -> Array | None:
+    def data_node_sizes(self) -> Array | None:
         """The sizes that the data gives each node's entries, even where the solution's vanish."""
         return None
 
@@ -348,8 +354,8 @@ class Scaled(Summand):
         return f"{self.factor:g} * {self.term!r}"
 
     @property
-    def name(self) -> str:
-        return self.term.name
+    def display_name(self) -> str:
+        return self.term.display_name
 
     @property
     def is_convex(self) -> bool:
@@ -409,7 +415,7 @@ def as_defined(term: Term) -> Term:
     if not (term.has_atoms and methods):
         return term
     plain = next(base for base in (Constraint, Loss, Penalty) if isinstance(term, base))()
-    vars(plain).update(methods, acts_on=term.acts_on, _name=term.name)
+    vars(plain).update(methods, acts_on=term.acts_on, _name=term.display_name)
     if isinstance(term, Loss):
         vars(plain).update(is_likelihood=term.is_likelihood, nodes=term.nodes)
     return plain
@@ -426,11 +432,11 @@ class DataLoss(Loss):
         return self.X is not None
 
     def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"{self.name} is immutable: build a new one.")
+        raise AttributeError(f"{self.display_name} is immutable: build a new one.")
 
     def __repr__(self) -> str:
         samples = "" if self.X is None else f"{len(self.X)} samples, "
-        return f"{self.name}({samples}{len(self.nodes)} nodes)"
+        return f"{self.display_name}({samples}{len(self.nodes)} nodes)"
 
     def bind(self, nodes: Nodes) -> Self:
         """Put the data in the order of the nodes. Data without names takes theirs."""
@@ -438,7 +444,8 @@ class DataLoss(Loss):
             return self
         if len(self.nodes) != len(nodes):
             raise InputError(
-                f"The problem has {len(nodes)} nodes, but {self.name} has {len(self.nodes)}."
+                f"The problem has {len(nodes)} nodes, but {self.display_name} has "
+                f"{len(self.nodes)}."
             )
         if self.nodes == tuple(range(len(nodes))) and set(nodes) != set(self.nodes):
             return self.evolve(nodes=nodes)
@@ -457,7 +464,7 @@ class DataLoss(Loss):
         members = {node for node, is_kept in zip(nodes, kept, strict=True) if is_kept}
         return self.in_order(np.flatnonzero([node in members for node in self.nodes]))
 
-    def variances(self) -> Array | None:
+    def node_variances(self) -> Array | None:
         return None if self.X is None else np.einsum("ti,ti->i", self.X, self.X) / len(self.X)
 
     def fingerprints(self) -> Array | None:

@@ -17,6 +17,7 @@ from structgraph._util.errors import UnboundedError
 from structgraph.linalg.anderson import Anderson
 from structgraph.modeling.model import BaseModel, Model
 from structgraph.modeling.solution import Solution
+from structgraph.modeling.terms import unweighted
 from structgraph.outer.scale import rescale
 from structgraph.outer.subproblem import Solve, Subproblem
 
@@ -57,7 +58,16 @@ class Majorization(ABC):
     def admitted(self, point: Array) -> Array:
         """An extrapolated point within the domain, or else the current one."""
         point = self.model.space.clipped(point)
-        return point if self.model.space.admits(point) else self.current.x
+        is_inside = self.model.space.admits(point)
+        if is_inside and any(hasattr(unweighted(t)[0], "surrogate") for t in self.model.majorized):
+            is_inside = self._is_in_domain(point)
+        return point if is_inside else self.current.x
+
+    def _is_in_domain(self, x: Array) -> bool:
+        """A user's surrogate may count on a semidefinite matrix, or on a definite one."""
+        implied = [placed for placed in self.model.placed if placed.term.is_implied]
+        is_feasible = all(placed.excess(x, {}).max(initial=0) <= 0 for placed in implied)
+        return is_feasible and all(np.isfinite(placed.value(x, {})) for placed in implied)
 
     def _rounds(self) -> Iterator[Progress]:
         at = self.current.x

@@ -102,8 +102,8 @@ class _Supports:
         space = model.space
         tilts = np.zeros((len(space.union), len(space.members)))
         for coupling in self.couplings:
-            if coupling.name in relaxed.duals:
-                tilts += relaxed.duals[coupling.name].reshape(tilts.shape)
+            if coupling.display_name in relaxed.duals:
+                tilts += relaxed.duals[coupling.display_name].reshape(tilts.shape)
         tilts *= space.signs / model.weights
         self.members = [
             _Member(graph, x, tilt, rows, search)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from scipy.cluster.hierarchy import leaves_list, linkage
 
 from structgraph._util.arrays import Array
-from structgraph.plot.sources import Groups, as_result, check_drawable, grouping, weight_name
+from structgraph.plot.sources import Groups, as_result, check_drawable, grouping
 from structgraph.plot.style import LITERAL, axes
 
 WALK = 6  # steps, which spread over a cluster and seldom leave it
@@ -71,7 +71,7 @@ def matrix(fit: object, *, groups: Groups = None, ax: Axes | None = None) -> Axe
     order = np.lexsort((_leaf_positions(np.abs(weights)), codes))
     side = float(np.clip(SIDE_PER_NODE * p, *SIDES))
     ax = axes(ax, (side + BAR_WIDTH, side))
-    _show_weights(ax, weights[np.ix_(order, order)], weight_name(result))
+    _show_weights(ax, weights[np.ix_(order, order)], result.weight_name)
 
     sizes = np.bincount(codes)
     ends = np.cumsum(sizes)

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from structgraph._util.arrays import Array
-from structgraph.plot.sources import Drawable, Groups, edge_list, grouping, weight_name
+from structgraph.plot.sources import Drawable, Groups, edge_list, grouping
 from structgraph.plot.style import group_styles, set_literal_texts, strokes
 
 FONT = 8  # points
@@ -37,7 +37,7 @@ class Key:
         self.handles: list[Line2D] = []
         self.texts: list[str] = []
         self._add_groups(results[0], groups, labels)
-        self._add_edges(weights, weight_name(results[0]))
+        self._add_edges(weights, results[0].weight_name)
         entry_width = SYMBOL_WIDTH + LETTER_WIDTH * max(map(len, self.texts))
         self.columns = int(np.clip(width / entry_width, 1, len(self.texts)))
         self.height = PADDING + ROW_HEIGHT * math.ceil(len(self.texts) / self.columns)

@@ -186,7 +186,7 @@ def graphs(
     min_weight: float = 0.0,
     seed: int = 0,
 ) -> Array:
-    """Draw several graphs over the same nodes on one layout, and return an array of axes.
+    """Draw several graphs on one layout, and return an array of axes.
 
     `fits` is a joint result or a list of results, and `titles` has a name for each. Widths are on
     one scale. See `graph` for the other options.
@@ -195,10 +195,13 @@ def graphs(
     if not 0 < len(results) <= MAX_PANELS:
         raise InputError(f"From 1 to {MAX_PANELS} graphs can be drawn together: pass a slice.")
     first = results[0]
-    orders = [inputs.positions(result.nodes, first.nodes, "A graph") for result in results]
+    every_node = dict.fromkeys(node for result in results for node in result.nodes)
+    numbers = {node: number for number, node in enumerate(every_node)}
+    places = [np.array([numbers[node] for node in result.nodes]) for result in results]
+    identity = sparse.eye_array(len(numbers), format="csr")
     total = sum(
-        _edge_sizes(result, min_weight)[order][:, order]
-        for result, order in zip(results, orders, strict=True)
+        identity[own].T @ _edge_sizes(result, min_weight) @ identity[own]
+        for result, own in zip(results, places, strict=True)
     )
     _, components = connected_components(total, directed=False)
     positions = packed_layout(total, components, _aspect(first, labels), seed)
@@ -216,8 +219,8 @@ def graphs(
     panels: Array = grid.ravel()
 
     names = list(range(count) if titles is None else titles)
-    for k, (result, order) in enumerate(zip(results, orders, strict=True)):
-        picture = _Picture(result, positions[np.argsort(order)], groups, labels, min_weight)
+    for k, (result, own) in enumerate(zip(results, places, strict=True)):
+        picture = _Picture(result, positions[own], groups, labels, min_weight)
         picture.draw(panels[k], key.heaviest)
         panels[k].set_title(str(names[k]), **LITERAL)
     for unused in panels[count:]:

@@ -30,6 +30,8 @@ class Drawable(Protocol):
     @property
     def adjacency(self) -> sparse.csr_array: ...
     @property
+    def weight_name(self) -> str: ...
+    @property
     def left(self) -> Array: ...
     @property
     def biadjacency(self) -> Array: ...
@@ -85,11 +87,6 @@ def check_drawable(result: Drawable) -> None:
 def edge_list(result: Drawable, min_weight: float) -> EdgeList:
     """The edges that are drawn."""
     return EdgeList(*result._edge_list(min_weight))
-
-
-def weight_name(result: Drawable) -> str:
-    """What the graph's weights are."""
-    return "partial correlation" if hasattr(result, "precision") else "edge weight"
 
 
 def grouping(result: Drawable, groups: Groups) -> Grouping:

@@ -39,8 +39,10 @@ def check_cvx(model: BaseModel) -> None:
     """Refuse a model that has a convex term without `cvx`."""
     for placed in model.placed:
         term = placed.term
-        if term.is_convex and not (term.has_atoms or term.statements or hasattr(term, "cvx")):
-            raise UnsupportedError(f"The reference back end needs {term.name} to define cvx().")
+        if term.is_convex and not (term.has_atoms or term.cvx_statements or hasattr(term, "cvx")):
+            raise UnsupportedError(
+                f"The reference back end needs {term.display_name} to define cvx()."
+            )
 
 
 def balanced_matrix(model: Model, units: Units, A: Array | cp.Expression) -> Array | cp.Expression:
@@ -125,7 +127,7 @@ class Program:
             self._add_implied(placed)
         elif term.has_atoms:
             self._add_built_in(placed)
-        elif term.statements:
+        elif term.cvx_statements:
             self._add_written(placed)
         else:
             for part in stated(term, placed.space):
@@ -154,7 +156,7 @@ class Program:
         if isinstance(term, DataLoss):  # its data has been put in the order of the space
             view = self._own_matrix(member, "matrix")
         else:
-            view = self.view(member, term.view)
+            view = self.view(member, term.seen_view)
         size = self.size / weight
         unit = 1.0
         if hasattr(term, "rescaled"):
@@ -194,7 +196,7 @@ class Program:
         table = cp.vstack(columns).T / self.typical
         if not self.literal:
             link = table == cp.Variable(table.shape)
-            self.table_links[coupling.name] = link
+            self.table_links[coupling.display_name] = link
             self._implied.append(link)
             table = link.args[1]
         weights = coupling.weights(space) * self.typical / self.size

@@ -33,7 +33,8 @@ MAX_ENTRIES = 4 * MAX_CONE_NODES**2  # of several graphs' matrices together
 SCALE_STEP = 1e-4  # of the central difference along the matrix's scale
 ZERO = 1e-7  # in rescaled units; SCS returns no exact zeros
 DEFINITE = 1e-13  # the least ratio of a balanced matrix's eigenvalues that rounding leaves positive
-ASTRAY = 100.0  # units that are off by more than this factor are worth a second solve
+ASTRAY = 100.0  # units that are off by more than this factor are worth another solve
+MAX_RESCALINGS = 3
 
 
 def check(model: BaseModel) -> None:
@@ -155,7 +156,9 @@ def _solution(program: Program, outcome: Outcome, monitor: Monitor, solver: Solv
 def _solve_in(model: BaseModel, units: list[Units], monitor: Monitor, solver: Solver) -> Solution:
     program = Program(model, units)
     if not program.problem.is_dcp():
-        names = ", ".join(placed.term.name for placed in model.placed if not placed.term.has_atoms)
+        names = ", ".join(
+            placed.term.display_name for placed in model.placed if not placed.term.has_atoms
+        )
         raise UnsupportedError(f"CVXPY cannot tell that the cvx() of {names} is convex.")
     outcome = solver.run(program, monitor)
     # Built-in terms have been checked already, except that a definite matrix may grow for ever.
@@ -176,7 +179,8 @@ def _better_units(model: BaseModel, units: list[Units], found: Solution) -> list
     if not (np.isfinite(scale) and all(x.any() for x in points)):
         return None
     better = [units_at(graph, x, scale) for graph, x in zip(model.members, points, strict=True)]
-    ratios = np.array([new.typical / old.typical for new, old in zip(better, units, strict=True)])
+    pairs = zip(better, units, strict=True)
+    ratios = [(new.typical / old.typical, new.objective / old.objective) for new, old in pairs]
     return better if np.abs(np.log(ratios)).max() > np.log(ASTRAY) else None
 
 
@@ -185,10 +189,15 @@ def solve(model: BaseModel, monitor: Monitor, solver: Solver) -> Solution:
     check(model)
     units = [natural_units(graph) for graph in model.members]
     found = _solve_in(model, units, monitor, solver)
-    better = _better_units(model, units, found)
-    if better is not None and monitor.seconds_left > 0 and monitor.max_iter is None:
+    for _ in range(MAX_RESCALINGS):
+        better = _better_units(model, units, found)
+        if better is None or monitor.seconds_left <= 0 or monitor.max_iter is not None:
+            break
         again = _solve_in(model, better, monitor, solver)
-        found = again if again.status.solved or again.residual < found.residual else found
+        if not (again.status.solved or again.residual < found.residual):
+            break
+        units = better
+        found = again
     if np.isfinite(found.residual):
         monitor.record(np.nan, found.residual)
     return found

@@ -96,16 +96,28 @@ def _of_edges_alone(model: Model) -> Units:
     )
 
 
+def _with_users_terms(model: Model, units: Units) -> Units:
+    """Without a log-det, users' terms may be what sets the objective's size."""
+    if model.has_log_det or not model.has_user_terms:
+        return units
+    probe = model.space.clipped(units.of_x * np.random.default_rng(0).normal(size=len(units.of_x)))
+    terms = [p for p in model.placed if not any(s.auxiliaries for s in p.term.cvx_statements)]
+    with np.errstate(all="ignore"):
+        changes = np.abs([p.value(probe, {}) - p.value(0 * probe, {}) for p in terms])
+    size = float(changes[np.isfinite(changes)].sum()) / len(probe)
+    return units._replace(objective=size or units.objective)
+
+
 def natural_units(model: Model) -> Units:
     """The units in which to state a convex model."""
     space = model.space
     if not space.entries_per_node:
-        return _of_edges_alone(model)
+        return _with_users_terms(model, _of_edges_alone(model))
     diagonal = model.from_losses(lambda loss: loss.likely_diagonal())
     if diagonal is None:
         diagonal = np.ones(len(space.nodes))
     size = model.loss.weight * diagonal[0] ** 2 if isinstance(model.loss, Nearest) else 1.0
-    return Units(space.units(np.sqrt(diagonal)), diagonal, size)
+    return _with_users_terms(model, Units(space.units(np.sqrt(diagonal)), diagonal, size))
 
 
 def units_at(model: Model, x: Array, scale: float) -> Units:
@@ -113,4 +125,6 @@ def units_at(model: Model, x: Array, scale: float) -> Units:
     sizes = node_sizes(model, x)
     if not (model.has_log_det and model.space.entries_per_node):
         sizes = np.full(len(sizes), np.median(sizes))
-    return Units(model.space.units(np.sqrt(sizes)), sizes, scale / len(sizes))
+    return _with_users_terms(
+        model, Units(model.space.units(np.sqrt(sizes)), sizes, scale / len(sizes))
+    )

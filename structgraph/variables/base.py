@@ -110,7 +110,7 @@ class Variable:
 
     def objection(self, term: Term) -> str:
         """Why a term means nothing for this variable, or an empty string."""
-        return term.objection(self.space_type)
+        return term.objection_to(self.space_type)
 
     def left_side(self) -> Array | None:
         """For a bipartite graph with known sides, the mask of the left one."""

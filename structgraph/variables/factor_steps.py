@@ -82,13 +82,13 @@ class EigenvalueLoss(DataLoss):
     def evaluate(self, space: Space, x: Array) -> float:
         return float(self.tau / 2 * ((x - self.b) ** 2).sum() - np.log1p(np.maximum(x, 0)).sum())
 
-    def scale(self, space: Space, x: Array) -> float:
+    def gap_scale(self, space: Space, x: Array) -> float:
         return float(len(x))
 
-    def magnitude(self, space: Space, x: Array) -> float:
+    def rounding_scale(self, space: Space, x: Array) -> float:
         return float(self.tau * (self.b @ self.b + x @ x) + len(x))
 
-    def node_sizes(self) -> Array:
+    def data_node_sizes(self) -> Array:
         return np.ones(len(self.b))
 
 
@@ -115,10 +115,10 @@ class DiagonalLoss(DataLoss):
     def evaluate(self, space: Space, x: Array) -> float:
         return float(x @ self.gamma @ x - 2 * np.log(x).sum()) if x.min() > 0 else np.inf
 
-    def scale(self, space: Space, x: Array) -> float:
+    def gap_scale(self, space: Space, x: Array) -> float:
         return float(len(x))
 
-    def magnitude(self, space: Space, x: Array) -> float:
+    def rounding_scale(self, space: Space, x: Array) -> float:
         return float(x @ np.abs(self.gamma) @ x + abs(self.evaluate(space, x)))
 
     def likely_diagonal(self) -> Array:

@@ -128,7 +128,7 @@ def certify(
     bound = Bound() if model.is_convex else global_bound(point)
     for step in steps if is_feasible or model.is_convex else ():
         at = Point(step.model, step.solution.x, step.solution.auxiliaries)
-        found = step_bound(step, at, refine=True)
+        found = step_bound(step, at, True, violation)
         if model.is_convex:
             bound = found
         elif is_feasible:

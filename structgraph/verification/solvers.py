@@ -117,6 +117,24 @@ class Judge:
             if optimum := self._known[key]:
                 yield optimum
 
+    def _improvable(self, point: Point, best: Point) -> int | None:
+        """A graph that is beaten by the optimum's own, by more than its own scale allows.
+
+        The whole objective cannot show an error in a graph that the others swamp.
+        """
+        model = point.model
+        for k, graph in enumerate(model.members if len(model.members) > 1 else ()):
+            columns = model.space.columns(k)
+            x = point.x.copy()
+            x[columns] = best.x[columns]
+            swapped = Point(model, x)
+            gain = np.subtract(point.values, swapped.values).sum()
+            scale = model.weight_of(k) * graph.objective_scale(x[columns], swapped.auxiliaries)
+            is_feasible = all(v.relative <= self.feasibility_tol for v in swapped.violations())
+            if is_feasible and gain > max(self.objective_tol, self.feasibility_tol) * scale:
+                return k
+        return None
+
     def _against(self, point: Point, optimum: _Optimum) -> Report:
         best, bound, name = optimum
         model = point.model
@@ -133,6 +151,8 @@ class Judge:
         verdict: Verdict = "disagree"
         if gap > tol:
             reason = f"the objective is above {name}"
+        elif (member := self._improvable(point, best)) is not None:
+            reason = f"graph {member} of {name} would lower the objective"
         elif at_most < -below and name is CERTIFIED:
             reason = f"the objective is below {name}, which only a broken constraint allows"
         elif distance is not None and distance > self.matrix_tol:

@@ -53,7 +53,7 @@ def _trial(term: Term, v: Array, step: float, tol: float) -> Report:
     with np.errstate(all="ignore"):  # a wrong answer may lie outside the penalty's domain
         gap = (float(objective.value) - best) / max(size**2, abs(best))
         broken = max((float(np.max(part.violation())) for part in constraints), default=0.0)
-    found = {term.name: broken} if is_set else {}
+    found = {term.display_name: broken} if is_set else {}
     if distance <= tol:
         return Report("agree", "every answer matches CVXPY's", gap, distance, found)
     where = f"a point of size {size:.2g}" + ("" if is_set else f" and step {step:g}")

@@ -295,3 +295,30 @@ def test_each_problems_own_constraint_has_a_dual():
     fits = sg.Joint(problems, sg.Fused(0.0)).solve()
     for problem, fit in zip(problems, fits, strict=True):
         np.testing.assert_allclose(fit.dual(degree), problem.solve().dual(degree), atol=1e-4)
+
+
+@pytest.mark.parametrize("coupling", [sg.Fused(5.0), sg.Group(5.0)], ids=repr)
+def test_a_pair_that_one_graph_alone_has_is_not_coupled(coupling):
+    losses = [sg.Gaussian(X.cov()), sg.Gaussian(X[["a", "b"]].cov())]
+    fits = sg.Joint([sg.Problem(sg.Precision(), loss) for loss in losses], coupling).solve()
+    assert len(fits[0].edges()) >= 14
+    assert len(fits.plot()) == 2
+
+
+@pytest.mark.parametrize("coupling", [sg.Fused(0.05), sg.Group(0.01) + sg.Fused(0.05)], ids=repr)
+def test_ties_are_exact_under_a_budget(coupling):
+    budgets = [[sg.OffDiagonalBudget(1.5)], [], [sg.OffDiagonalBudget(2.0)]]
+    pairs = zip(PARTS, budgets, strict=True)
+    problems = [sg.Problem(sg.Precision(), sg.Gaussian(part.cov()), own) for part, own in pairs]
+    fits = sg.Joint(problems, coupling).solve()
+    jumps = np.abs(np.diff([np.triu(fit.matrix, 1) for fit in fits], axis=0))
+    assert len(fits.changes()) == (jumps > 1e-5).sum() < 30
+
+
+def test_a_graph_that_the_others_swamp_is_judged_as_it_is_alone():
+    bounds = [sg.DegreeRange(1, 2)]
+    problems = [sg.Problem(sg.Laplacian(), sg.Smoothness(u * X), bounds) for u in (1, 1000)]
+    joint = sg.Joint(problems, sg.Fused(0.0))
+    small, large = (problem.solve().matrix for problem in problems)
+    assert sg.verify(lambda _: [1.5 * small, large], joint).verdict == "disagree"
+    assert sg.verify(lambda _: [small, large], joint).verdict != "disagree"

@@ -118,3 +118,29 @@ def test_a_later_change_to_a_parameter_does_not_reach_a_result(in_a_class):
     assert (fit.gap, fit.dual(bound).sum(), fit.value(2 * cap)) == pytest.approx(expected, abs=1e-4)
     assert fit.value(cap) == 0.2 and later.value(cap) == 0.05
     assert not sg.certify(problem, fit).feasible
+
+
+def test_a_change_that_no_copy_can_hold_off_gives_no_proof():
+    weight = cp.Parameter(nonneg=True, value=0.1)
+
+    class Lasso(sg.Penalty):
+        def cvx(self, w):
+            return weight * cp.norm1(w)
+
+        def prox(self, v, step):
+            return v - np.clip(v, -step * weight.value, step * weight.value)
+
+    fit = sg.Problem(sg.Precision(), sg.Gaussian(S) + Lasso()).solve()
+    weight.value = 0.5
+    with pytest.raises(sg.InputError, match="changed"):
+        _ = fit.lower_bound
+
+
+def test_a_copy_tells_constraints_apart_that_read_alike():
+    G, H = sg.Precision(nodes=6), sg.Precision(nodes=6)
+    bounds = [cp.norm(G.weights) <= 0.2, cp.norm(H.weights) <= 0.2]
+    problems = [sg.Problem(G, sg.Gaussian(S)), sg.Problem(H, sg.Gaussian(S**2))]
+    fit = sg.Joint(problems, None, bounds).solve()
+    copied = pickle.loads(pickle.dumps(fit))
+    assert [copied.dual(bound) for bound in bounds] == [fit.dual(bound) for bound in bounds]
+    assert fit.dual(bounds[0]) != pytest.approx(fit.dual(bounds[1]), rel=0.01)

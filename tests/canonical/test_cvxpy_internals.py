@@ -5,6 +5,7 @@ If one of these fails after an upgrade of CVXPY, mend `structgraph/_util/cvxpy_i
 
 import importlib
 import inspect
+import pickle
 import pkgutil
 import re
 import tomllib
@@ -194,8 +195,14 @@ def test_a_rebuilt_tree_says_the_same(name):
     B = cp.Variable((P, P), symmetric=True, name="A")
     original = ATOMS[name](A)
     copy = internals.rebuilt(original, lambda node: B if node is A else node)
-    assert copy.variables() == [B] and internals.is_same(original, copy)
-    assert not internals.is_same(original, ATOMS[name](2 * A))
+    assert copy.variables() == [B] and str(copy) == str(original)
+
+
+def test_a_pickled_copy_is_known_by_its_id():
+    x = cp.Variable(2, name="x")
+    for node, twin in (x, cp.Variable(2, name="x")), (x <= 1, x <= 1):
+        assert internals.is_same(node, pickle.loads(pickle.dumps(node)))
+        assert not internals.is_same(node, twin)
 
 
 def test_parameters_beside_the_arguments_are_found():

@@ -134,3 +134,47 @@ def test_a_variable_works_in_the_outer_loops(kind, objective):
     fit = problem.solve()
     assert fit.objective == pytest.approx(problem.solve("reference").objective, abs=1e-4)
     assert fit.step_gap < 1e-4
+
+
+def variable_with(base=sg.Space, **members):
+    members = {"diagonal_operator": lambda space: space.degree_operator(), **members}
+    return type("Mine", (sg.Variable,), {"space_type": type("MySpace", (base,), members)})()
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ({"off_diagonal_sign": 0.5}, "off_diagonal_sign"),
+        ({"entries_per_node": 2}, "entries_per_node"),
+        ({"domain": sg.Domain(nonnegative="edges")}, "nonnegative"),
+        ({"domain": sg.Domain(nonnegative=("nodes",))}, "nonnegative"),
+        ({"domain": sg.Domain(semidefinite=True)}, "semidefinite"),
+        ({"diagonal_operator": lambda space: space.degree_operator().toarray()}, "csr_array"),
+        ({"entries_per_node": 1}, "each node's own entry"),
+        ({"counts_components": True}, "counts_components"),
+        ({"base": sg.Laplacian.space_type, "off_diagonal_sign": 1}, "trace_cost.*sg.Space"),
+        ({"base": sg.Symmetric.space_type, "entries_per_node": 0}, "does not hold"),
+    ],
+)
+def test_a_space_that_contradicts_itself_is_refused(members, cause):
+    with pytest.raises(sg.InputError, match=cause):
+        sg.Problem(variable_with(**members), sg.Nearest(TARGET))
+
+
+def test_signs_with_a_free_diagonal_are_an_attractive_precision():
+    variable = variable_with(
+        off_diagonal_sign=-1,
+        entries_per_node=1,
+        is_semidefinite=True,
+        domain=sg.Domain(nonnegative=("edges",), semidefinite=("matrix",)),
+        diagonal_operator=lambda space: space.node_operator(),
+    )
+    expected = sg.Problem(sg.Precision(), sg.Gaussian(S), [sg.Attractive()]).solve().matrix
+    found = sg.Problem(variable, sg.Gaussian(S)).solve().matrix
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_smoothness_can_reward_an_edge_of_a_matrix_that_is_not_semidefinite():
+    assert (
+        sg.Problem(Adjacency(), sg.Smoothness(X) + sg.SquaredFrobenius(1.0)).solve().objective < 0
+    )

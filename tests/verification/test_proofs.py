@@ -163,3 +163,70 @@ def test_compare_judges_and_draws_each_solver():
     ax.figure.canvas.draw()
     assert ax.get_legend().get_texts()[0].get_text() == "_$x^$"
     assert len(sg.compare({"ours": "fast"}, REGULAR).plot().lines[0].get_xdata()) > 1
+
+
+UNIFORM = 8 * np.eye(8) - 1
+
+
+@pytest.mark.parametrize("size", [0, 1e-8, 1e-13, 1e-20])
+def test_an_answer_that_has_collapsed_to_noise_gets_a_true_bound(size):
+    G = sg.Laplacian(nodes=8)
+    problem = sg.Problem(G, cp.sum_squares(G.matrix - UNIFORM))
+    assert sg.certify(problem, size * UNIFORM).lower_bound <= 0
+    assert problem.solve(start=size * UNIFORM).objective < 1e-6
+
+
+def test_a_large_auxiliary_entry_hides_no_violation():
+    G, t = sg.Laplacian(nodes=8), cp.Variable(2)
+    problem = sg.Problem(G, sg.Gaussian(S), [t[0] == 1e6, t[1] <= 0.1, G.weights <= t[1]])
+    assert not sg.certify(problem, UNIFORM / 8).feasible
+
+
+def test_an_unused_slack_leaves_the_optimum_feasible():
+    G, slack = sg.Laplacian(nodes=8), cp.Variable(nonneg=True)
+    problem = sg.Problem(G, sg.Gaussian(S) + 5 * slack, [G.degrees <= 50 + slack])
+    free = sg.Problem(G, sg.Gaussian(S)).solve()
+    assert sg.verify(lambda _: free.matrix, problem).verdict == "agree"
+
+
+def test_a_domain_is_judged_entry_by_entry():
+    G, scales = sg.Precision(nodes=8), np.r_[1e-4, np.ones(7)]
+    covariance = S * np.outer(scales, scales)
+    roots = cp.sqrt(cp.diag(G.matrix) - 20)
+    problem = sg.Problem(G, sg.Gaussian(covariance) - cp.sum(roots) / 1e6)
+    assert problem.evaluate(np.linalg.inv(covariance)) == np.inf
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda w: (0 * w[0], [w >= 0.05]),
+        lambda w: (-cp.sum(cp.sqrt(w + 0.5)) / 10, []),
+        lambda w: (cp.sum(cp.inv_pos(w + 0.5)) / 10, []),
+        lambda w: (0 * w[0], [w <= 0.2, sg.OffDiagonalBudget(5.0)]),
+        lambda w: (-0 * cp.sum(cp.sqrt(w - 0.05)), []),
+        lambda w: (-cp.Parameter(nonneg=True, value=0) * cp.sum(cp.log(w + 1)), []),
+    ],
+)
+def test_atoms_on_the_same_entries_share_the_cost_rightly(write):
+    G = sg.Laplacian(nodes=8)
+    summand, constraints = write(G.weights)
+    problem = sg.Problem(G, sg.Gaussian(S) + summand, constraints)
+    fit = problem.solve()
+    assert fit.gap < 1e-4
+    for constraint in constraints[:1]:
+        expected = problem.solve("reference").dual(constraint)
+        np.testing.assert_allclose(fit.dual(constraint), expected, atol=1e-3)
+
+
+def test_a_constant_does_not_loosen_the_verdict():
+    G = sg.Laplacian(nodes=8)
+    problem = sg.Problem(G, cp.norm1(G.weights - np.linspace(0, 0.3, 28)) + 1e6, [sg.Degree(1.0)])
+    assert sg.verify(lambda _: UNIFORM / 7, problem).verdict == "disagree"
+
+
+def test_a_faint_reward_is_not_left_unclaimed_by_an_optimal_answer():
+    G, t = sg.Precision(nodes=8), cp.Variable()
+    problem = sg.Problem(G, sg.Gaussian(S) - t / 1e8, [G.matrix[0, 0] <= t, t <= 1e8])
+    fit = problem.solve_quietly(max_iter=400)
+    assert fit.value(t) > 0.99e8 or not fit.status.solved

@@ -2,6 +2,7 @@
 
 It runs in Douglas-Rachford form on ``v_k = A_k x + u_k``, where Anderson acceleration applies.
 Each block has its own weight, which follows how its multiplier moves against its iterate.
+See "ADMM" in docs/maths/general.md.
 """
 
 from abc import ABC, abstractmethod
@@ -17,13 +18,12 @@ from structgraph._util.arrays import Array
 from structgraph._util.driver import Progress
 from structgraph._util.errors import CONFLICT, InfeasibleError
 from structgraph.fast.admm.blocks import Block, Blocks, EntryBlock
+from structgraph.linalg import storage
 from structgraph.linalg.anderson import Anderson
 
 MEMORY = 12
 MARGIN = 0.2  # residuals bound the error in the matrix only up to the conditioning
 SMALLEST_POINT = 1e-3  # in its units: the primal residual of a smaller one is absolute
-DENSE_ROWS = 500  # up to here, and wherever it fills anyway, the rows' system is factored densely
-FILLED = 10  # the system's entries over those of its rows
 
 # The weights
 FIRST_STEP = 5.0  # the longest, in the units of x
@@ -52,7 +52,7 @@ def _row_solver(B: sparse.csr_array, inverse: Array, weights: Array) -> Callable
     """Factor ``B Diag(inverse) B' + Diag(1 / weights)``, without forming it if it is large."""
     rows, columns = B.shape
     diagonal = sparse.diags_array(1 / weights)
-    if rows <= DENSE_ROWS or rows**2 <= FILLED * B.nnz:
+    if storage.factors_rows_densely(rows, B.nnz):
         system = (B @ sparse.diags_array(inverse) @ B.T + diagonal).toarray()
         factor = cho_factor(system, check_finite=False)
         return lambda rhs: cho_solve(factor, rhs, check_finite=False)
@@ -120,7 +120,7 @@ class Stack:
         return np.concatenate([block.prox(v[rows], 1 / weight) for block, rows, weight in parts])
 
     def iterate(self, v: Array) -> tuple[Array, Array, Array]:
-        """Return z, x and the disagreement ``A x - z``."""
+        """Return z, x and the mismatch ``A x - z``."""
         z = self.prox(v)
         x = self.inverse * (self.At @ (self.row_weights * (2 * z - v)) - self.cost)
         if self.solve_rows is not None:
@@ -129,18 +129,18 @@ class Stack:
             x = self.entries.prox(x, self.inverse)
         return z, x, self.A @ x - z
 
-    def separates(self, z: Array, gap: Array) -> bool:
-        """Whether the gap is Farkas's certificate that the blocks' sets do not meet.
+    def separates(self, z: Array, mismatch: Array) -> bool:
+        """Whether the mismatch is Farkas's certificate that the blocks' sets do not meet.
 
         It must be normal to each set at z, and orthogonal to every ``A x`` that may still move.
         """
-        far = z + FAR * gap * (1 + np.abs(z).max()) / np.abs(gap).max()
-        y = self.row_weights * gap
+        far = z + FAR * mismatch * (1 + np.abs(z).max()) / np.abs(mismatch).max()
+        y = self.row_weights * mismatch
         rise = y @ (self.prox(far, FAR) - z)
         if not self.is_direct:
             x = self.inverse * (self.At @ (self.row_weights * z))
             rise += np.abs(self.At @ y) @ (1 + np.abs(x))
-        return bool(rise < (y @ gap) / 2)
+        return bool(rise < (y @ mismatch) / 2)
 
     def norms(self, values: Array) -> Array:
         """The norm of each block's part."""
@@ -159,19 +159,21 @@ class Stack:
         """What the primal residual is relative to."""
         return max(float(np.abs(z).max()), SMALLEST_POINT)
 
-    def dual_residual(self, x: Array, imbalance: Array, of_gap: float = 0.0) -> float:
+    def dual_residual(self, x: Array, imbalance: Array, of_mismatch: float = 0.0) -> float:
         """The size of what the multipliers leave of the cost, or its effect on the objective.
 
-        The effect also exposes an entry that is still growing. `of_gap` adds to it.
+        The effect also exposes an entry that is still growing. `of_mismatch` adds to it.
         """
         relative = imbalance.max() / max(np.median(np.abs(self.cost)), 1.0)
-        return float(max(relative, (imbalance @ np.abs(x) + of_gap) / np.sqrt(2 * len(x))))
+        return float(max(relative, (imbalance @ np.abs(x) + of_mismatch) / np.sqrt(2 * len(x))))
 
-    def residuals(self, z: Array, x: Array, gap: Array, multipliers: Array) -> tuple[float, float]:
+    def residuals(
+        self, z: Array, x: Array, mismatch: Array, multipliers: Array
+    ) -> tuple[float, float]:
         """The relative primal residual, and the dual one."""
-        imbalance = np.abs(self.At @ (self.row_weights * gap))
-        primal = float(np.abs(gap).max()) / self.size_of(z)
-        return primal, self.dual_residual(x, imbalance, abs(float(multipliers @ gap)))
+        imbalance = np.abs(self.At @ (self.row_weights * mismatch))
+        primal = float(np.abs(mismatch).max()) / self.size_of(z)
+        return primal, self.dual_residual(x, imbalance, abs(float(multipliers @ mismatch)))
 
     def adapted_weights(self, now: State, before: State, size: float) -> Array:
         """Move each weight towards ``|change in multiplier| / |change in z|``, near the others."""
@@ -244,20 +246,24 @@ class Iteration(BaseIteration):
         next_check = FIRST_CHECK
         last_primal = np.inf
         while True:
-            z, x, gap = stack.iterate(v)
-            if not anderson.accept(float(np.linalg.norm(stack.root * gap))):
+            z, x, mismatch = stack.iterate(v)
+            if not anderson.accept(float(np.linalg.norm(stack.root * mismatch))):
                 v = image
                 continue
             self.x = x
             self.state = State(z, stack.row_weights * (v - z), stack.weights)
-            primal, dual = stack.residuals(z, x, gap, self.state.multipliers)
+            primal, dual = stack.residuals(z, x, mismatch, self.state.multipliers)
             count += 1
             self.is_at_check = count > next_check
             yield Progress(max(primal, dual) / MARGIN)
-            image = v + gap
+            image = v + mismatch
             if self.is_at_check:
                 is_stuck = abs(primal - last_primal) < STUCK * primal and primal > STUCK
-                if is_stuck and stack.weights.max() == WEIGHT_RANGE and stack.separates(z, gap):
+                if (
+                    is_stuck
+                    and stack.weights.max() == WEIGHT_RANGE
+                    and stack.separates(z, mismatch)
+                ):
                     raise InfeasibleError(CONFLICT)
                 weights = stack.adapted_weights(self.state, checked, float(np.abs(x).max()))
                 checked = self.state

@@ -136,9 +136,9 @@ class NewtonIteration(BaseIteration):
 
     def _errors(self, point: _Point) -> Array:
         """How far each block is from its own point: for its size, and as the objective feels it."""
-        gap = self.A @ point.x - point.z
-        relative = np.abs(gap) / self.stack.size_of(point.z)
-        effects = np.abs(point.multipliers * gap) / np.sqrt(2 * len(point.x))
+        mismatch = self.A @ point.x - point.z
+        relative = np.abs(mismatch) / self.stack.size_of(point.z)
+        effects = np.abs(point.multipliers * mismatch) / np.sqrt(2 * len(point.x))
         return np.array(
             [max(relative[rows].max(), effects[rows].sum()) for rows in self.stack.slices]
         )

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from structgraph._util.arrays import Array
 from structgraph._util.floats import ROUNDING
-from structgraph.canonical.atoms import Box, SemidefiniteCone
+from structgraph.canonical.atoms import Box, L1Ball, SemidefiniteCone
 from structgraph.canonical.couplings import Coupled
 from structgraph.fast.active_rows import are_active, onto_rows
 from structgraph.fast.admm.blocks import Block, Blocks
@@ -57,6 +57,10 @@ def polished(blocks: Blocks, iteration: BaseIteration, residual: float) -> Array
         active = np.flatnonzero(_active_rows(block, z, y, weight))
         rows.append(block.operator[active])
         targets.append(z[active])
+        if isinstance(block.parts[0].atom, L1Ball) and y.any() and z.any():  # it is at its bound
+            signs = np.sign(z) / np.linalg.norm(np.sign(z))
+            rows.append(sparse.csr_array(signs[None, :] @ block.operator))
+            targets.append(np.array([signs @ z]))
     A = sparse.vstack(rows, format="csr")
     target = np.concatenate(targets)
     if not len(target):

@@ -79,6 +79,9 @@ class _Solve:
         """The iterate, in the form's units."""
         return np.asarray(self.iteration.point() * self.blocks.units.of_x)
 
+    def _has_run_away(self) -> bool:
+        return not (np.abs(self._x()) <= self.limit).all()
+
     def _objective_error(self) -> float:
         """How far the atoms at x lie above their tangents at their own points, for each node.
 
@@ -105,19 +108,33 @@ class _Solve:
             if progress.residual < self.best.residual:
                 self.best = _Iterate(progress.residual, self.blocks, copy(self.iteration))
             yield progress
-            if self.iteration.is_at_check and not (np.abs(self._x()) <= self.limit).all():
+            if self.iteration.is_at_check and self._has_run_away():
                 self.far = self._solution(self._x(), UNFINISHED)
                 return
+
+    def _has_rescaled(self, residual: float) -> bool:
+        """Begin again in the iterate's units, if they are far from these.
+
+        Without a log-det, an iterate may pass near zero on its way, or be bound for it. So there
+        the units fall only once it has settled, and only so far.
+        """
+        old = self.blocks.units
+        new = units.at_iterate(self.form, self._x(), old)
+        if new is old or self._has_run_away():
+            return False
+        falls = new.of_x[0] < old.of_x[0] and not self.form.members[0].log_det
+        if falls and (residual > ROUGH or new.of_x[0] < self.limit[0] / RUNAWAY**2):
+            return False
+        self._begin(new, self._solution(self._x(), UNFINISHED), None)
+        return True
 
     def _admm(self) -> Iterator[Progress]:
         while True:
             for progress in self.iteration.iterations():
+                is_due = self.iteration.is_at_check or progress.residual <= self.tol
+                if is_due and self.form.has_user_terms and self._has_rescaled(progress.residual):
+                    break
                 yield progress
-                if self.iteration.is_at_check and self.form.has_user_terms:
-                    new = units.at_iterate(self.form, self._x(), self.blocks.units)
-                    if new is not self.blocks.units:
-                        self._begin(new, self._solution(self._x(), UNFINISHED), None)
-                        break
 
     def iterations(self) -> Iterator[Progress]:
         """ADMM. Once that has cost as much as Newton's method would, that has a try."""

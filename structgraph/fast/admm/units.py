@@ -11,7 +11,7 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import EDGES, named
-from structgraph.canonical.scaling import with_tail
+from structgraph.canonical.scaling import size_of_constants, with_tail
 
 SIMILAR = 30.0  # sizes within this factor share one unit
 
@@ -23,8 +23,12 @@ class Units(NamedTuple):
     objective: float
 
 
-def _guessed_entries(graph: Form) -> Array:
+def _guessed_entries(graph: Form, of_constants: float) -> Array:
+    """`of_constants` is the size that users' terms suggest, which serves if the data has none."""
     space = graph.space
+    curvature = graph.curvature(named(space.diagonal_map))
+    if of_constants and graph.log_det is None and not (curvature or graph.low.any()):
+        return np.full(space.size, of_constants)
     if not space.entries_per_node:
         typical = max(float(np.median(graph.weight_scale(graph.cost))), graph.low.max())
         return np.full(space.size, min(typical, graph.budget / len(space.nodes) or 1.0))
@@ -32,15 +36,34 @@ def _guessed_entries(graph: Form) -> Array:
         variances = graph.cost[space.part("nodes")] / graph.log_det.weight
         variances = np.where(variances > 0, variances, np.abs(variances).max() or 1.0)
         return space.units(variances**-0.5)
-    curvature = graph.curvature(named(space.diagonal_map)) or 1.0
-    return np.full(space.size, np.abs(graph.cost).max() / curvature or 1.0)
+    return np.full(space.size, np.abs(graph.cost).max() / (curvature or 1.0) or 1.0)
 
 
-def _objective(graph: Form, units: Array) -> float:
+def _of_built_in_terms(graph: Form, units: Array) -> float:
     if graph.log_det is not None:
         return graph.log_det.weight
     quadratic = graph.curvature(EDGES) * float(np.median(units)) ** 2 / 4
-    return quadratic + float(np.median(np.abs(graph.cost * units))) or 1.0
+    return quadratic + float(np.median(np.abs(graph.cost * units)))
+
+
+def _of_all_terms(form: Form, units: Array) -> float:
+    """How much the objective changes for each entry, when all move by about their units."""
+    probe = units * np.random.default_rng(0).choice([-1.0, 1.0], len(units))
+    total = float(np.abs(form.full_cost) @ units)
+    with np.errstate(all="ignore"):
+        for atom, map_ in form.parts:
+            if not atom.is_set:
+                values = [atom.value(map_.apply(form.space, x)) for x in (probe, -probe, 0 * probe)]
+                changes = np.abs(np.subtract(values[:2], values[2]))
+                total += float(changes[np.isfinite(changes)].sum()) / 2
+    return total / len(units)
+
+
+def _objective(form: Form, of_graphs: list[Array], units: Array) -> float:
+    size = float(np.median(list(map(_of_built_in_terms, form.members, of_graphs))))
+    if form.has_user_terms and not any(graph.log_det for graph in form.members):
+        size = size or _of_all_terms(form, units)
+    return size or 1.0
 
 
 def _completed(form: Form, of_graphs: list[Array], at_least: Array) -> Units:
@@ -50,12 +73,13 @@ def _completed(form: Form, of_graphs: list[Array], at_least: Array) -> Units:
     tail = units[form.space.size :]
     np.maximum(tail, at_least, out=tail)
     tail[(tail > typical / SIMILAR) & (tail < typical * SIMILAR)] = typical
-    return Units(units, float(np.median(list(map(_objective, form.members, of_graphs)))))
+    return Units(units, _objective(form, of_graphs, units))
 
 
 def guessed(form: Form) -> Units:
     """The units that the data suggests."""
-    of_graphs = [_guessed_entries(graph) for graph in form.members]
+    of_constants = size_of_constants(form.parts, form.space)
+    of_graphs = [_guessed_entries(graph, of_constants) for graph in form.members]
     return _completed(form, of_graphs, np.zeros(form.tail.size))
 
 
