@@ -101,7 +101,9 @@ class Program:
         if model.has_user_terms and not literal:
             self.anchor = cp.Variable(model.space.size)
             constraints.append(self.anchor == cp.hstack(self.variables))
-        self.problem = cp.Problem(cp.Minimize(sum(self._summands, cp.Constant(0.0))), constraints)
+        objective = sum(self._summands, cp.Constant(0.0))
+        # SCS takes no problem without a constraint.
+        self.problem = cp.Problem(cp.Minimize(objective), constraints or [cp.Constant(0) <= 1])
 
     def view(self, member: int, view: str) -> cp.Expression:
         """What a term sees of a graph."""

@@ -6,6 +6,7 @@ import pytest
 
 import structgraph as sg
 from examples.combinations import REFUSALS, catalogue, declare, table, term_sets
+from structgraph._util.errors import UnboundedError
 from tests import oracle
 
 # The factor model needs data that has such factors: without a budget, it has no minimum otherwise.
@@ -26,7 +27,14 @@ def test_every_pair_of_terms(variable, loss):
         except REFUSALS as refusal:
             assert ":" in str(refusal) or " so " in str(refusal), "a refusal gives its reason"
             continue
-        fit = problem.solve()
+        try:
+            fit = problem.solve()
+        except UnboundedError:
+            # A linear loss on a free matrix has a minimum only if another term outgrows it.
+            assert (variable, loss) == ("Symmetric", "Smoothness"), names
+            with pytest.raises(UnboundedError):
+                problem.solve("reference")
+            continue
         report = sg.verify(lambda _, fit=fit: fit, problem)
         assert report.verdict == "agree", (names, report)
         assert "Solver: " in problem.explain()
