@@ -29,7 +29,7 @@ from structgraph.modeling.terms import Objective, Term
 from structgraph.preparing.data import Data
 from structgraph.preparing.folds import Splitter, split_rows
 from structgraph.preparing.moments import from_covariance
-from structgraph.preparing.reading import TableLike, read_rows, read_weights, with_weights
+from structgraph.preparing.reading import TableLike, read_rows, read_weights
 from structgraph.preparing.recipe import Recipe
 from structgraph.preparing.suspicions import suspicions
 from structgraph.preparing.table import Table
@@ -233,10 +233,9 @@ class GraphEstimator(Scoring, TunedEstimator):
         if sample_weight is None:
             table = self._recipe.table(values, columns)
         else:
-            given = read_weights(sample_weight, X, len(values))
-            rows, weights = with_weights(values, given)
-            table = self._recipe.table(rows, columns, weights)
-            values = np.where(given[:, None] > 0, values, np.nan)  # unused rows draw no warning
+            weights = read_weights(sample_weight, X, len(values))
+            values[weights == 0] = np.nan  # such rows are dropped, and draw no warning
+            table = self._recipe.table(values, columns, weights)
         data = self._prepare(table)
         self._warn_of_data(X, values, data)
         return data
@@ -253,8 +252,8 @@ class GraphEstimator(Scoring, TunedEstimator):
     ) -> Self:
         """Learn the graph. `y` is ignored, and `start` is an earlier `result_` to start from.
 
-        A row with a whole number as its `sample_weight` counts as that many copies of itself. Other
-        weights count in proportion. If the fit fails, the estimator is left unfitted.
+        Rows count in proportion to their `sample_weight`, of which only the ratios matter. If the
+        fit fails, the estimator is left unfitted.
         """
         outcome = self._tune_and_fit(
             lambda: GraphLearner(self, self._read(X, sample_weight)),
@@ -287,7 +286,7 @@ class GraphEstimator(Scoring, TunedEstimator):
             attributes["feature_names_in"] = np.array(data.nodes, dtype=object)
         for name, value in attributes.items():
             setattr(self, f"{name}_", value)
-        self._table = replace(data.table, rows=None, weights=None)
+        self._table = replace(data.table, rows=None, weights=None, used=None)
         self._location = data.location
         return self
 

@@ -35,7 +35,7 @@ class Rank(GridParameter):
 
     def grid(self, count: int, values: Values) -> Array:
         p = len(self.data.nodes)
-        check_size(p, self.data.n_samples)
+        check_size(p, self.data.n_rows)
         most = min(max(p // 2, 1), MOST_FACTORS)
         return np.arange(1, most + 1)
 

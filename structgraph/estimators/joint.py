@@ -106,7 +106,8 @@ class JointGraph(TunedEstimator):
         prepared: list[Data] = []
         for label, rows in group_rows.items():
             try:
-                prepared.append(estimator._prepare(estimator._recipe.table(values[rows], columns)))
+                table = estimator._recipe.table(values[rows], columns)
+                prepared.append(estimator._prepare(table.taken_from(rows, len(values))))
             except InputError as error:
                 raise InputError(f"In the group {label!r}: {error}") from None
         estimator._warn_of_data(X, values, prepared[0])

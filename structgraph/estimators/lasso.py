@@ -65,7 +65,7 @@ class LassoPenalty(Sparsity):
             # Below this, chance alone gives a fold an edge for each node, and the factor fills in.
             chance = -ndtri(0.5 / p) / np.sqrt(TRAINING_SHARE * n) * data.typical_variance
             return float(min(chance, WEAKEST_AT_MOST * strongest))
-        is_short = n is not None and n <= p
+        is_short = data.n_rows is not None and data.n_rows <= p
         weakest = strongest * (WEAKEST_IF_SHORT if is_short else WEAKEST)
         if data.Z is not None:
             return weakest

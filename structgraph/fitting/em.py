@@ -115,7 +115,7 @@ def _fit_unstructured(
     C, scale = correlation(data.covariance)
     p = len(C)
     squares = float(np.vdot(C, C))
-    signal = (data.assumed_samples + 1) * (squares - p)
+    signal = ((data.n_rows or 0) + 1) * (squares - p)
     noise = squares + p**2
     share = 1.0 if signal <= noise else max(noise / signal, LEAST_SHRINKAGE)
     S = ((1 - share) * C + share * np.eye(p)) * np.outer(scale, scale)

@@ -34,10 +34,11 @@ class Completion(NamedTuple):
 class Data:
     """Centred and scaled samples `Z`, or their covariance `S` where no samples are complete.
 
-    `n_samples` is the weight of the evidence, by which every criterion judges chance. `unpaired`
-    flags the pairs of nodes that share too few rows to have a correlation. With heavy tails, each
-    row of Z has been multiplied by the root of its entry in `weights`. Under ``missing="em"``, S
-    comes from the `completion`, which is in the caller's units.
+    `n_samples` is the weight of the evidence, by which every criterion judges chance: memory, gaps
+    and unequal weights make it less than the number of rows. `unpaired` flags the pairs of nodes
+    that share too few rows to have a correlation. With heavy tails, each row of Z has been
+    multiplied by the root of its entry in `weights`. Under ``missing="em"``, S comes from the
+    `completion`, which is in the caller's units.
     """
 
     table: Table
@@ -55,6 +56,11 @@ class Data:
     def nodes(self) -> Nodes:
         """The columns that are fitted."""
         return self.table.nodes
+
+    @property
+    def n_rows(self) -> int | None:
+        """The number of rows, which bounds the rank of the covariance, if it is known."""
+        return self.n_samples if self.table.rows is None else len(self.table.rows)
 
     @property
     def assumed_samples(self) -> int:
@@ -88,7 +94,7 @@ class Data:
     def largest_covariances(self) -> Array:
         """The sizes of the covariances, largest first. Of very many, only the first."""
         p = len(self.nodes)
-        inputs.check_enough_samples(p, self.n_samples)
+        inputs.check_enough_samples(p, self.n_rows)
         if self.is_large:
             covariances = self.loss().large_pairs().values
         else:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from sklearn.model_selection import BaseCrossValidator, check_cv
+from sklearn.model_selection import BaseCrossValidator, PredefinedSplit, check_cv
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
@@ -30,25 +30,57 @@ class Split(NamedTuple):
     held_out: HeldOut
 
 
+class _Fold(NamedTuple):
+    """The positions of the rows to fit, and of those to score."""
+
+    train: Array
+    test: Array
+
+
+def _listed(cv: Splitter) -> list[_Fold] | None:
+    """The folds of a `cv` that names the caller's rows, and is no rule for splitting any."""
+    if isinstance(cv, PredefinedSplit):
+        cv = cv.split()
+    if not isinstance(cv, Iterable) or isinstance(cv, str):
+        return None
+    return [_Fold(np.asarray(train), np.asarray(test)) for train, test in cv]
+
+
+def _among_used(callers_rows: Array, used: Array) -> Array:
+    """Where some of the caller's rows stand among those that are used."""
+    try:
+        is_used = used[callers_rows]
+    except IndexError as error:
+        raise InputError(f"cv lists rows that X lacks: {error}.") from None
+    positions = np.cumsum(used) - 1
+    return np.asarray(positions[callers_rows][is_used])
+
+
+def _folds_of(table: Table, cv: Splitter, listed: list[_Fold] | None) -> list[_Fold]:
+    assert table.used is not None
+    if listed is not None:
+        return [_Fold(*(_among_used(rows, table.used) for rows in fold)) for fold in listed]
+    try:
+        folds = [_Fold(train, test) for train, test in check_cv(cv).split(table.widened())]
+    except ValueError as error:
+        raise InputError(f"Cannot cross-validate: {error}") from error
+    return folds[1::2] if cv is None and len(table.columns) > MANY_NODES else folds
+
+
 class _Group:
     """A table's rows on all the caller's columns, and where they stand in each fold."""
 
-    def __init__(self, table: Table, cv: Splitter) -> None:
+    def __init__(self, table: Table, cv: Splitter, listed: list[_Fold] | None) -> None:
         if table.rows is None:
             raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
         self.columns = table.columns
         self.weights = table.weights
         self.rows = table.widened()
-        try:
-            self.folds: list[tuple[Array, Array]] = list(check_cv(cv).split(self.rows))
-        except ValueError as error:
-            raise InputError(f"Cannot cross-validate: {error}") from error
-        if cv is None and len(self.columns) > MANY_NODES:
-            self.folds = self.folds[1::2]
+        self.folds = _folds_of(table, cv, listed)
 
     def training_table(self, fold: int, recipe: Recipe, allowed: Array | None = None) -> Table:
         """The rows to fit, on those of the allowed columns that vary in them."""
-        train, _ = self.folds[fold]
+        train = self.folds[fold].train
         rows = self.rows[train]
         if allowed is not None:
             rows[:, ~allowed] = np.nan
@@ -57,7 +89,7 @@ class _Group:
 
     def held_out(self, fold: int, kept: Array) -> HeldOut:
         """The rows to score that have a value in the columns that are kept."""
-        _, test = self.folds[fold]
+        test = self.folds[fold].test
         rows = self.rows[test][:, kept]
         has_value = ~np.isnan(rows).all(axis=1)
         if self.weights is None:
@@ -81,7 +113,8 @@ def split_rows(tables: Sequence[Table], cv: Splitter, recipe: Recipe) -> Iterato
 
     A column that is constant or absent in one group's training rows is left out of all of them.
     """
-    groups = [_Group(table, cv) for table in tables]
+    listed = _listed(cv)
+    groups = [_Group(table, cv, listed) for table in tables]
     for fold in range(min(len(group.folds) for group in groups)):
         try:
             splits = _split(groups, fold, recipe)

@@ -3,17 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from structgraph._util import inputs
-from structgraph._util.arrays import Array, read_only
+from structgraph._util.arrays import Array, read_only, symmetrise
 from structgraph._util.errors import InputError
 from structgraph.linalg.dense import correlation
 from structgraph.preparing.copula import copula_correlation
 from structgraph.preparing.data import Completion, Data
-from structgraph.preparing.reading import TableLike, are_counts
+from structgraph.preparing.reading import TableLike
 from structgraph.preparing.recoding import Recoding, margin_of
-from structgraph.preparing.table import Table, fewest_shared_rows
+from structgraph.preparing.table import Table
+
+ROUNDING = 1e-12  # relative; a smaller variance is what rounding leaves of a constant's
 
 
 def _row_shares(table: Table) -> Array:
@@ -25,14 +26,8 @@ def _row_shares(table: Table) -> Array:
 
 
 def count_samples(table: Table) -> int:
-    """Weights that are whole numbers count rows, and others give Kish's effective number."""
-    assert table.rows is not None
-    if table.weights is None:
-        return len(table.rows)
-    if are_counts(table.weights):
-        return round(float(table.weights.sum()))
-    shares = _row_shares(table)
-    return round(float(1 / (shares @ shares)))
+    """The independent, complete rows of equal weight that would hold as much evidence."""
+    return table.evidence.count(table.unpaired)
 
 
 def _weigh_rows(Z: Array, table: Table) -> None:
@@ -79,13 +74,30 @@ def _from_rows_with_gaps(table: Table, centre: bool, standardize: bool, fill: bo
         lost_variances = (1 - coverage) * spread**2
         completion = Completion(np.where(gaps, location, rows), np.diag(lost_variances))
         return Data(table, location, scale, count_samples(table), completion=completion)
-    if not centre or table.weights is not None:
-        raise InputError(
-            'missing="pairwise" always centres, and takes only whole numbers as weights. '
-            'Use missing="em".'
-        )
-    C = pd.DataFrame(rows).corr(min_periods=fewest_shared_rows(n)).to_numpy()
+    if not centre:
+        raise InputError('missing="pairwise" always centres. Use missing="em".')
+    C = pairwise_correlations(table)
     return _from_pairs(table, location, scale, C * np.outer(spread / scale, spread / scale))
+
+
+def pairwise_correlations(table: Table) -> Array:
+    """Each pair's correlation in the rows that it shares, or NaN if it varies in too few."""
+    assert table.rows is not None
+    present = ~np.isnan(table.rows)
+    Z = np.where(present, table.rows - np.nanmean(table.rows, axis=0), 0.0)
+    shares = present * _row_shares(table)[:, None]
+    # Entry (i, j) of each is over the rows that have both i and j.
+    totals = np.maximum(shares.T @ present, np.finfo(float).tiny)
+    means = Z.T @ shares / totals
+    squares = (Z**2).T @ shares / totals
+    variances = squares - means**2
+    variances[variances <= ROUNDING * squares] = np.nan
+    covariances = (Z * shares).T @ Z / totals - means * means.T
+    C = np.clip(symmetrise(covariances) / np.sqrt(variances * variances.T), -1.0, 1.0)
+    if table.unpaired is not None:
+        C[table.unpaired] = np.nan
+    np.fill_diagonal(C, 1.0)
+    return np.asarray(C)
 
 
 def _from_pairs(table: Table, location: Array, scale: Array, S: Array) -> Data:
@@ -106,9 +118,9 @@ def from_ranks(table: Table, method: str) -> Data:
     assert table.rows is not None
     n, p = table.rows.shape
     inputs.check_size(p, n)
-    recoding = Recoding([margin_of(column) for column in table.rows.T])
+    recoding = Recoding([margin_of(column, table.weights) for column in table.rows.T])
     scores = recoding(table.rows)
-    C = copula_correlation(scores, method, fewest_shared_rows(n))
+    C = copula_correlation(scores, table.weights, method, table.unpaired)
     return _from_pairs(replace(table, rows=scores, recoding=recoding), np.zeros(p), np.ones(p), C)
 
 

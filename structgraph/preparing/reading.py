@@ -14,8 +14,6 @@ from structgraph._util.errors import InputError
 
 TableLike: TypeAlias = ArrayLike | pd.DataFrame
 
-MOST_REPEATED_CELLS = 50_000_000  # 400 MB, past which weights no longer repeat their rows
-
 
 def read_rows(X: TableLike, min_samples: int = 2, min_features: int = 2) -> tuple[Array, Nodes]:
     """Convert samples, in which NaN may remain, and name their columns."""
@@ -54,21 +52,6 @@ def read_weights(given: ArrayLike, X: TableLike, n_rows: int) -> Array:
             "sample_weight must be finite and not negative, and its weights not all zero."
         )
     return weights
-
-
-def are_counts(weights: Array) -> bool:
-    """Whether the weights are whole numbers, which stand for copies of their rows."""
-    return bool((weights == weights.round()).all())
-
-
-def with_weights(values: Array, weights: Array) -> tuple[Array, Array | None]:
-    """The rows to fit, and any weights that they still have.
-
-    Whole numbers repeat their rows, so that every search and every median treats them as copies.
-    """
-    if are_counts(weights) and weights.sum() * values.shape[1] <= MOST_REPEATED_CELLS:
-        return np.repeat(values, weights.astype(np.intp), axis=0), None
-    return values[weights > 0], weights[weights > 0]
 
 
 def rows_by_group(X: TableLike, groups: ArrayLike | None, n_rows: int) -> dict[Hashable, Array]:

@@ -47,9 +47,9 @@ class Recipe:
         """Centre and scale a table. Any gaps that EM is to fill hold their column's mean."""
         if not self.uses_ranks:
             return from_samples(table, self.centre, self.standardize, fill=self.missing == "em")
-        if self.has_heavy_tails or self.missing == "em" or table.weights is not None:
+        if self.has_heavy_tails or self.missing == "em":
             raise InputError(
-                "Rank correlations take neither nu, nor weights that are not whole "
-                'numbers, nor missing="em". For gaps, use missing="pairwise".'
+                'Rank correlations take neither nu nor missing="em". '
+                'For gaps, use missing="pairwise".'
             )
         return from_ranks(table, self.correlation)

@@ -33,8 +33,12 @@ class Recoding(NamedTuple):
         return rows
 
 
-def margin_of(column: Array) -> Margin:
-    """Rank the values that a column has."""
-    values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+def margin_of(column: Array, weights: Array | None) -> Margin:
+    """Rank the values that a column has, each by the weight of its row."""
+    present = ~np.isnan(column)
+    n = present.sum()
+    values, levels = np.unique(column[present], return_inverse=True)
+    masses = np.bincount(levels, None if weights is None else weights[present])
+    counts = masses * (n / masses.sum())
     mean_ranks = np.cumsum(counts) - (counts - 1) / 2
-    return Margin(values, ndtri(mean_ranks / (counts.sum() + 1)))
+    return Margin(values, ndtri(mean_ranks / (n + 1)))

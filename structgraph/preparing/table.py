@@ -1,6 +1,6 @@
 """Which rows and columns of the caller's samples a fit can use."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 
@@ -9,6 +9,7 @@ import numpy as np
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
+from structgraph.preparing.evidence import Evidence, evidence_of
 from structgraph.preparing.memo import Memo
 from structgraph.preparing.recoding import Recoding
 
@@ -26,14 +27,15 @@ class TooFewColumnsError(InputError):
 class Table:
     """The caller's `columns`, those of them that are `kept`, and the rows to fit on those.
 
-    The rows have been through `recoding`, and count by their `weights` if they have any. A
-    precomputed covariance has no rows.
+    The rows are those of the caller's that `used` flags. They have been through `recoding`, and
+    count by their `weights` if they have any. A precomputed covariance has no rows.
     """
 
     columns: Nodes
     kept: Array
     rows: Array | None
     weights: Array | None = None
+    used: Array | None = None
     recoding: Recoding = field(default_factory=Recoding)
     memo: Memo = field(default_factory=Memo, init=False)
 
@@ -41,6 +43,28 @@ class Table:
     def nodes(self) -> Nodes:
         """The names of the columns that are kept."""
         return tuple(compress(self.columns, self.kept))
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """What the rows are worth, for each pair of nodes."""
+        assert self.rows is not None
+        return evidence_of(self.rows, self.weights)
+
+    @cached_property
+    def unpaired(self) -> Array | None:
+        """The pairs of nodes that share too few rows to have a correlation, if there are any."""
+        if self.rows is None or not np.isnan(self.rows).any():
+            return None
+        present = (~np.isnan(self.rows)).astype(float)
+        unpaired = present.T @ present < fewest_shared_rows(len(self.rows))
+        np.fill_diagonal(unpaired, False)
+        return unpaired if unpaired.any() else None
+
+    def taken_from(self, positions: Array, n_rows: int) -> "Table":
+        """The same table, given that it was made from these of the caller's rows."""
+        used = np.zeros(n_rows, dtype=bool)
+        used[positions] = self.used
+        return replace(self, used=used)
 
     def widened(self) -> Array:
         """The rows on all the columns, with NaN in those that are left out."""
@@ -55,20 +79,22 @@ def fewest_shared_rows(n_rows: int) -> int:
     return min(ENOUGH_ROWS, max(n_rows // 4, FEWEST_ROWS))
 
 
-def _usable_rows(
-    values: Array, weights: Array | None, missing: str, drop_zero_rows: bool
-) -> tuple[Array, Array | None]:
+def _usable_rows(values: Array, missing: str, drop_zero_rows: bool) -> Array:
     gaps = np.isnan(values)
     unusable = gaps.any(axis=1) if missing == "drop" else gaps.all(axis=1)
     if drop_zero_rows:
         is_zero = (gaps | (values == 0)).all(axis=1)
         is_mostly_present = (~gaps).sum(axis=1) > gaps.sum(axis=1)
         unusable |= is_zero & is_mostly_present
-    if not unusable.any():
-        return values, weights
-    if weights is not None:
-        weights = weights[~unusable]
-    return values[~unusable], weights
+    return np.asarray(~unusable)
+
+
+def _flagged_rows(values: Array, used: Array) -> Array:
+    return values if used.all() else values[used]
+
+
+def _weights_of(weights: Array | None, used: Array) -> Array | None:
+    return None if weights is None else weights[used]
 
 
 def _constant_columns(rows: Array) -> Array:
@@ -90,7 +116,8 @@ def full_table(
     empty = np.isnan(values).all(axis=0)
     if len(values) and empty.any():
         raise InputError(f"Columns {inputs.flagged(columns, empty)} are all NaN.")
-    rows, weights = _usable_rows(values, weights, missing, drop_zero_rows)
+    used = _usable_rows(values, missing, drop_zero_rows)
+    rows = _flagged_rows(values, used)
     inputs.check_finite(rows, columns, "X", allow_nan=missing in KEEPS_GAPS)
     if min(rows.shape) < 2:
         advice = ' missing="em" keeps rows that have gaps.' if missing == "drop" else ""
@@ -112,7 +139,7 @@ def full_table(
             f'{len(rows)} of {len(values)} rows are left. Drop them, or use missing="em".'
         )
     inputs.check_varies(constant, columns)
-    return Table(columns, np.ones(len(columns), dtype=bool), rows, weights)
+    return Table(columns, np.ones(len(columns), dtype=bool), rows, _weights_of(weights, used), used)
 
 
 def _present_columns(values: Array, missing: str) -> Array:
@@ -136,17 +163,18 @@ def partial_table(
 ) -> Table:
     """Leave out the columns that are absent or constant in a fold, a resample or a window."""
     inputs.check_finite(values, columns, "X", allow_nan=True)
-    values, weights = _usable_rows(values, weights, "raise", drop_zero_rows=False)
-    kept = _present_columns(values, missing)
+    has_value = _usable_rows(values, "raise", drop_zero_rows=False)
+    kept = _present_columns(_flagged_rows(values, has_value), missing)
     # Leaving out a column changes which rows are usable, and so which columns are constant.
     while kept.sum() >= 2:
         narrowed = values if kept.all() else values[:, kept]
-        rows, row_weights = _usable_rows(narrowed, weights, missing, drop_zero_rows)
+        used = _usable_rows(narrowed, missing, drop_zero_rows)
+        rows = np.ascontiguousarray(_flagged_rows(narrowed, used))
         constant = _constant_columns(rows)
         if not constant.any():
-            return Table(columns, kept, np.ascontiguousarray(rows), row_weights)
+            return Table(columns, kept, rows, _weights_of(weights, used), used)
         kept[kept] = ~constant
     raise TooFewColumnsError(
-        f"In one set of {len(values)} rows, fewer than 2 columns vary and have no gaps. "
+        f"In one set of {has_value.sum()} rows, fewer than 2 columns vary and have no gaps. "
         'Use more rows, or missing="em".'
     )

@@ -85,7 +85,7 @@ class _Bootstrap:
         frame = as_frame(estimator, X)
         if block_length >= len(frame):
             raise InputError(f"block_length = {block_length} must be below the {len(frame)} rows.")
-        fitted = clone(estimator).set_params(progress=False).fit(frame)
+        fitted = clone(estimator).set_params(progress=False).fit(X)
         chosen = {name: path.chosen for name, path in fitted.selection_.items()}
         tuned = clone(estimator).set_params(mean_degree=None, **chosen)
         if estimator.missing == "drop":

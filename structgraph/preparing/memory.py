@@ -1,0 +1,126 @@
+"""Tell what the order of the rows means: nothing, a sorting by class, or a series with memory.
+
+Neighbouring rows are alike in a series, and in a table that is sorted by class. Only the first
+costs evidence, so the classes are taken out before the memory is measured.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+from scipy.linalg import solve_toeplitz
+from scipy.special import ndtri
+
+from structgraph._util.arrays import Array
+
+FALSE_ALARMS = 1e-3  # the chance that a test finds order in shuffled rows
+LONGEST_LAG = 1 / 4  # of the rows; autocorrelations at longer lags are mostly noise
+MOST_CLASSES = 12  # more runs than these are repeated measurements, which do cost evidence
+AUTOREGRESSION = 8  # lags, which are enough to average out the noise on a slow series
+
+
+class RowOrder(NamedTuple):
+    """The first row of each class, and the autocorrelations that the classes do not explain.
+
+    Those have a row for each lag from 1, and no row if there is no memory.
+    """
+
+    class_starts: list[int]
+    autocorrelations: Array
+
+
+def _in_standard_errors(terms: Array) -> Array:
+    """The size of each column's sum. The terms give their own variance, whatever their tails."""
+    lengths = np.sqrt(np.einsum("t...,t...->...", terms, terms))
+    return np.asarray(np.abs(terms.sum(axis=0)) / np.maximum(lengths, np.finfo(float).tiny))
+
+
+def _neighbours_are_related(Z: Array, n_classes: int = 1) -> bool:
+    """Test the autocorrelation at lag 1, in all the columns together and in each alone."""
+    products = Z[1:] * Z[:-1]
+    products += n_classes / (len(Z) - n_classes) * Z[1:] ** 2  # centring makes them negative
+    if _in_standard_errors(products.sum(axis=1)) > -ndtri(FALSE_ALARMS / 2):
+        return True
+    # Two columns with memory are enough for a false edge, however many others have none.
+    have_memory = _in_standard_errors(products) > -ndtri(FALSE_ALARMS / 2 / Z.shape[1])
+    return bool(have_memory.sum() >= 2)
+
+
+def _lagged_products(Z: Array, longest_lag: int) -> Array:
+    """The sums of ``z[t] z[t + lag]``, in a row for each lag from 0."""
+    size = fft.next_fast_len(len(Z) + longest_lag, real=True)  # so that no lag wraps round
+    power = np.abs(fft.rfft(Z, size, axis=0)) ** 2
+    return np.asarray(fft.irfft(power, size, axis=0)[: longest_lag + 1])
+
+
+class _Step(NamedTuple):
+    """The squares that a step in the means explains, and the first row after it."""
+
+    gain: float
+    row: int
+
+
+def _best_step(Z: Array, start: int, stop: int) -> _Step:
+    n = stop - start
+    if n < 2:
+        return _Step(0.0, start)
+    rows = Z[start:stop]
+    sums = np.cumsum(rows - rows.mean(axis=0), axis=0)[:-1]
+    before = np.arange(1, n)
+    gains = (sums**2).sum(axis=1) * n / (before * (n - before))
+    return _Step(float(gains.max()), start + 1 + int(gains.argmax()))
+
+
+def _share_left_by_autoregression(Z: Array) -> float:
+    """The share of the variance that one autoregression for all the columns leaves."""
+    order = min(AUTOREGRESSION, int(LONGEST_LAG * len(Z)))
+    covariances = _lagged_products(Z, order).sum(axis=1)
+    slopes = solve_toeplitz(covariances[:-1], covariances[1:])
+    return float(1 - slopes @ covariances[1:] / covariances[0])
+
+
+def _class_starts(Z: Array) -> list[int]:
+    """The steps in the means that the BIC prefers to an autoregression, by binary segmentation."""
+    n = len(Z)
+    total = float((Z**2).sum())
+    lowest = n * np.log(_share_left_by_autoregression(Z))
+    best = [0]
+    starts = [0]
+    explained = 0.0
+    while len(starts) < MOST_CLASSES:
+        step = max(_best_step(Z, start, stop) for start, stop in pairwise([*starts, n]))
+        if step.gain == 0:
+            break
+        starts = sorted([*starts, step.row])
+        explained += step.gain
+        share_left = max(1 - explained / total, np.finfo(float).eps)
+        bic = n * np.log(share_left) + (len(starts) - 1) * np.log(n)
+        if bic < lowest:
+            lowest = bic
+            best = starts
+    return best
+
+
+def _centred(rows: Array) -> Array:
+    """Zeros in the gaps thin the autocorrelations just as the gaps thin the memory."""
+    gaps = np.isnan(rows)
+    if not gaps.any():
+        return np.asarray(rows - rows.mean(axis=0))
+    means = np.nansum(rows, axis=0) / np.maximum((~gaps).sum(axis=0), 1)
+    return np.where(gaps, 0.0, rows - means)
+
+
+def row_order(rows: Array) -> RowOrder:
+    """Find the classes and the memory in rows that may have gaps."""
+    no_memory = np.zeros((0, rows.shape[1]))
+    Z = _centred(rows)
+    scale = np.sqrt(np.einsum("ti,ti->i", Z, Z))
+    Z /= scale
+    if not _neighbours_are_related(Z):
+        return RowOrder([0], no_memory)
+    starts = _class_starts(Z)
+    Z = np.vstack([_centred(part) for part in np.split(rows, starts[1:])]) / scale
+    if not _neighbours_are_related(Z, len(starts)):
+        return RowOrder(starts, no_memory)
+    return RowOrder(starts, _lagged_products(Z, int(LONGEST_LAG * len(Z)))[1:])
