@@ -144,8 +144,8 @@ class GraphEstimator(Scoring, TunedEstimator):
         """Whether the problem is known to be convex at every value of its parameters."""
         return False
 
-    def _oriented(self, data: Data) -> Data:
-        """The data with any columns reversed that the model needs reversed."""
+    def _adapted(self, data: Data, table: Table, deadline: float) -> Data:
+        """The data of a table, with any change that this kind of model needs."""
         return data
 
     def _suspicions(self, values: Array, data: Data) -> Iterable[str]:
@@ -206,21 +206,20 @@ class GraphEstimator(Scoring, TunedEstimator):
 
     # From the caller's table to data
 
-    def _prepare(self, table: Table) -> Data:
-        """Centre and scale a table, fill its gaps and orient its columns."""
+    def _prepare(self, table: Table, deadline: float) -> Data:
+        """Centre and scale a table, fill its gaps and adapt it to the model."""
         with threads_for(len(table.columns)):
             data = self._recipe.data(table)
             if data.completion is not None:
-                deadline = self._controls().start_clock().deadline
                 data = completed(data, self._fitter.settings, deadline)
-            return self._oriented(data)
+            return self._adapted(data, table, deadline)
 
     def _warn_of_data(self, X: TableLike, values: Array, data: Data) -> None:
         general = suspicions(X, values, data, self.missing, self._recipe.is_robust)
         for message in [*general, *self._suspicions(values, data)]:
             warn_caller(message, DataWarning)
 
-    def _read(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Data:
+    def _read(self, X: TableLike, deadline: float, sample_weight: ArrayLike | None = None) -> Data:
         """Prepare the caller's data, and warn of what may mislead."""
         inputs.check_choice(self.covariance, "covariance", (None, "precomputed"))
         if self.covariance:
@@ -228,7 +227,8 @@ class GraphEstimator(Scoring, TunedEstimator):
                 raise InputError(
                     "sample_weight and rank correlations need samples, not a covariance."
                 )
-            return self._oriented(from_covariance(X, self.standardize, self.n_samples))
+            data = from_covariance(X, self.standardize, self.n_samples)
+            return self._adapted(data, data.table, deadline)
         values, columns = read_rows(X)
         if sample_weight is None:
             table = self._recipe.table(values, columns)
@@ -236,7 +236,7 @@ class GraphEstimator(Scoring, TunedEstimator):
             weights = read_weights(sample_weight, X, len(values))
             values[weights == 0] = np.nan  # such rows are dropped, and draw no warning
             table = self._recipe.table(values, columns, weights)
-        data = self._prepare(table)
+        data = self._prepare(table, deadline)
         self._warn_of_data(X, values, data)
         return data
 
@@ -256,7 +256,7 @@ class GraphEstimator(Scoring, TunedEstimator):
         fit fails, the estimator is left unfitted.
         """
         outcome = self._tune_and_fit(
-            lambda: GraphLearner(self, self._read(X, sample_weight)),
+            lambda deadline: GraphLearner(self, self._read(X, deadline, sample_weight)),
             start=None if start is None else Start(start, required=True),
         )
         warn_of_grid_edges(outcome.paths.values())
@@ -350,7 +350,8 @@ class GraphLearner:
 
     def folds(self, values: Values, limits: Monitor) -> list[Fold]:
         estimator = self.estimator
-        return [
-            Fold(GraphLearner(estimator, estimator._prepare(split.train)), [split.held_out])
-            for (split,) in split_rows([self.data.table], estimator.cv, estimator._recipe)
-        ]
+        folds = []
+        for (split,) in split_rows([self.data.table], estimator.cv, estimator._recipe):
+            data = estimator._prepare(split.train, limits.deadline)
+            folds.append(Fold(GraphLearner(estimator, data), [split.held_out]))
+        return folds

@@ -59,12 +59,12 @@ class TunedEstimator(BaseEstimator):
 
     def _tune_and_fit(
         self,
-        read: Callable[[], Tunable[FitKind]],
+        read: Callable[[float], Tunable[FitKind]],
         start: Start | None = None,
         *,
         show_progress: bool = True,
     ) -> Outcome[FitKind]:
-        """Fit the learner that `read` gives, and leave the estimator unfitted.
+        """Fit the learner that `read` gives by a deadline, and leave the estimator unfitted.
 
         The caller warns of the outcome and keeps it, so that many fits can share one warning.
         """
@@ -76,7 +76,7 @@ class TunedEstimator(BaseEstimator):
         reserve = (1 - SEARCH_SHARE) * (controls.time_limit or 0.0)
         search_limits = replace(limits, deadline=limits.deadline - reserve)
 
-        learner = read()
+        learner = read(search_limits.deadline)
         with threads_for(len(learner.groups[0].nodes)):
             values, paths, endings = learner.choose(search_limits, progress)
             if any(ending.status is Status.TIME_LIMIT for ending in endings):

@@ -95,7 +95,7 @@ class JointGraph(TunedEstimator):
         if self._wrapped().covariance is not None:
             raise InputError("JointGraph needs samples. For covariances, declare a Joint.")
 
-    def _read(self, X: TableLike, groups: ArrayLike | None) -> JointLearner:
+    def _read(self, X: TableLike, groups: ArrayLike | None, deadline: float) -> JointLearner:
         """Prepare each group's rows on their own, and then all of them pooled."""
         self._check_settings()
         estimator = self._wrapped()
@@ -107,14 +107,14 @@ class JointGraph(TunedEstimator):
         for label, rows in group_rows.items():
             try:
                 table = estimator._recipe.table(values[rows], columns)
-                prepared.append(estimator._prepare(table.taken_from(rows, len(values))))
+                prepared.append(estimator._prepare(table.taken_from(rows, len(values)), deadline))
             except InputError as error:
                 raise InputError(f"In the group {label!r}: {error}") from None
         estimator._warn_of_data(X, values, prepared[0])
         scaled = np.vstack([(data.table.rows - data.location) / data.scale for data in prepared])
         return JointLearner(
             JointFitter(estimator, labels=list(group_rows), groups=prepared),
-            pooled=estimator._prepare(estimator._recipe.table(scaled, columns)),
+            pooled=estimator._prepare(estimator._recipe.table(scaled, columns), deadline),
             coupling=COUPLINGS[self.coupling],
             beta=self.beta,
             relax=self.relax,
@@ -122,7 +122,7 @@ class JointGraph(TunedEstimator):
 
     def fit(self, X: TableLike, y: object = None, *, groups: ArrayLike | None = None) -> Self:
         """Learn the graphs. `groups` has a label for each row of X, and `y` is ignored."""
-        outcome = self._tune_and_fit(lambda: self._read(X, groups))
+        outcome = self._tune_and_fit(lambda deadline: self._read(X, groups, deadline))
         warn_if_early(outcome.endings, self._wrapped().tol, category=ConvergenceWarning)
         return self._keep(outcome)
 

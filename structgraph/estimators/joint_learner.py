@@ -153,7 +153,7 @@ class JointLearner:
         folds = []
         for splits in split_rows(tables, estimator.cv, estimator._recipe):
             with suppress(UnboundedError):  # a fold whose rows cannot be weighed has no say
-                groups = [estimator._prepare(split.train) for split in splits]
+                groups = [estimator._prepare(split.train, limits.deadline) for split in splits]
                 fitter = replace(self.fitter, groups=groups)
                 fitter = fitter.settled(self._judged_values(values), limits)
                 learner = replace(self, fitter=fitter, pooled=None)

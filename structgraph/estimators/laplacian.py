@@ -22,6 +22,7 @@ from structgraph.preparing.data import Data
 from structgraph.preparing.neighbours import neighbour_graph
 from structgraph.preparing.signs import orientation
 from structgraph.preparing.suspicions import reversed_columns
+from structgraph.preparing.table import Table
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, Sparsity, is_auto
 
@@ -103,7 +104,7 @@ class LaplacianEstimator(GraphEstimator):
         terms += self._extra_terms
         return declare_on(data, self._variable(), terms, support)
 
-    def _oriented(self, data: Data) -> Data:
+    def _adapted(self, data: Data, table: Table, deadline: float) -> Data:
         check_choice(self.signs, "signs", (None, "learn", "keep"))
         if self.signs != "learn":
             return data

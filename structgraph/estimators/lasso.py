@@ -12,13 +12,12 @@ from structgraph.api.problem import Problem
 from structgraph.estimators.precision import PrecisionEstimator
 from structgraph.fitting.declaring import Mask, declare_on
 from structgraph.fitting.fits import Fit
-from structgraph.linalg.dense import correlation
-from structgraph.linalg.projections import project_psd
 from structgraph.modeling.constraints import Attractive
 from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
 from structgraph.modeling.variables import Precision, Variable
 from structgraph.preparing.data import Data
+from structgraph.preparing.noise import distance_from_definite
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, Relaxation, Sparsity, is_auto
 
@@ -36,13 +35,6 @@ INDEFINITE_MARGIN = 1.5  # folds have fewer rows, and are further from definite
 FIRST_EDGES_PER_NODE = (0.5, 16)
 FINE_STEPS = 11  # each with about 40% more edges than the last
 JUST_BELOW = 1 - 1e-9  # an edge appears only below its covariance
-
-
-def _distance_from_definite(S: Array) -> float:
-    """The largest change in an entry that a semidefinite matrix with this diagonal needs."""
-    scales = np.sqrt(np.outer(S.diagonal(), S.diagonal()))
-    nearest = correlation(project_psd(S))[0] * scales
-    return float(np.abs(nearest - S).max())
 
 
 class LassoPenalty(Sparsity):
@@ -70,7 +62,7 @@ class LassoPenalty(Sparsity):
         if data.Z is not None:
             return weakest
         # S may be indefinite, and then the penalty must reach a definite matrix.
-        needed = INDEFINITE_MARGIN * _distance_from_definite(data.covariance)
+        needed = INDEFINITE_MARGIN * distance_from_definite(data.covariance)
         return max(weakest, min(needed, WEAKEST_AT_MOST * strongest))
 
     def search_grid(self, criterion: str, values: Values) -> Array:

@@ -9,8 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 from structgraph._util.arrays import Array
 from structgraph._util.inputs import check_size
 from structgraph.estimators.base import GraphEstimator
+from structgraph.fitting.levels import with_level
 from structgraph.fitting.tails import covariance_ratio
 from structgraph.linalg.dense import cholesky, inverse
+from structgraph.preparing.closure import lost_level
+from structgraph.preparing.data import Data
+from structgraph.preparing.table import Table
 
 
 class PrecisionEstimator(GraphEstimator):
@@ -22,6 +26,12 @@ class PrecisionEstimator(GraphEstimator):
     """
 
     usual_criterion = "cv"
+
+    def _adapted(self, data: Data, table: Table, deadline: float) -> Data:
+        direction = lost_level(table, data)
+        if direction is None:
+            return data
+        return with_level(data, direction, self._fitter.settings, deadline)
 
     @cached_property
     def precision_(self) -> Array | sparse.csr_array:

@@ -27,7 +27,7 @@ class Scoring:
 
     def _density(self) -> Density:
         check_is_fitted(self)
-        return Density(self.result_, self._location, self.scale_)
+        return Density(self.result_, self._location, self.scale_, self._table.level)
 
     def _signed_scale(self) -> Array:
         """What each of the caller's columns was divided by, which is negative to reverse it."""

@@ -1,7 +1,7 @@
 """The density of a fitted model, in the caller's units.
 
 A Laplacian's is that of the samples' projection on its range, since it says nothing about each
-component's common level.
+component's common level. So is a precision's, if it was fitted to rows that had lost their level.
 """
 
 from typing import NamedTuple
@@ -28,14 +28,36 @@ class Marginals(NamedTuple):
     present: Array
 
 
-class Density:
-    """The law of samples x for which ``(x - location) / scale`` has the result's matrix."""
+class _WithoutLevel:
+    """The precision of what is left of a row, once any multiple of a direction is ignored."""
 
-    def __init__(self, result: Result, location: Array, scale: Array) -> None:
+    def __init__(self, precision: Array, log_det: float, direction: Array) -> None:
+        pull = precision @ direction
+        self.dense = precision - np.outer(pull, pull) / (direction @ pull)
+        self.log_gdet = log_det - float(np.log(direction @ pull))
+        self.nullity = 1
+
+    def energies(self, Z: Array) -> Array:
+        return np.asarray(np.einsum("ti,ti->t", Z @ self.dense, Z))
+
+    def trace(self, S: Array) -> float:
+        return float(np.vdot(S, self.dense))
+
+
+class Density:
+    """The law of samples x for which ``(x - location) / scale`` has the result's matrix.
+
+    It says nothing of x along any `level`.
+    """
+
+    def __init__(self, result: Result, location: Array, scale: Array, level: Array | None) -> None:
         self.result = result
         self.location = location
         self.scale = scale
-        self.matrix = FittedMatrix(result)
+        self.level = level
+        self.matrix: FittedMatrix | _WithoutLevel = FittedMatrix(result)
+        if level is not None:
+            self.matrix = _WithoutLevel(result.precision, self.matrix.log_gdet, level / scale)
 
     def _sum_by_component(self, values: Array) -> Array:
         """Add up each row's entries within each component of the graph."""
@@ -46,7 +68,9 @@ class Density:
     def _in_callers_units(self, marginals: Marginals) -> Array:
         present = marginals.present
         log_gdet = marginals.log_gdet - 2 * present @ np.log(self.scale)
-        if self.matrix.nullity:  # each component's level is left out, by the matrix-tree theorem
+        if self.level is not None:
+            log_gdet = log_gdet + np.log(present @ self.level**2)
+        elif self.matrix.nullity:  # each component's level is left out, by the matrix-tree theorem
             squares = self._sum_by_component(present * self.scale**2)
             log_gdet = log_gdet + np.log(squares / np.bincount(self.result.labels)).sum(axis=1)
         dimensions = present.sum(axis=1) - self.matrix.nullity
@@ -60,14 +84,15 @@ class Density:
         gaps = np.isnan(Z)
         if not gaps.any():
             return Marginals(self.matrix.energies(Z), self.matrix.log_gdet, ~gaps[:1])
-        if self.matrix.nullity:
+        if self.level is not None:
+            gaps[:, 0] &= ~gaps.all(axis=1)  # an empty row has a free level, which one node fixes
+        elif self.matrix.nullity:
             # A component that is wholly absent has a free level, which one of its nodes fixes.
             _, first_nodes = np.unique(self.result.labels, return_index=True)
             gaps[:, first_nodes] &= self._sum_by_component(~gaps) > 0
         check_size(Z.shape[1], advice="Rows with gaps need a dense matrix: drop them.")
-        filled, log_det_of_gaps, _ = conditional(
-            self.result.matrix, np.nan_to_num(Z), gaps, np.zeros(len(Z))
-        )
+        A = self.matrix.dense if isinstance(self.matrix, _WithoutLevel) else self.result.matrix
+        filled, log_det_of_gaps, _ = conditional(A, np.nan_to_num(Z), gaps, np.zeros(len(Z)))
         log_gdet = self.matrix.log_gdet - log_det_of_gaps
         return Marginals(self.matrix.energies(filled), log_gdet, ~gaps)
 

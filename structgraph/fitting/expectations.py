@@ -43,6 +43,10 @@ class Settings(NamedTuple):
     standardize: bool
     refills: bool
 
+    def fills_in(self, data: Data) -> bool:
+        """Whether each fit fills in the data's gaps again. With a lost level they too stay."""
+        return self.refills and data.completion is not None and data.table.level is None
+
 
 class Expected(NamedTuple):
     """The data under a state, and each column's new spread."""
@@ -126,7 +130,7 @@ class Expectations:
             return None
         p = len(self.unit)
         _, gap_columns = np.nonzero(self.gaps)
-        rows = self.rows.copy()
+        rows = self.data.completion.rows.copy()
         rows[self.gaps] = parts.filled * self.unit[gap_columns]
         covariance = symmetrise(parts.covariance.reshape(p, p)) * np.outer(self.unit, self.unit)
         return Completion(rows, covariance)
@@ -197,7 +201,7 @@ class Expectations:
         completion = data.completion
         rows = self.rows if completion is None else completion.rows
         Z = (rows - data.location) / data.scale
-        if completion is not None and self.settings.refills:
+        if completion is not None and self.settings.fills_in(self.data):
             Z, _, covariance = conditional(result.precision, Z, self.gaps, self.counts / len(Z))
             units = np.outer(data.scale, data.scale)
             completion = Completion(Z * data.scale + data.location, covariance * units)
@@ -208,7 +212,8 @@ class Expectations:
             return self.first_weights
         energies = core.energies(result, Z)
         # A gap filled with its conditional mean adds no energy, so it adds no dimension.
-        dimensions = np.maximum(self.n_present - core.nullity(result), 1)
+        nullity = core.nullity(result) if self.data.table.level is None else 1
+        dimensions = np.maximum(self.n_present - nullity, 1)
         if self.settings.nu == "auto" and energies.any():
             self.nu = estimate_nu(energies, dimensions, self.counts)
         weights = row_weights(energies, dimensions, self.nu, self.counts)

@@ -74,7 +74,8 @@ class Fit:
     @cached_property
     def density(self) -> Density:
         """The fitted law."""
-        return Density(self.result, self.data.location, self.data.scale)
+        data = self.data
+        return Density(self.result, data.location, data.scale, data.table.level)
 
     def _is_scored_by_rows(self) -> bool:
         """The covariance says too little under gaps or heavy tails, and costs more if n < p."""

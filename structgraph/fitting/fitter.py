@@ -25,8 +25,7 @@ class Fitter:
         """Whether the rows are still to be weighed, or filled in."""
         if data.weights is not None:
             return False
-        has_gaps_to_fill = data.completion is not None and self.settings.refills
-        return self.settings.nu is not None or has_gaps_to_fill
+        return self.settings.nu is not None or self.settings.fills_in(data)
 
     def outer_monitor(self, limits: Monitor) -> Monitor:
         """A monitor for the outermost loop of one fit, which shows on the progress bar."""

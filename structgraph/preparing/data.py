@@ -38,7 +38,7 @@ class Data:
     and unequal weights make it less than the number of rows. `unpaired` flags the pairs of nodes
     that share too few rows to have a correlation. With heavy tails, each row of Z has been
     multiplied by the root of its entry in `weights`. Under ``missing="em"``, S comes from the
-    `completion`, which is in the caller's units.
+    `completion`, which is in the caller's units. So it does for rows that lost their level.
     """
 
     table: Table

@@ -1,6 +1,7 @@
 """Split the rows of one or several groups for cross-validation."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -61,7 +62,7 @@ def _folds_of(table: Table, cv: Splitter, listed: list[_Fold] | None) -> list[_F
     if listed is not None:
         return [_Fold(*(_among_used(rows, table.used) for rows in fold)) for fold in listed]
     try:
-        folds = [_Fold(train, test) for train, test in check_cv(cv).split(table.widened())]
+        folds = [_Fold(train, test) for train, test in check_cv(cv).split(table.rows)]
     except ValueError as error:
         raise InputError(f"Cannot cross-validate: {error}") from error
     return folds[1::2] if cv is None and len(table.columns) > MANY_NODES else folds
@@ -75,7 +76,8 @@ class _Group:
             raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
         self.columns = table.columns
         self.weights = table.weights
-        self.rows = table.widened()
+        self.level = None if table.level is None else table.on_every_column(table.level)
+        self.rows = table.on_every_column(table.rows)
         self.folds = _folds_of(table, cv, listed)
 
     def training_table(self, fold: int, recipe: Recipe, allowed: Array | None = None) -> Table:
@@ -85,7 +87,8 @@ class _Group:
         if allowed is not None:
             rows[:, ~allowed] = np.nan
         weights = None if self.weights is None else self.weights[train]
-        return recipe.table(rows, self.columns, weights, partial=True)
+        table = recipe.table(rows, self.columns, weights, partial=True)
+        return table if self.level is None else replace(table, level=self.level[table.kept])
 
     def held_out(self, fold: int, kept: Array) -> HeldOut:
         """The rows to score that have a value in the columns that are kept."""

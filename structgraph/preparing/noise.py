@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from structgraph._util.arrays import Array
+from structgraph.linalg.dense import correlation
+from structgraph.linalg.projections import project_psd
 from structgraph.preparing.data import Data
 
 STRONG = 2.0  # times the edge of the Marchenko-Pastur law, which noise alone does not reach
@@ -27,3 +30,10 @@ def _sampling_error(data: Data) -> float:
     least_share = LEAST_NOISE_IF_SHORT if nodes_per_sample > 0.5 else LEAST_NOISE
     variance = max(noise.mean(), least_share * eigenvalues.mean())
     return float((edge - 1) * variance)
+
+
+def distance_from_definite(S: Array) -> float:
+    """The largest change in an entry that a semidefinite matrix with this diagonal needs."""
+    scales = np.sqrt(np.outer(S.diagonal(), S.diagonal()))
+    nearest = correlation(project_psd(S))[0] * scales
+    return float(np.abs(nearest - S).max())

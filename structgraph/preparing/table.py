@@ -28,7 +28,8 @@ class Table:
     """The caller's `columns`, those of them that are `kept`, and the rows to fit on those.
 
     The rows are those of the caller's that `used` flags. They have been through `recoding`, and
-    count by their `weights` if they have any. A precomputed covariance has no rows.
+    count by their `weights` if they have any. If they have lost their own level, `level` is what it
+    would add to each node. A precomputed covariance has no rows.
     """
 
     columns: Nodes
@@ -37,6 +38,7 @@ class Table:
     weights: Array | None = None
     used: Array | None = None
     recoding: Recoding = field(default_factory=Recoding)
+    level: Array | None = None
     memo: Memo = field(default_factory=Memo, init=False)
 
     @cached_property
@@ -66,12 +68,11 @@ class Table:
         used[positions] = self.used
         return replace(self, used=used)
 
-    def widened(self) -> Array:
-        """The rows on all the columns, with NaN in those that are left out."""
-        assert self.rows is not None
-        values = np.full((len(self.rows), len(self.columns)), np.nan)
-        values[:, self.kept] = self.rows
-        return values
+    def on_every_column(self, values: Array) -> Array:
+        """Values for the nodes, with NaN for the columns that are left out."""
+        widened = np.full((*values.shape[:-1], len(self.columns)), np.nan)
+        widened[..., self.kept] = values
+        return widened
 
 
 def fewest_shared_rows(n_rows: int) -> int:

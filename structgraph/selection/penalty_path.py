@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Ending
+from structgraph._util.driver import Ending, Monitor
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_count
 from structgraph._util.parallel import CHAIN, run_chains
@@ -37,12 +37,12 @@ def _fit_point(
     learner: GraphLearner,
     parameter: GridParameter,
     others: Values,
+    limits: Monitor,
     value: float,
     previous: _Point | None,
 ) -> _Point:
     estimator = learner.estimator
     start = None if previous is None else Start(previous.result, previous.weighted)
-    limits = estimator._controls().start_clock()
     fit = learner.fit(others | {parameter.name: value}, limits, start)
     summary = summarise(fit, parameter.count_free(fit), estimator.ebic_gamma)
     return _Point(summary, fit.compact_result(), fit.as_start().data, fit.endings)
@@ -110,13 +110,14 @@ def path(
     >>> sg.path(sg.GraphicalLasso(), X, [1.0, 0.0]).table.n_edges.tolist()
     [0, 66]
     """
-    data = estimator._read(X)
+    limits = estimator._controls().start_clock()
+    data = estimator._read(X, limits.deadline)
     parameter = _varied_parameter(estimator, data)
     learner = GraphLearner(_holding(estimator, parameter), data)
     with threads_for(len(data.nodes)):
-        selection = learner.choose(estimator._controls().start_clock(), progress)
+        selection = learner.choose(limits, progress)
         grid = _grid(parameter, values, selection.values).tolist()
-        work = partial(_fit_point, learner, parameter, selection.values)
+        work = partial(_fit_point, learner, parameter, selection.values, limits)
         points = run_chains(work, grid, CHAIN, n_jobs, progress)
     endings = selection.endings + [ending for point in points for ending in point.endings]
     warn_of_grid_edges(selection.paths.values())

@@ -52,6 +52,8 @@ def refit(estimator: BaseEstimator, rows: pd.DataFrame, previous: Result | None 
     if previous is not None and previous.nodes == table.nodes:
         start = Start(previous)
     outcome = copy._tune_and_fit(
-        lambda: GraphLearner(copy, copy._prepare(table)), start, show_progress=False
+        lambda deadline: GraphLearner(copy, copy._prepare(table, deadline)),
+        start,
+        show_progress=False,
     )
     return Refit(copy._keep(outcome), table.kept, list(outcome.paths.values()), outcome.endings)
