@@ -152,6 +152,10 @@ class GraphEstimator(Scoring, TunedEstimator):
         """What may mislead this kind of model alone."""
         return ()
 
+    def _with_findings(self, values: Values, data: Data, limits: Monitor) -> Values:
+        """The values, with whatever the model finds in the data once, for all its problems."""
+        return values
+
     def _fit_plain(
         self, data: Data, values: Values, limits: Monitor, start: Start | None = None
     ) -> Fit:
@@ -328,6 +332,7 @@ class GraphLearner:
     def relaxed_fits(
         self, values: Values, relaxations: Sequence[float], limits: Monitor, start: Start | None
     ) -> Iterator[Fit]:
+        values = self.estimator._with_findings(values, self.data, limits)
         plain = self.estimator._fit_plain(self.data, values, limits, start)
         yield plain
         has_nothing_to_relax = plain.n_edges == 0 and plain.hidden_rank is None
@@ -342,10 +347,16 @@ class GraphLearner:
     def _relaxed(
         self, plain: Fit, values: Values, relax: float, limits: Monitor, start: Start
     ) -> Fit:
-        """Refit on the plain fit's edges, and on the rows as it weighed them."""
+        """Refit on the plain fit's edges, and on the rows as it weighed them.
+
+        What it filled in would carry its shrinkage over, so the gaps are as they were before it.
+        """
+        data = plain.data
+        if self.estimator._fitter.settings.fills_in(data):
+            data = replace(self.data, weights=data.weights)
         weaker = self.estimator._weakened(values, relax, plain)
         problem_on = partial(self.estimator._problem, weaker, plain.result.adjacency)
-        fit = self.estimator._fitter.fit(problem_on, plain.data, limits, start)
+        fit = self.estimator._fitter.fit(problem_on, data, limits, start)
         return replace(fit, result=replace(fit.result, nu=plain.result.nu), earlier=plain.endings)
 
     def folds(self, values: Values, limits: Monitor) -> list[Fold]:

@@ -72,9 +72,13 @@ class JointFitter:
 
     def settled(self, values: Values, limits: Monitor) -> "JointFitter":
         """Weigh the rows and fill their gaps under a separate fit to each group, once for all."""
-        if not any(self.estimator._fitter.needs_em(data) for data in self.groups):
+        if not any(self.estimator._fitter.settings.needs_em(data) for data in self.groups):
             return self
-        fits = [self.estimator._fit_plain(data, values, limits) for data in self.groups]
+        estimator = self.estimator
+        fits = [
+            estimator._fit_plain(data, estimator._with_findings(values, data, limits), limits)
+            for data in self.groups
+        ]
         return replace(
             self,
             groups=[fit.data for fit in fits],
@@ -114,8 +118,9 @@ class JointFitter:
     ) -> JointFit:
         """Fit without any relaxation."""
         supports = self._supports(values, coupling, limits)
+        estimator = self.estimator
         problems = [
-            self.estimator._problem(values, support, data)
+            estimator._problem(estimator._with_findings(values, data, limits), support, data)
             for support, data in zip(supports, self.groups, strict=True)
         ]
         joint = self._joint(problems, coupling)
@@ -129,16 +134,17 @@ class JointFitter:
 
         The estimator's own penalty is relaxed only if its `values` ask for it.
         """
-        problems = [self._relaxed_problem(fit, values) for fit in plain.members]
+        problems = [self._relaxed_problem(fit, values, limits) for fit in plain.members]
         is_used = coupling.sizes(core.edge_table(plain.result)) > 0
         rows = core.rows_in_edge_table(self._joint(problems, coupling), plain.result)
         beta = coupling.beta * np.where(is_used[rows], relax, HELD)
         joint = self._joint(problems, replace(coupling, beta=beta))
         return replace(self._solve(joint, limits, plain.result), earlier=plain.endings)
 
-    def _relaxed_problem(self, plain: Fit, values: Values) -> Problem:
+    def _relaxed_problem(self, plain: Fit, values: Values, limits: Monitor) -> Problem:
         relax = self.estimator._relaxation(values)
         if relax == 1:
             return plain.problem
+        values = self.estimator._with_findings(values, plain.data, limits)
         weaker = self.estimator._weakened(values, relax, plain)
         return self.estimator._problem(weaker, plain.result.adjacency, plain.data)

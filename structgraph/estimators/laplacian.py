@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
 from structgraph._util.inputs import MAX_NODES, check_choice, check_number
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.fitting.declaring import Mask, declare_on
+from structgraph.fitting.em import robustly_weighted
 from structgraph.fitting.fits import Fit
 from structgraph.modeling.concave import LogPenalty
 from structgraph.modeling.constraints import Degree, DegreeBounds
@@ -156,7 +158,18 @@ class LaplacianGraph(LaplacianEstimator):
     degree: Degrees = None
     n_neighbors: int | None = None
 
+    def _with_findings(self, values: Values, data: Data, limits: Monitor) -> Values:
+        """The neighbours are found before the rows are weighed again, which would move them."""
+        count = self.n_neighbors
+        if count is None:
+            return values
+
+        def find() -> Mask:
+            return neighbour_graph(robustly_weighted(data, self._fitter.settings), count)
+
+        return values | {"neighbours": data.memo.recall("neighbours", find)}
+
     def _problem(self, values: Values, support: Mask | None, data: Data) -> Problem:
-        if support is None and self.n_neighbors is not None:
-            support = neighbour_graph(data, self.n_neighbors)
+        if support is None:
+            support = values.get("neighbours")
         return super()._problem(values, support, data)

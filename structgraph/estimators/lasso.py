@@ -1,33 +1,39 @@
 """The graphical lasso and its attractive form, and the range of their penalty."""
 
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from structgraph._util.arrays import Array
-from structgraph._util.inputs import MAX_NODES
+from structgraph._util.inputs import MAX_NODES, check_number
 from structgraph.api.problem import Problem
 from structgraph.estimators.precision import PrecisionEstimator
 from structgraph.fitting.declaring import Mask, declare_on
+from structgraph.fitting.expectations import Settings
 from structgraph.fitting.fits import Fit
 from structgraph.modeling.constraints import Attractive
 from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
 from structgraph.modeling.variables import Precision, Variable
 from structgraph.preparing.data import Data
+from structgraph.preparing.moments import pairwise_correlations
 from structgraph.preparing.noise import distance_from_definite
+from structgraph.preparing.table import Table
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, Relaxation, Sparsity, is_auto
+from structgraph.tuning.paths import Summary
 
 RELAXATIONS = (1.0, 0.5, 0.2, 0.05, 0.01)  # not 0, at which a short sample may have no solution
-QUICK_NODES = 100  # up to which a few more fits cost little
 
 # The weakest penalty, as a share of that which leaves no edge.
 WEAKEST = 0.01
 WEAKEST_IF_SHORT = 0.1  # with fewer samples than nodes, weaker ones are slow and only overfit
 WEAKEST_AT_MOST = 0.9  # so that the grid always has a range
+
+SURELY_EMPTY = 1.5  # times the largest covariance, however the rows come to be weighed
 
 TRAINING_SHARE = 0.8  # of the rows, in one of five folds
 INDEFINITE_MARGIN = 1.5  # folds have fewer rows, and are further from definite
@@ -37,17 +43,37 @@ FINE_STEPS = 11  # each with about 40% more edges than the last
 JUST_BELOW = 1 - 1e-9  # an edge appears only below its covariance
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LassoPenalty(Sparsity):
-    """The strength of an `L1` penalty, from that which leaves no edge downwards."""
+    """The strength of an `L1` penalty, from that which leaves no edge downwards.
+
+    The `settings` say whether each fit weighs the rows or fills in their gaps for itself.
+    """
 
     takes_relaxation = True
+
+    settings: Settings
 
     def stand_in(self) -> float:
         return 1.0
 
     def grid(self, count: int, values: Values) -> Array:
-        strongest = self.data.largest_covariances()[0] or self.data.typical_variance
+        strongest = self._entry_points()[0] or self.data.typical_variance
         return np.geomspace(strongest, self._weakest(strongest), count)
+
+    def _entry_points(self) -> Array:
+        """The penalties below which each pair would join an empty graph, largest first."""
+        data = self.data
+        coverage = data.table.coverage
+        if coverage is None:
+            return data.largest_covariances()
+        if self.settings.fills_in(data):
+            spreads = np.sqrt(data.covariance.diagonal())
+            seen = np.nan_to_num(pairwise_correlations(data.table)) * np.outer(spreads, spreads)
+            pulls = seen * coverage / coverage.max()
+        else:
+            pulls = data.covariance / data.relative_errors()
+        return np.sort(np.abs(pulls[np.triu_indices(len(pulls), 1)]))[::-1]
 
     def _weakest(self, strongest: float) -> float:
         data = self.data
@@ -67,10 +93,12 @@ class LassoPenalty(Sparsity):
 
     def search_grid(self, criterion: str, values: Values) -> Array:
         grid = super().search_grid(criterion, values)
+        if self.settings.needs_em(self.data):  # which moves the point where the first edge appears
+            grid = np.append(SURELY_EMPTY * grid[0], grid)
         if criterion == "cv":
             return grid
         # On strongly correlated data one step can go from no edge to more than the BIC allows.
-        sizes = self.data.largest_covariances()
+        sizes = self._entry_points()
         fewest, most = np.multiply(FIRST_EDGES_PER_NODE, len(self.data.nodes))
         counts = np.geomspace(fewest, most, FINE_STEPS).astype(int)
         finer = sizes[counts[counts < len(sizes) - 1]]
@@ -86,25 +114,37 @@ class LassoPenalty(Sparsity):
             return True
         return value <= 2 * self.data.chance_covariance(self.data.assumed_samples)
 
-    def waits_for_plain_fits(self) -> bool:
-        """Near copies can make the score fall again, where the plain lasso catches up."""
-        return len(self.data.nodes) <= QUICK_NODES
+    def count_charged(self, summary: Summary) -> int:
+        return summary.n_edges
+
+
+def _on_every_pair(penalties: Array, table: Table) -> Array:
+    """A term is declared over all the caller's columns, of which a fold may lack some."""
+    widened = np.zeros((len(table.columns), len(table.columns)))
+    widened[np.ix_(table.kept, table.kept)] = penalties
+    np.fill_diagonal(widened, 0.0)
+    return widened
 
 
 class LassoEstimator(PrecisionEstimator):
     """These have an `L1` penalty, which may be relaxed."""
 
+    penalty_kind: ClassVar[type[LassoPenalty]] = LassoPenalty
+
     alpha: ArrayLike
     relax: float | str | None
-
-    def _variable(self, values: Values) -> Variable:
-        return Precision()
 
     def _sign_constraints(self) -> list[Term]:
         return []
 
     def _penalty(self, data: Data) -> LassoPenalty:
-        return LassoPenalty(name="alpha", value=self.alpha, data=data, mean_degree=self.mean_degree)
+        return self.penalty_kind(
+            name="alpha",
+            value=self.alpha,
+            data=data,
+            mean_degree=self.mean_degree,
+            settings=self._fitter.settings,
+        )
 
     def _parameters(self, data: Data) -> list[Parameter]:
         relax = self.relax
@@ -113,8 +153,32 @@ class LassoEstimator(PrecisionEstimator):
         return [self._penalty(data), Relaxation(name="relax", value=relax, options=RELAXATIONS)]
 
     def _problem(self, values: Values, support: Mask | None, data: Data) -> Problem:
-        terms = [L1(values["alpha"]), *self._sign_constraints(), *self._extra_terms]
-        return declare_on(data, self._variable(values), terms, support)
+        return self._declare(Precision(), values["alpha"], support, data)
+
+    def _declare(
+        self,
+        variable: Variable,
+        alpha: ArrayLike,
+        support: Mask | None,
+        data: Data,
+        pair_scales: Array | float = 1.0,
+    ) -> Problem:
+        """A number for alpha follows the scale of each pair's noise. A matrix is as it is given."""
+        if np.ndim(alpha) == 0:
+            check_number(alpha, "alpha")
+            alpha = np.multiply(alpha, pair_scales * self._scales_under_gaps(data))
+            if alpha.ndim:
+                alpha = _on_every_pair(alpha, data.table)
+        terms = [L1(alpha), *self._sign_constraints(), *self._extra_terms]
+        return declare_on(data, variable, terms, support)
+
+    def _scales_under_gaps(self, data: Data) -> Array | float:
+        """With gaps, alpha is the penalty on the pair of nodes that has the most rows."""
+        coverage = data.table.coverage
+        if coverage is not None and self._fitter.settings.fills_in(data):
+            # A pair pulls only with the rows that it has, so one with few is held back already.
+            return float(coverage.max())
+        return data.relative_errors()
 
     def _is_convex(self) -> bool:
         return all(term.is_convex for term in self._extra_terms)

@@ -1,27 +1,32 @@
-"""The graphical lasso beside hidden factors, and the ranges of its two penalties."""
+"""The graphical lasso beside hidden factors, the count of those, and the range of its penalty."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
+from structgraph._util.errors import InputError
+from structgraph._util.inputs import check_count, check_size
+from structgraph.api.problem import Problem
 from structgraph.estimators.lasso import LassoEstimator, LassoPenalty
+from structgraph.fitting.declaring import Mask
+from structgraph.fitting.em import robustly_weighted
+from structgraph.fitting.factors import Factors, find_factors
 from structgraph.fitting.fits import Fit
 from structgraph.fitting.tails import covariance_ratio
-from structgraph.modeling.variables import LatentPrecision, Variable
+from structgraph.modeling.variables import LatentPrecision
 from structgraph.preparing.data import Data
 from structgraph.preparing.noise import sampling_error
-from structgraph.tuning.candidates import CLEARLY, GridCandidate
 from structgraph.tuning.learner import Values
-from structgraph.tuning.parameters import FRUITLESS, GRID_SIZE, GridParameter, Parameter, is_auto
+from structgraph.tuning.parameters import FRUITLESS, GRID_SIZE, Parameter, RuledParameter, is_auto
+from structgraph.tuning.paths import Path, Summary, count_loadings, extended_bic, tabulate
 
-# These are multiples of the sampling error in S, which is what both penalties must hold back.
-TRACE_GRID = (16, 8, *np.geomspace(4, 1 / 4, 9))  # finer where noise begins to pass for factors
-NOISE_MARGIN = 1.4  # a trace penalty that noise does not pass
-STRONGEST = 4  # on the edges; the factors explain the large correlations, so edges begin lower
-
+# The sampling error in S is what the penalty must hold back. The factors explain the large
+# correlations, so edges begin at a few times that.
+STRONGEST = 4
 BELOW_ENTRY_ERROR = 8  # the weakest penalty on the edges is this far below one entry's error
 LEAST_RANGE = 30  # the strongest over the weakest
 
@@ -39,31 +44,6 @@ class SparsePartPenalty(LassoPenalty):
         """The largest covariances belong to the factors, so they add no values to the grid."""
         return self.grid(GRID_SIZE, values)
 
-    def waits_for_plain_fits(self) -> bool:
-        """These fits are too slow for that at any size."""
-        return False
-
-
-class TracePenalty(GridParameter):
-    """The strength of the penalty on the low-rank part, from that which leaves no factor."""
-
-    prefers_simple = True
-    margin = CLEARLY  # weak factors always gain a little, by standing in for edges
-
-    def stand_in(self) -> float:
-        return sampling_error(self.data) * NOISE_MARGIN
-
-    def grid(self, count: int, values: Values) -> Array:
-        return np.asarray(np.multiply(sampling_error(self.data), TRACE_GRID))
-
-    def has_turned(self, candidates: Sequence[GridCandidate]) -> bool:
-        """The fits with no factor all tie, so only those with one can count against going on."""
-        n_with_factors = sum(candidate.summary.rank != 0 for candidate in candidates)
-        return n_with_factors >= FRUITLESS and super().has_turned(candidates)
-
-    def is_simplest_possible(self, candidate: GridCandidate) -> bool:
-        return candidate.summary.rank == 0
-
 
 @dataclass(eq=False, repr=False)
 class LatentGraphicalLasso(LassoEstimator):
@@ -77,9 +57,13 @@ class LatentGraphicalLasso(LassoEstimator):
     alpha
         The `L1` penalty on the sparse part, for the standardised data, or ``"auto"``.
     beta
-        The penalty on the trace of the low-rank part, or ``"auto"``.
+        A penalty on the trace of the low-rank part, which then sets the number of factors and
+        shrinks them. With ``"auto"``, their number is chosen instead.
+    rank
+        The number of factors, or ``"auto"`` to choose it by the extended BIC. If it is given, it
+        takes the place of `beta`.
     relax
-        As for `GraphicalLasso`. It also weakens `beta`, along the factors that were found.
+        As for `GraphicalLasso`. It also weakens any `beta`, along the factors that were found.
 
     Attributes
     ----------
@@ -87,45 +71,106 @@ class LatentGraphicalLasso(LassoEstimator):
         In the caller's units. Their difference is `precision_`.
     rank_
         The number of hidden factors.
+    beta_
+        The penalty on the trace. Under a rank, it is the least that would admit no further factor.
 
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
     fills_gaps = True
+    penalty_kind = SparsePartPenalty
 
     alpha: ArrayLike = "auto"
     beta: float | str = "auto"
     _: KW_ONLY
+    rank: int | str | None = None
     relax: float | str | None = None
 
-    def _variable(self, values: Values) -> Variable:
-        return LatentPrecision(values["beta"])
-
-    def _penalty(self, data: Data) -> LassoPenalty:
-        return SparsePartPenalty(
-            name="alpha",
-            value=self.alpha,
-            data=data,
-            mean_degree=self.mean_degree,
-            is_chosen_again=is_auto(self.beta),
-        )
+    @property
+    def _has_rank(self) -> bool:
+        return self.rank is not None or is_auto(self.beta)
 
     def _parameters(self, data: Data) -> list[Parameter]:
-        return [*super()._parameters(data), TracePenalty(name="beta", value=self.beta, data=data)]
+        if not self._has_rank:
+            return [Parameter(name="beta", value=self.beta), *super()._parameters(data)]
+        p = len(data.nodes)
+        check_size(p, data.n_rows)
+        rank = "auto" if self.rank is None else self.rank
+        if not is_auto(rank):
+            check_count(rank, 'rank, if it is not "auto",', 0)
+            if int(rank) >= p:
+                raise InputError(f"rank = {rank} must be below the {p} nodes.")
+        count = RuledParameter(name="rank", value=rank, rule=partial(self._count_factors, data))
+        return [count, *super()._parameters(data)]
+
+    def _factors(self, data: Data, rank: int, limits: Monitor) -> Factors:
+        def find() -> Factors:
+            weighted = robustly_weighted(data, self._fitter.settings)
+            return find_factors(weighted, rank, limits.deadline)
+
+        return data.memo.recall(("factors", rank), find)
+
+    def _count_factors(self, data: Data, limits: Monitor) -> Path:
+        """Add factors until the extended BIC has turned."""
+        n = data.n_samples
+        if n is None:
+            raise InputError(
+                'rank="auto" needs n_samples with a precomputed covariance. '
+                "Give n_samples, or a number for rank."
+            )
+        p = len(data.nodes)
+        most = (min(p, n) - 1) // 2  # more would have as many loadings as there are covariances
+        rows: dict[float, dict[str, float]] = {}
+        chosen = 0
+        for rank in range(most + 1):
+            factors = self._factors(data, rank, limits)
+            if rows and limits.seconds_left <= 0:
+                break
+            n_edges = len(factors.edges[0])
+            ebic = extended_bic(
+                factors.log_likelihood, n, p, data.count_by_chance(*factors.edges), self.ebic_gamma
+            )
+            ebic += count_loadings(rank, p) * np.log(n)  # which no search has picked out of many
+            summary = Summary(n_edges, 2 * n_edges / p, factors.log_likelihood, None, ebic)
+            rows[rank] = summary.row()
+            if ebic < rows[chosen]["ebic"]:
+                chosen = rank
+            if rank - chosen >= FRUITLESS:
+                break
+        return Path("rank", tabulate("rank", rows), chosen=chosen, on_edge=0 < chosen == most)
+
+    def _with_findings(self, values: Values, data: Data, limits: Monitor) -> Values:
+        if not self._has_rank:
+            return values
+        return values | {"factors": self._factors(data, values["rank"], limits)}
+
+    def _problem(self, values: Values, support: Mask | None, data: Data) -> Problem:
+        if not self._has_rank:
+            return self._declare(LatentPrecision(values["beta"]), values["alpha"], support, data)
+        # The lasso shrinks the other covariances by alpha, and prediction gains if these are too.
+        alpha = float(np.mean(values["alpha"])) / data.typical_variance
+        data, B, pair_scales = values["factors"].confined(data, alpha / (1 + alpha))
+        return self._declare(LatentPrecision(B), values["alpha"], support, data, pair_scales)
 
     def _weakened(self, values: Values, relax: float, plain: Fit) -> Values:
         """The trace is relaxed along the factors that were found, and along no other direction."""
+        weaker = super()._weakened(values, relax, plain)
+        if self._has_rank:
+            return weaker
         assert plain.hidden_rank is not None
         p = len(plain.data.nodes)
         _, eigenvectors = np.linalg.eigh(plain.result.low_rank)
         factors = eigenvectors[:, p - plain.hidden_rank :]
-        trace_weights = values["beta"] * (np.eye(p) - (1 - relax) * factors @ factors.T)
-        return super()._weakened(values, relax, plain) | {"beta": trace_weights}
+        return weaker | {"beta": values["beta"] * (np.eye(p) - (1 - relax) * factors @ factors.T)}
 
     def _model_attributes(self, fit: Fit) -> dict[str, object]:
         units = np.outer(fit.data.scale, fit.data.scale) * covariance_ratio(fit.result.nu)
-        return {
+        attributes: dict[str, object] = {
             "sparse_part": fit.result.sparse_part / units,
             "low_rank": fit.result.low_rank / units,
             "rank": fit.hidden_rank,
         }
+        if self._has_rank:
+            unexplained = fit.data.covariance - np.linalg.inv(fit.result.precision)
+            attributes["beta"] = float(np.linalg.eigvalsh(unexplained)[-1])
+        return attributes

@@ -7,6 +7,7 @@ Student-t likelihood would let it shrink the whole matrix instead.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -19,9 +20,10 @@ from structgraph.fitting import core
 from structgraph.fitting.expectations import Expectations, Settings
 from structgraph.fitting.fits import Fit
 from structgraph.linalg.anderson import Anderson
-from structgraph.linalg.dense import correlation
 from structgraph.modeling.variables import Precision
 from structgraph.preparing.data import Data, gaussian_loss
+from structgraph.preparing.moments import pairwise_correlations
+from structgraph.preparing.table import Table
 
 MAX_ROUNDS = 1000  # unless the estimator has a max_iter
 MEMORY = 5  # rounds that Anderson acceleration extrapolates from
@@ -108,17 +110,30 @@ def _with_record(result: Result, status: Status, nu: float | None, monitor: Moni
     )
 
 
+def _shrinkage(table: Table) -> float:
+    """The share by which each round shrinks the correlations.
+
+    The best shrinkage is the noise's part in their squares (Schaefer and Strimmer). Each round
+    shrinks again what the last one filled in, so it takes less of that the more gaps there are.
+    """
+    overlaps = table.evidence.overlaps
+    assert overlaps is not None
+    C = pairwise_correlations(table)
+    pairs = np.triu(~np.isnan(C), 1)
+    squares = C[pairs] ** 2
+    noise = ((1 - squares) ** 2 / overlaps[pairs]).sum()
+    if noise >= squares.sum():
+        return 1.0
+    overall = noise / squares.sum()
+    coverage = 1 / np.mean(table.evidence.n_rows / overlaps[pairs])
+    return max(float(overall * coverage / (1 - overall + overall * coverage)), LEAST_SHRINKAGE)
+
+
 def _fit_unstructured(
-    data: Data, previous: core.AnyResult | None, tol: float, is_settled: bool
+    shrinkage: float, data: Data, previous: core.AnyResult | None, tol: float, is_settled: bool
 ) -> Fit:
-    """Shrink the covariance towards its diagonal, by the rule of Chen, Wiesel, Eldar and Hero."""
-    C, scale = correlation(data.covariance)
-    p = len(C)
-    squares = float(np.vdot(C, C))
-    signal = ((data.n_rows or 0) + 1) * (squares - p)
-    noise = squares + p**2
-    share = 1.0 if signal <= noise else max(noise / signal, LEAST_SHRINKAGE)
-    S = ((1 - share) * C + share * np.eye(p)) * np.outer(scale, scale)
+    """Shrink the covariance towards its diagonal."""
+    S = (1 - shrinkage) * data.covariance + shrinkage * np.diag(data.covariance.diagonal())
     problem = Problem(Precision(), gaussian_loss(data.nodes, S=S))
     return Fit(data, problem, core.solve(problem, "fast", "auto", Monitor(INVERSE_TOL)))
 
@@ -128,6 +143,15 @@ def completed(data: Data, settings: Settings, deadline: float) -> Data:
 
     It is shrunk, so that it exists for any number of rows.
     """
+    m_step = partial(_fit_unstructured, _shrinkage(data.table))
     monitor = Monitor(COMPLETION_TOL, deadline=deadline)
-    fit = fit_by_em(_fit_unstructured, data, settings._replace(refills=True), monitor)
+    fit = fit_by_em(m_step, data, settings._replace(refills=True), monitor)
     return replace(fit.data, weights=None)
+
+
+def robustly_weighted(data: Data, settings: Settings) -> Data:
+    """The data as EM first weighs it, so that wild rows spoil no choice before the fit."""
+    if settings.nu is None or data.weights is not None:
+        return data
+    expectations = Expectations(data, settings)
+    return expectations.expected(expectations.first_state(None)).data

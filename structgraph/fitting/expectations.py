@@ -47,6 +47,10 @@ class Settings(NamedTuple):
         """Whether each fit fills in the data's gaps again. With a lost level they too stay."""
         return self.refills and data.completion is not None and data.table.level is None
 
+    def needs_em(self, data: Data) -> bool:
+        """Whether the rows are still to be weighed, or filled in."""
+        return data.weights is None and (self.nu is not None or self.fills_in(data))
+
 
 class Expected(NamedTuple):
     """The data under a state, and each column's new spread."""

@@ -62,6 +62,23 @@ class Fit:
         """The number of entries off the diagonal, of which none are tied in one graph."""
         return self.n_edges
 
+    @property
+    def n_samples(self) -> float | None:
+        """The samples behind `log_likelihood`. If that is the rows' own, it allows for gaps."""
+        if self.data.completion is None:
+            return self.data.n_samples
+        return self.data.table.evidence.n_independent
+
+    def count_edges_by_chance(self) -> float:
+        """The edges, each counted by what chance adds to `log_likelihood` for its pair of nodes."""
+        table = self.data.table
+        if table.rows is None or table.evidence.is_even:
+            return self.n_edges
+        ends = core.edge_ends(self.result, 0.0)
+        if self.data.completion is None:
+            return self.data.count_by_chance(*ends)
+        return float(table.evidence.inflation(*ends).sum() / table.evidence.mean_inflation)
+
     @cached_property
     def hidden_rank(self) -> int | None:
         """The number of hidden factors, or None if the model has no place for any."""

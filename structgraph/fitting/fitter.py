@@ -21,12 +21,6 @@ class Fitter:
     max_iter: int | None
     settings: Settings
 
-    def needs_em(self, data: Data) -> bool:
-        """Whether the rows are still to be weighed, or filled in."""
-        if data.weights is not None:
-            return False
-        return self.settings.nu is not None or self.settings.fills_in(data)
-
     def outer_monitor(self, limits: Monitor) -> Monitor:
         """A monitor for the outermost loop of one fit, which shows on the progress bar."""
         return replace(limits.inner(limits.tol, self.max_iter), bar=limits.bar)
@@ -41,7 +35,7 @@ class Fitter:
         canonical: bool = False,
     ) -> Fit:
         """Solve ``problem_on(data)``. If `canonical`, the order of the columns cannot matter."""
-        needs_em = self.needs_em(data)
+        needs_em = self.settings.needs_em(data)
         is_required = start is not None and start.required
 
         def solve(data: Data, previous: core.AnyResult | None, tol: float, is_settled: bool) -> Fit:

@@ -14,7 +14,8 @@ from structgraph._util.arrays import Array, read_only, symmetrise
 from structgraph._util.driver import Monitor, Progress
 from structgraph.api.problem import Problem
 from structgraph.fitting import core
-from structgraph.fitting.expectations import Expectations, Settings
+from structgraph.fitting.em import robustly_weighted
+from structgraph.fitting.expectations import Settings
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.penalties import L1
 from structgraph.modeling.variables import Precision
@@ -94,11 +95,7 @@ def _completion(data: Data, level: _Level) -> Completion | None:
 
 def with_level(data: Data, direction: Array, settings: Settings, deadline: float) -> Data:
     """The data as it would be with each row's level, which adds to it along a direction."""
-    weighted = data
-    if settings.nu is not None:  # wild rows must not decide the level's law
-        expectations = Expectations(data, settings)
-        weighted = expectations.expected(expectations.first_state(None)).data
-    level = _level_under_lasso(weighted, direction, deadline)
+    level = _level_under_lasso(robustly_weighted(data, settings), direction, deadline)
     S = level.added_to_covariance(_in_callers_units(data))
     scale = data.scale
     if settings.standardize or data.table.recoding.margins is not None:

@@ -91,6 +91,27 @@ class Data:
         """``sqrt(log p / n)`` in the data's unit: the scale of the largest covariance of noise."""
         return float(self.typical_variance * np.sqrt(np.log(len(self.nodes)) / n_samples))
 
+    def relative_errors(self) -> Array | float:
+        """The standard error of each covariance, over that of the pair that has the most rows."""
+        coverage = self.table.coverage
+        return 1.0 if coverage is None else np.asarray(np.sqrt(coverage.max() / coverage))
+
+    def samples_by_pair(self) -> Array | float:
+        """The samples behind each covariance, as far as gaps set them apart."""
+        coverage = self.table.coverage
+        if coverage is None:
+            return self.assumed_samples
+        return coverage * self.table.evidence.n_independent
+
+    def count_by_chance(self, sources: Array, targets: Array) -> float:
+        """Count edges by what chance adds to the covariance's likelihood, for their pairs of nodes.
+
+        That is 1 for each, unless gaps or memory leave some pairs fewer samples than others.
+        """
+        if self.table.rows is None or self.table.evidence.is_even:
+            return len(sources)
+        return float((self.assumed_samples / self.table.evidence.of_pairs(sources, targets)).sum())
+
     def largest_covariances(self) -> Array:
         """The sizes of the covariances, largest first. Of very many, only the first."""
         p = len(self.nodes)

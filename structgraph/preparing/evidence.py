@@ -33,6 +33,11 @@ class Evidence:
         """Whether rows depend on those before them."""
         return len(self.order.autocorrelations) > 0
 
+    @property
+    def is_even(self) -> bool:
+        """Whether every pair has the same count."""
+        return self.overlaps is None and not self.has_memory
+
     @cached_property
     def mean_inflation(self) -> float:
         """The mean of `inflation` over all the pairs."""
@@ -40,6 +45,11 @@ class Evidence:
         p = r.shape[1]
         products = (r.sum(axis=1) ** 2).sum() - (r**2).sum()
         return max(1 + 2 * float(products) / (p * (p - 1)), 1.0)
+
+    @property
+    def n_independent(self) -> float:
+        """The count of the rows as they are, with their gaps."""
+        return self.n_rows / self.mean_inflation
 
     @cached_property
     def _inflations(self) -> Array:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +11,7 @@ from sklearn.model_selection import BaseCrossValidator, PredefinedSplit, check_c
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
+from structgraph.preparing.memory import volatility_has_memory
 from structgraph.preparing.recipe import Recipe
 from structgraph.preparing.table import Table, TooFewColumnsError
 
@@ -18,10 +21,11 @@ MANY_NODES = 1000  # each row's loss then averages over so many that two of the 
 
 
 class HeldOut(NamedTuple):
-    """Rows to score, and their weights over the mean of all the rows' weights."""
+    """Rows to score, their weights over the mean of all the rows' weights, and their worth."""
 
     rows: Array
     weights: Array | float
+    n_samples: float
 
 
 class Split(NamedTuple):
@@ -57,6 +61,35 @@ def _among_used(callers_rows: Array, used: Array) -> Array:
     return np.asarray(positions[callers_rows][is_used])
 
 
+def _row_sizes(rows: Array) -> Array:
+    """These depend on neither the order nor the units of the columns."""
+    Z = (rows - np.nanmean(rows, axis=0)) / np.nanstd(rows, axis=0)
+    return np.asarray(np.nanmean(Z**2, axis=1))
+
+
+def _runs(n_rows: int, count: int) -> Array:
+    return np.asarray(np.arange(n_rows) * count // n_rows)
+
+
+def _fold_numbers(table: Table, count: int) -> Array:
+    """A series is cut into runs, since a row's neighbours would give it away.
+
+    Other rows are dealt out by lot, from an order that they set, so that the caller's cannot
+    matter. Either way, no class is held out whole.
+    """
+    assert table.rows is not None
+    n = len(table.rows)
+    starts = table.evidence.order.class_starts
+    sizes = _row_sizes(table.rows)
+    if table.evidence.has_memory or (len(starts) == 1 and volatility_has_memory(sizes)):
+        return np.concatenate(
+            [_runs(stop - start, count) for start, stop in pairwise([*starts, n])]
+        )
+    numbers = np.empty(n, dtype=int)
+    numbers[np.argsort(sizes)] = np.random.default_rng(0).permutation(_runs(n, count))
+    return numbers
+
+
 def _folds_of(table: Table, cv: Splitter, listed: list[_Fold] | None) -> list[_Fold]:
     assert table.used is not None
     if listed is not None:
@@ -65,6 +98,9 @@ def _folds_of(table: Table, cv: Splitter, listed: list[_Fold] | None) -> list[_F
         folds = [_Fold(train, test) for train, test in check_cv(cv).split(table.rows)]
     except ValueError as error:
         raise InputError(f"Cannot cross-validate: {error}") from error
+    if cv is None or isinstance(cv, Integral):  # only a number of folds
+        splitter = PredefinedSplit(_fold_numbers(table, len(folds)))
+        folds = [_Fold(train, test) for train, test in splitter.split()]
     return folds[1::2] if cv is None and len(table.columns) > MANY_NODES else folds
 
 
@@ -78,6 +114,7 @@ class _Group:
         self.weights = table.weights
         self.level = None if table.level is None else table.on_every_column(table.level)
         self.rows = table.on_every_column(table.rows)
+        self.samples_per_row = table.evidence.n_independent / len(self.rows)
         self.folds = _folds_of(table, cv, listed)
 
     def training_table(self, fold: int, recipe: Recipe, allowed: Array | None = None) -> Table:
@@ -95,9 +132,11 @@ class _Group:
         test = self.folds[fold].test
         rows = self.rows[test][:, kept]
         has_value = ~np.isnan(rows).all(axis=1)
+        n_samples = self.samples_per_row * float(has_value.sum())
         if self.weights is None:
-            return HeldOut(rows[has_value], 1.0)
-        return HeldOut(rows[has_value], self.weights[test][has_value] / self.weights.mean())
+            return HeldOut(rows[has_value], 1.0, n_samples)
+        weights = self.weights[test][has_value] / self.weights.mean()
+        return HeldOut(rows[has_value], weights, n_samples)
 
 
 def _split(groups: list[_Group], fold: int, recipe: Recipe) -> list[Split]:

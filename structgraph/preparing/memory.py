@@ -11,6 +11,7 @@ import numpy as np
 from scipy import fft
 from scipy.linalg import solve_toeplitz
 from scipy.special import ndtri
+from scipy.stats import rankdata
 
 from structgraph._util.arrays import Array
 
@@ -124,3 +125,8 @@ def row_order(rows: Array) -> RowOrder:
     if not _neighbours_are_related(Z, len(starts)):
         return RowOrder(starts, no_memory)
     return RowOrder(starts, _lagged_products(Z, int(LONGEST_LAG * len(Z)))[1:])
+
+
+def volatility_has_memory(sizes: Array) -> bool:
+    """Whether large rows come in runs, as returns do although they have no other memory."""
+    return _neighbours_are_related(_centred(rankdata(sizes)[:, None]))

@@ -73,7 +73,10 @@ def _from_rows_with_gaps(table: Table, centre: bool, standardize: bool, fill: bo
     if fill:
         lost_variances = (1 - coverage) * spread**2
         completion = Completion(np.where(gaps, location, rows), np.diag(lost_variances))
-        return Data(table, location, scale, count_samples(table), completion=completion)
+        n_samples = count_samples(table)
+        return Data(
+            table, location, scale, n_samples, unpaired=table.unpaired, completion=completion
+        )
     if not centre:
         raise InputError('missing="pairwise" always centres. Use missing="em".')
     C = pairwise_correlations(table)

@@ -43,7 +43,10 @@ def _bridges(points: Array, components: Array) -> Edges:
     return Edges(len(points), outside[shortest], ends[shortest])
 
 
-def _connected_neighbours(points: Array, count: int) -> sparse.csr_array:
+def neighbour_graph(data: Data, count: int) -> sparse.csr_array:
+    """The mask of the candidate edges."""
+    check_count(count, "n_neighbors")
+    points = _points(data)
     mask = sparse.csr_array(kneighbors_graph(points, min(count, len(points) - 1)))
     mask = mask + mask.T
     while True:
@@ -52,11 +55,3 @@ def _connected_neighbours(points: Array, count: int) -> sparse.csr_array:
             return mask
         bridges = _bridges(points, edges.components)
         mask = mask + bridges.adjacency(np.ones(len(bridges)))
-
-
-def neighbour_graph(data: Data, count: int) -> sparse.csr_array:
-    """The mask, which is found once for a table, so that it stays as its rows are weighed."""
-    check_count(count, "n_neighbors")
-    return data.table.memo.recall(
-        ("neighbours", count), lambda: _connected_neighbours(_points(data), count)
-    )

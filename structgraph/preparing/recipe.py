@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
+from structgraph.preparing.copies import with_runs_as_weights
 from structgraph.preparing.data import Data
 from structgraph.preparing.moments import from_ranks, from_samples
 from structgraph.preparing.table import Table, full_table, partial_table
@@ -39,9 +40,10 @@ class Recipe:
     ) -> Table:
         """The rows to use. If they are only some of the caller's, columns may be left out."""
         choose = partial_table if partial else full_table
-        return choose(
+        table = choose(
             values, columns, self.missing, drop_zero_rows=self.has_heavy_tails, weights=weights
         )
+        return with_runs_as_weights(table)
 
     def data(self, table: Table) -> Data:
         """Centre and scale a table. Any gaps that EM is to fill hold their column's mean."""

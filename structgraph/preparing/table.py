@@ -10,7 +10,6 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
 from structgraph.preparing.evidence import Evidence, evidence_of
-from structgraph.preparing.memo import Memo
 from structgraph.preparing.recoding import Recoding
 
 KEEPS_GAPS = ("em", "pairwise")
@@ -39,7 +38,6 @@ class Table:
     used: Array | None = None
     recoding: Recoding = field(default_factory=Recoding)
     level: Array | None = None
-    memo: Memo = field(default_factory=Memo, init=False)
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -61,6 +59,15 @@ class Table:
         unpaired = present.T @ present < fewest_shared_rows(len(self.rows))
         np.fill_diagonal(unpaired, False)
         return unpaired if unpaired.any() else None
+
+    @cached_property
+    def coverage(self) -> Array | None:
+        """The share of the rows that each pair of nodes has, or None if there are no gaps."""
+        if self.rows is None or self.evidence.overlaps is None:
+            return None
+        overlaps = np.maximum(self.evidence.overlaps, 1.0)
+        np.fill_diagonal(overlaps, 1.0)  # which is no pair, so it must not be the largest
+        return np.asarray(overlaps / self.evidence.n_rows)
 
     def taken_from(self, positions: Array, n_rows: int) -> "Table":
         """The same table, given that it was made from these of the caller's rows."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,35 +12,50 @@ from structgraph.tuning.paths import Summary
 
 # In standard errors.
 SAME = 1.0  # the usual one-standard-error rule
-LIKELY = 2.0  # chance passes this once in 40 times
-CLEARLY = 4.0  # and this all but never
+CLEARLY = 4.0  # chance all but never passes this
 
 TIE = 1e-3  # in log-likelihood per sample; a search's fits are no more exact than this
+# What an edge must add to the held-out log-likelihood of all the rows. A false edge that is well
+# shrunk loses almost nothing, so without a charge the score is flat from sparse graphs to dense.
+EDGE_CHARGE = 0.2
+
+
+class Losses(NamedTuple):
+    """A loss for each held-out row, or one for them all, and how many samples those are worth."""
+
+    values: Array
+    n_samples: float
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A fit that a search may choose. It has a loss for each held-out row, or one for them all."""
+    """A fit that a search may choose, and the `n_charged` edges that it must pay for."""
 
     relax: float
-    losses: Array
+    losses: Losses
+    n_charged: float
 
     @property
     def loss(self) -> float:
         """The mean loss per row."""
-        return float(self.losses.mean())
+        return float(self.losses.values.mean())
+
+    @property
+    def score(self) -> float:
+        """The loss with the charge for the edges, which a search minimises."""
+        return self.loss + EDGE_CHARGE * self.n_charged / self.losses.n_samples
 
     def excess_over(self, other: "Candidate") -> float:
-        """By how many standard errors of their difference these losses exceed another's."""
-        if self.losses.shape != other.losses.shape or not np.isfinite(self.losses).all():
+        """By how many standard errors of their difference this score exceeds another's."""
+        losses = self.losses.values
+        if losses.shape != other.losses.values.shape or not np.isfinite(losses).all():
             return np.inf
-        difference = self.losses - other.losses
-        standard_error = difference.std() / np.sqrt(len(difference))
-        return float(difference.mean() / max(standard_error, TIE))
+        standard_error = (losses - other.losses.values).std() / np.sqrt(self.losses.n_samples)
+        return float((self.score - other.score) / max(standard_error, TIE))
 
     def is_clearly_worse_than(self, other: "Candidate") -> bool:
         """One loss has no standard error, so it is never clearly worse."""
-        return len(self.losses) > 1 and self.excess_over(other) > CLEARLY
+        return len(self.losses.values) > 1 and self.excess_over(other) > CLEARLY
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,19 +68,14 @@ class GridCandidate(Candidate):
 
 
 def lowest(candidates: Sequence[Candidate]) -> int:
-    """The position of the lowest loss."""
-    return int(np.argmin([candidate.loss for candidate in candidates]))
+    """The position of the lowest score."""
+    return int(np.argmin([candidate.score for candidate in candidates]))
 
 
-def choose(candidates: Sequence[Candidate], prefers_simple: bool, margin: float = SAME) -> int:
-    """The position of the best, or of the first that is within `margin` of it.
-
-    A relaxed fit scores alike over a range of penalties, and the strongest of those makes the
-    fewest errors. So if the best is relaxed, the first is preferred in any case.
-    """
+def first_within(candidates: Sequence[Candidate], margin: float) -> int:
+    """The position of the first that is within `margin` standard errors of the lowest score."""
     best = lowest(candidates)
-    if prefers_simple or candidates[best].relax < 1:
-        for position in range(best):
-            if candidates[position].excess_over(candidates[best]) <= margin:
-                return position
+    for position in range(best):
+        if candidates[position].excess_over(candidates[best]) <= margin:
+            return position
     return best

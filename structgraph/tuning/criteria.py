@@ -10,13 +10,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_choice
 from structgraph._util.threads import single_threaded
 from structgraph.api.result import Result
 from structgraph.fitting.fits import Start
-from structgraph.tuning.candidates import GridCandidate, lowest
+from structgraph.tuning.candidates import GridCandidate, Losses, lowest
 from structgraph.tuning.cross_validation import CrossValidation
 from structgraph.tuning.learner import Fitted, Values
 from structgraph.tuning.parameters import Parameter
@@ -28,9 +27,8 @@ DIGITS = 9  # of a loss; relaxations that differ only past these gave the same f
 
 
 class Verdict(NamedTuple):
-    """At one value: the least relaxed fit, the best one, and the score of each relaxation."""
+    """At one value: the best fit, and the score of each relaxation."""
 
-    plain: GridCandidate
     best: GridCandidate
     scores: dict[float, float]
 
@@ -77,17 +75,19 @@ class Criterion(ABC):
         self,
         values: Values,
         fits: dict[float, _FullFit],
-        losses: dict[float, Array],
+        losses: dict[float, Losses],
         scores: dict[float, float],
     ) -> Verdict | None:
         value = values[self.parameter.name]
-        candidates = [
-            GridCandidate(relax, losses[relax], value, fit.summary, fit.result)
-            for relax, fit in fits.items()
-        ]
+        candidates = []
+        for relax, (summary, result) in fits.items():
+            n_charged = self.parameter.count_charged(summary) if self.has_held_out_rows else 0
+            candidates.append(
+                GridCandidate(relax, losses[relax], n_charged, value, summary, result)
+            )
         if not candidates:
             return None
-        return Verdict(candidates[0], candidates[lowest(candidates)], scores)
+        return Verdict(candidates[lowest(candidates)], scores)
 
 
 class HeldOutLoss(Criterion):
@@ -102,13 +102,14 @@ class HeldOutLoss(Criterion):
 
     def judge(self, values: Values, relaxations: Sequence[float]) -> Verdict | None:
         held_out = self.cross_validation.scores(values, relaxations)
+        unsolved = Losses(np.array([np.inf]), 1.0)
         losses = {
-            relax: held_out[relax].losses if relax in held_out else np.array([np.inf])
+            relax: held_out[relax].losses if relax in held_out else unsolved
             for relax in relaxations
         }
-        scores = {relax: float(losses[relax].mean()) for relax in relaxations}
+        scores = {relax: float(losses[relax].values.mean()) for relax in relaxations}
 
-        # Only the plain fit and the best one can be chosen, so only they need all the rows.
+        # Only the best needs all the rows. If it has no solution on them, the plain fit stands in.
         plain = relaxations[0]
         best = min(relaxations, key=lambda relax: round(scores[relax], DIGITS))
         fits = self._fit_all_rows(values, [plain] if best == plain else [plain, best])
@@ -135,7 +136,10 @@ class ExtendedBic(Criterion):
         fits = self._fit_all_rows(values, relaxations)
         scores = {relax: fit.summary.row()[self.column] for relax, fit in fits.items()}
         # Over 2 n it is in the unit of a held-out loss, so the same margins apply.
-        losses = {relax: np.array([ebic / (2 * self.n_samples)]) for relax, ebic in scores.items()}
+        losses = {
+            relax: Losses(np.array([ebic / (2 * self.n_samples)]), self.n_samples)
+            for relax, ebic in scores.items()
+        }
         return self._verdict(values, fits, losses, scores)
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
 from structgraph._util.errors import InputError
 from structgraph._util.parallel import run_chains
 from structgraph.fitting.fits import Start
 from structgraph.preparing.folds import HeldOut
+from structgraph.tuning.candidates import Losses
 from structgraph.tuning.learner import Fitted, Fold, Values
 from structgraph.tuning.trials import Trial, run_trial
 from structgraph.tuning.tuner import Tuner
@@ -20,7 +20,7 @@ from structgraph.tuning.tuner import Tuner
 class HeldOutScore(NamedTuple):
     """Each held-out row's negative log density, and the mean size of the fits that gave them."""
 
-    losses: Array
+    losses: Losses
     n_distinct_entries: float
 
 
@@ -29,12 +29,17 @@ class _Task(NamedTuple):
     start: Start | None
 
 
+def _joined(parts: Sequence[Losses]) -> Losses:
+    values = np.concatenate([part.values for part in parts])
+    return Losses(values, sum(part.n_samples for part in parts))
+
+
 def _score(held_out: Sequence[HeldOut], fitted: Fitted) -> HeldOutScore:
     losses = []
-    for fit, (rows, weights) in zip(fitted.members, held_out, strict=True):
+    for fit, (rows, weights, n_samples) in zip(fitted.members, held_out, strict=True):
         recoded = fit.data.table.recoding(rows)
-        losses.append(-weights * fit.density.of_rows(recoded))
-    return HeldOutScore(np.concatenate(losses), fitted.n_distinct_entries)
+        losses.append(Losses(-weights * fit.density.of_rows(recoded), n_samples))
+    return HeldOutScore(_joined(losses), fitted.n_distinct_entries)
 
 
 def _try_fold(
@@ -45,7 +50,7 @@ def _try_fold(
 
 
 def _pooled(scores: list[HeldOutScore]) -> HeldOutScore:
-    losses = np.concatenate([score.losses for score in scores])
+    losses = _joined([score.losses for score in scores])
     return HeldOutScore(losses, float(np.mean([score.n_distinct_entries for score in scores])))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from structgraph._util.driver import progress_bar
-from structgraph.tuning.candidates import SAME, TIE, Candidate, choose, lowest
+from structgraph.tuning.candidates import SAME, TIE, Candidate, first_within, lowest
 from structgraph.tuning.cross_validation import CrossValidation
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Ladder, Relaxation
@@ -30,7 +30,6 @@ Point: TypeAlias = tuple[int, ...]  # for each ladder, the rungs above its likel
 @dataclass(frozen=True, eq=False)
 class _PointCandidate(Candidate):
     penalties: dict[str, float]
-    n_distinct_entries: float
 
 
 def _moves(n_ladders: int) -> list[Point]:
@@ -76,29 +75,29 @@ class _Descent:
         }
         scores = self.cross_validation.scores(self.values | penalties, self.relaxations)
         self.judged[point] = [
-            _PointCandidate(relax, score.losses, penalties, score.n_distinct_entries)
+            _PointCandidate(relax, score.losses, score.n_distinct_entries, penalties)
             for relax, score in scores.items()
         ]
         self.bar.update()
 
-    def _loss_at(self, point: Point) -> float:
+    def _score_at(self, point: Point) -> float:
         if any(abs(rung) > FURTHEST for rung in point):
             return np.inf
         if point not in self.judged:
             self._judge(point)
-        return min((candidate.loss for candidate in self.judged[point]), default=np.inf)
+        return min((candidate.score for candidate in self.judged[point]), default=np.inf)
 
     def _better_move(self, moves: list[Point]) -> Point | None:
-        loss = self._loss_at(self.here)
+        score = self._score_at(self.here)
         for move in moves:
             if self.tuner.is_late():
                 return None
-            if self._loss_at(_moved(self.here, move)) < loss - TIE:
+            if self._score_at(_moved(self.here, move)) < score - TIE:
                 return move
         return None
 
     def descend(self) -> None:
-        """Take the first move that lowers the loss, until none does."""
+        """Take the first move that lowers the score, until none does."""
         moves = _moves(len(self.ladders))
         while (move := self._better_move(moves)) is not None:
             self.here = _moved(self.here, move)
@@ -135,9 +134,9 @@ def descend(
         assert descent.cross_validation.refusal is not None
         raise descent.cross_validation.refusal
 
-    simplest_first = sorted(descent.candidates, key=lambda c: (c.n_distinct_entries, c.loss))
-    prefers_simple = any(ladder.prefers_simple for ladder in ladders)
-    chosen = simplest_first[choose(simplest_first, prefers_simple)]
+    simplest_first = sorted(descent.candidates, key=lambda c: (c.n_charged, c.loss))
+    margin = SAME if any(ladder.prefers_simple for ladder in ladders) else 0.0
+    chosen = simplest_first[first_within(simplest_first, margin)]
     table = pd.DataFrame([_row(candidate, relaxation) for candidate in descent.candidates])
     choices = chosen.penalties | {relaxation.name: chosen.relax}
     return [Path(name, table, chosen=value) for name, value in choices.items()]
@@ -146,6 +145,6 @@ def descend(
 def _row(candidate: _PointCandidate, relaxation: Relaxation) -> dict[str, float]:
     return candidate.penalties | {
         relaxation.name: candidate.relax,
-        "n_parameters": candidate.n_distinct_entries,
+        "n_parameters": candidate.n_charged,
         "cv_loss": candidate.loss,
     }

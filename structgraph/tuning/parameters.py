@@ -11,9 +11,9 @@ from structgraph._util.driver import Monitor
 from structgraph._util.inputs import check_share
 from structgraph.fitting.fits import Fit
 from structgraph.preparing.data import Data
-from structgraph.tuning.candidates import SAME, GridCandidate, choose, lowest
+from structgraph.tuning.candidates import SAME, GridCandidate, first_within, lowest
 from structgraph.tuning.learner import Values
-from structgraph.tuning.paths import Path
+from structgraph.tuning.paths import Path, Summary, count_loadings
 
 GRID_SIZE = 20  # over two decades, neighbours then differ by about a quarter
 FRUITLESS = 2  # values past the best that end a search, since one may be worse by chance
@@ -30,14 +30,10 @@ def is_auto(value: object) -> bool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Parameter:
-    """A parameter's `name`, and its `value` as it was given, which may be ``"auto"``.
-
-    If it `is_chosen_again`, that is after all the others, which had only stand-ins the first time.
-    """
+    """A parameter's `name`, and its `value` as it was given, which may be ``"auto"``."""
 
     name: str
     value: object
-    is_chosen_again: bool = False
 
     @property
     def is_open(self) -> bool:
@@ -52,22 +48,25 @@ class Parameter:
         """Its value as a search begins."""
         return self.stand_in() if self.is_open else self.value
 
-    def count_free(self, fit: Fit) -> int:
+    def count_free(self, fit: Fit) -> float:
         """The free parameters that the extended BIC charges a fit for, when it chooses this."""
-        rank = fit.hidden_rank or 0
-        return fit.n_edges + rank * len(fit.data.nodes) - rank * (rank - 1) // 2
+        n_loadings = count_loadings(fit.hidden_rank or 0, len(fit.data.nodes))
+        return fit.count_edges_by_chance() + n_loadings
+
+    def count_charged(self, summary: Summary) -> int:
+        """The edges that cross-validation charges a fit for, when it chooses this."""
+        return 0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GridParameter(Parameter):
     """A parameter that is chosen by a walk along a grid. A subclass needs only `grid`.
 
-    If it `prefers_simple`, the choice is the first value within `margin` standard errors of the
-    best. If it `takes_relaxation`, an open `Relaxation` is chosen in the same walk.
+    If it `prefers_simple`, the choice is the first value within a standard error of the best.
+    If it `takes_relaxation`, an open `Relaxation` is chosen in the same walk.
     """
 
     prefers_simple: ClassVar[bool] = False
-    margin: ClassVar[float] = SAME
     takes_relaxation: ClassVar[bool] = False
 
     data: Data
@@ -82,7 +81,13 @@ class GridParameter(Parameter):
 
     def choice(self, candidates: Sequence[GridCandidate]) -> int:
         """The position of the candidate to choose."""
-        return choose(candidates, self.prefers_simple, self.margin)
+        if self.prefers_simple:
+            return first_within(candidates, SAME)
+        best = lowest(candidates)
+        first = candidates[0]
+        if self.is_simplest_possible(first) and first.excess_over(candidates[best]) <= SAME:
+            return 0  # the data shows nothing
+        return best
 
     def has_turned(self, candidates: Sequence[GridCandidate]) -> bool:
         """Whether the last values were no better, so that later ones need not be tried."""
@@ -91,10 +96,6 @@ class GridParameter(Parameter):
     def may_stop_at(self, value: float, criterion: str) -> bool:
         """Whether a turn of the score at this value can be believed."""
         return True
-
-    def waits_for_plain_fits(self) -> bool:
-        """Whether the score of the fits with no relaxation must have turned too."""
-        return False
 
     def is_simplest_possible(self, candidate: GridCandidate) -> bool:
         """Whether nothing lies beyond a candidate, so that it may end the grid with no warning."""

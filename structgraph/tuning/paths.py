@@ -63,17 +63,22 @@ class Summary(NamedTuple):
         return {name: value for name, value in self._asdict().items() if value is not None}
 
 
-def summarise(fit: Fit, n_free: int, ebic_gamma: float) -> Summary:
-    """Describe a fit that has `n_free` free parameters.
+def count_loadings(rank: int, n_nodes: int) -> int:
+    """The free parameters of some factors, which are known only up to a rotation."""
+    return rank * n_nodes - rank * (rank - 1) // 2
 
-    The extended BIC is ``-2 n loglik + n_free (log n + 4 gamma log p)``, if n is known.
-    """
+
+def extended_bic(log_likelihood: float, n: float, p: int, n_free: float, gamma: float) -> float:
+    """``-2 n loglik + n_free (log n + 4 gamma log p)``, for n samples of p nodes."""
+    return float(-2 * n * log_likelihood + n_free * (np.log(n) + 4 * gamma * np.log(p)))
+
+
+def summarise(fit: Fit, n_free: float, ebic_gamma: float) -> Summary:
+    """Describe a fit that has `n_free` free parameters. Its extended BIC needs a known n."""
     p = len(fit.data.nodes)
-    n = fit.data.n_samples
+    n = fit.n_samples
     log_likelihood = fit.log_likelihood()
-    ebic = None
-    if n is not None:
-        ebic = -2 * n * log_likelihood + n_free * (np.log(n) + 4 * ebic_gamma * np.log(p))
+    ebic = None if n is None else extended_bic(log_likelihood, n, p, n_free, ebic_gamma)
     return Summary(fit.n_edges, 2 * fit.n_edges / p, log_likelihood, fit.hidden_rank, ebic)
 
 

@@ -44,19 +44,12 @@ def search(
     for parameter in parameters:
         values[parameter.name] = parameter.first_value()
     paths: dict[str, Path] = {}
-
-    def take_turn(parameter: Parameter) -> None:
+    for parameter in parameters:
+        if not parameter.is_open or parameter.name in paths:  # as if chosen with an earlier one
+            continue
         for path in _choose(tuner, parameter, parameters, values):
             paths[path.parameter] = path
             values[path.parameter] = path.chosen
-
-    open_parameters = [parameter for parameter in parameters if parameter.is_open]
-    for parameter in open_parameters:
-        if parameter.name not in paths:  # or else it was chosen along with an earlier one
-            take_turn(parameter)
-    for parameter in open_parameters:
-        if parameter.is_chosen_again:
-            take_turn(parameter)
     return Selection(values, paths, tuner.endings)
 
 
@@ -66,7 +59,9 @@ def _choose(
     """The path of a parameter, and of any that are chosen along with it."""
     relaxation = next((p for p in parameters if isinstance(p, Relaxation)), NO_RELAXATION)
     if isinstance(parameter, RuledParameter):
-        return [parameter.rule(tuner.limits)]
+        path = parameter.rule(tuner.limits)
+        tuner.is_late()  # the caller must hear if the rule was cut short
+        return [path]
     if isinstance(parameter, Sparsity) and parameter.mean_degree is not None:
         return [bisect(tuner, parameter, values)]
     if isinstance(parameter, GridParameter):

@@ -5,7 +5,7 @@ from contextlib import closing
 from structgraph._util.arrays import Array
 from structgraph._util.driver import progress_bar
 from structgraph._util.errors import InputError
-from structgraph.tuning.candidates import LIKELY, GridCandidate, lowest
+from structgraph.tuning.candidates import GridCandidate
 from structgraph.tuning.criteria import Criterion, Verdict, criterion_for
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import FEW_EDGES_PER_NODE, GridParameter, Relaxation
@@ -23,7 +23,7 @@ def walk(
     if not verdicts:
         raise InputError(f"The problem has no solution at any {parameter.name} that was tried.")
 
-    candidates = _contenders(verdicts)
+    candidates = [verdict.best for verdict in verdicts]
     position = parameter.choice(candidates)
     chosen = candidates[position]
     ends_grid = position in (0, len(grid) - 1)
@@ -36,7 +36,7 @@ def walk(
     )
     if not relaxation.is_open:
         return [path]
-    return [path, _relaxation_path(criterion, relaxation, verdicts[position], chosen)]
+    return [path, _relaxation_path(criterion, relaxation, verdicts[position])]
 
 
 def choose_relaxation(tuner: Tuner, relaxation: Relaxation, values: Values) -> Path:
@@ -46,8 +46,7 @@ def choose_relaxation(tuner: Tuner, relaxation: Relaxation, values: Values) -> P
     tuner.is_late()  # there is only one verdict, but the caller must hear if it was cut short
     if verdict is None:
         raise InputError(f"The problem has no solution at any {relaxation.name} that was tried.")
-    (chosen,) = _contenders([verdict])
-    return _relaxation_path(criterion, relaxation, verdict, chosen)
+    return _relaxation_path(criterion, relaxation, verdict)
 
 
 # When to stop
@@ -85,24 +84,10 @@ def _judge_until_turned(
 
 
 def _has_turned(parameter: GridParameter, verdicts: list[Verdict]) -> bool:
-    plain = [verdict.plain for verdict in verdicts]
-    if parameter.waits_for_plain_fits() and not parameter.has_turned(plain):
-        return False
-    return parameter.has_turned(_contenders(verdicts))
+    return parameter.has_turned([verdict.best for verdict in verdicts])
 
 
 # The relaxed lasso
-
-
-def _contenders(verdicts: list[Verdict]) -> list[GridCandidate]:
-    """The plain fits, unless a relaxed one is likely to be better than all of them.
-
-    Shrinkage also guards against a change of regime, which the folds cannot foresee.
-    """
-    plain = [verdict.plain for verdict in verdicts]
-    relaxed = [verdict.best for verdict in verdicts]
-    gain = plain[lowest(plain)].excess_over(relaxed[lowest(relaxed)])
-    return plain if gain <= LIKELY else relaxed
 
 
 def _still_worth_trying(
@@ -135,8 +120,6 @@ def _row(
     return row
 
 
-def _relaxation_path(
-    criterion: Criterion, relaxation: Relaxation, verdict: Verdict, chosen: GridCandidate
-) -> Path:
+def _relaxation_path(criterion: Criterion, relaxation: Relaxation, verdict: Verdict) -> Path:
     rows = {relax: {criterion.column: score} for relax, score in verdict.scores.items()}
-    return Path(relaxation.name, tabulate(relaxation.name, rows), chosen=chosen.relax)
+    return Path(relaxation.name, tabulate(relaxation.name, rows), chosen=verdict.best.relax)

@@ -40,7 +40,7 @@ def test_defaults_on_raw_returns_pickle_and_take_a_covariance(kind):
     assert fitted.result_.nodes == tuple(fitted.feature_names_in_) == tuple(RETURNS)
     assert pickle.loads(pickle.dumps(fitted)).score(RETURNS) == fitted.score(RETURNS.iloc[:, ::-1])
     chosen = {name: path.chosen for name, path in fitted.selection_.items()}
-    given = kind(covariance="precomputed", **chosen).fit(RETURNS.cov(ddof=0))
+    given = kind(covariance="precomputed", n_samples=400, **chosen).fit(RETURNS.cov(ddof=0))
     np.testing.assert_allclose(given.adjacency_.toarray(), fitted.adjacency_.toarray(), atol=1e-4)
     assert given.score(RETURNS.cov(ddof=0)) == pytest.approx(fitted.score(RETURNS), abs=1e-4)
 
@@ -123,7 +123,7 @@ def test_stopping_once_the_score_has_turned_costs_no_likelihood(monkeypatch):
     assert skipped >= 3
 
 
-@pytest.mark.parametrize("estimator", [sg.GraphicalLasso(), sg.GFA(3, "auto")])
+@pytest.mark.parametrize("estimator", [sg.GraphicalLasso(relax=1), sg.GFA(3, "auto")])
 def test_the_search_scores_fits_as_if_they_had_converged(estimator, monkeypatch):
     X = datasets.sector_returns(40, 4, 200)[0]
     quick = estimator.fit(X).selection_[estimator.sparsity_parameter]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 from sklearn.base import clone
-from sklearn.model_selection import PredefinedSplit
+from sklearn.model_selection import KFold, PredefinedSplit
 
 import structgraph as sg
 from structgraph.preparing.evidence import evidence_of
@@ -114,3 +114,36 @@ def test_listed_folds_index_the_callers_rows(kind):
     np.testing.assert_allclose(losses(slice(None)), losses(is_kept))
     with pytest.raises(sg.InputError, match="cv lists rows that X lacks"):
         sg.GraphicalLasso(cv=listed(numbers)).fit(X[:150])
+
+
+@pytest.mark.parametrize("criterion", ["cv", "ebic"])
+def test_a_search_takes_repeated_rows_as_it_takes_weights(criterion):
+    X = sg.datasets.sector_returns(12, 3, 150)[0].to_numpy()
+    weights = np.random.default_rng(0).integers(4, size=150)
+    model = sg.GraphicalLasso(criterion=criterion)
+    repeated = clone(model).fit(X.repeat(weights, axis=0)).precision_
+    np.testing.assert_allclose(model.fit(X, sample_weight=weights).precision_, repeated)
+
+
+def test_answers_that_coincide_by_chance_are_no_copies():
+    X = np.random.default_rng(0).random((2000, 3)) < 0.1
+    assert sg.GraphicalLasso()._read(X, np.inf).n_samples == 2000
+
+
+def test_neither_shuffling_nor_sorting_the_rows_changes_a_search():
+    rng = np.random.default_rng(0)
+    X = 2 * rng.standard_normal((3, 15)).repeat(50, axis=0) + rng.standard_normal((150, 15))
+    by_class = sg.GraphicalLasso().fit(X)
+    assert by_class.adjacency_.nnz > 30
+    for rows in rng.permutation(X), X[np.argsort(X[:, 0])]:
+        np.testing.assert_allclose(sg.GraphicalLasso().fit(rows).precision_, by_class.precision_)
+
+
+@pytest.mark.parametrize("kind", ["memory", "volatility"])
+def test_a_series_is_held_out_in_runs(kind):
+    rng = np.random.default_rng(0)
+    X = series(rng, 200, 20, 0.8 if kind == "memory" else 0.0)
+    if kind == "volatility":
+        X *= np.exp(0.1 * series(rng, 200, 1, 0.95))
+    default, runs = (sg.GraphicalLasso(cv=cv).fit(X).selection_["alpha"] for cv in (None, KFold()))
+    pd.testing.assert_frame_equal(default.table, runs.table)

@@ -130,6 +130,32 @@ def test_the_latent_lasso_sees_through_factors(rank):
         )
 
 
+def with_factors(truth, n, rank):
+    rng = np.random.default_rng(rank)
+    return draw(truth, n, 0) + rng.normal(size=(n, rank)) @ rng.normal(size=(rank, len(truth)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"criterion": "ebic"}, {"nu": 5}, {"correlation": "spearman"}], ids=repr
+)
+@pytest.mark.parametrize("rank", [1, 4])
+def test_strong_edges_do_not_pass_for_factors(rank, options):
+    truth = chain(30, 0.45)
+    fitted = sg.LatentGraphicalLasso(**options).fit(with_factors(truth, 600, rank))
+    assert fitted.rank_ == rank == np.linalg.matrix_rank(fitted.low_rank_, 1e-6)
+    assert fitted.sparse_part_.diagonal(1).all() and edge_f1(truth, fitted.sparse_part_) > 0.7
+
+
+@pytest.mark.parametrize("rank", [0, 1, 2, 3])
+def test_a_given_rank_is_kept(rank):
+    X = with_factors(chain(20, 0.4), 400, 2)
+    fitted = sg.LatentGraphicalLasso(0.05, rank=rank).fit(X)
+    assert fitted.rank_ == rank and "rank" not in fitted.selection_
+    for bad in -1, 1.5, 20:
+        with pytest.raises(sg.InputError, match="rank"):
+            sg.LatentGraphicalLasso(0.05, rank=bad).fit(X)
+
+
 @pytest.mark.filterwarnings("ignore::structgraph.DataWarning")
 @pytest.mark.parametrize("nu", [None, 5])
 @pytest.mark.parametrize(
@@ -225,3 +251,21 @@ def test_em_is_never_indefinite(estimator):
     assert np.linalg.eigvalsh(holed.corr())[0] < -0.1
     fitted = clone(estimator).set_params(missing="em").fit(holed)
     assert np.linalg.eigvalsh(fitted.problem_.loss.S)[0] > 0 and fitted.result_.status.solved
+
+
+@pytest.mark.parametrize(
+    "estimator", [sg.AttractiveGraph(), sg.GraphicalLasso(0.02), sg.GFA(5, 100)], ids=repr
+)
+def test_em_keeps_the_size_of_correlations_when_most_cells_are_gaps(estimator):
+    rng = np.random.default_rng(0)
+    X = np.sqrt(0.5) * (rng.standard_normal((2000, 1)) + rng.standard_normal((2000, 6)))
+    X[rng.random(X.shape) < 0.7] = np.nan
+    covariance = estimator.set_params(missing="em").fit(X).covariance_
+    assert covariance[np.triu_indices(6, 1)].mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_gaps_do_not_undo_the_relaxed_lasso():
+    truth = chain(15, 0.45)
+    X = draw(truth, 400, 0)
+    X[np.random.default_rng(0).random(X.shape) < 0.15] = np.nan
+    assert edge_f1(truth, sg.GraphicalLasso(missing="em").fit(X).result_) > 0.9

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.linalg import null_space, toeplitz
+from scipy.signal import lfilter
 
 import structgraph as sg
 
@@ -48,6 +49,7 @@ def test_a_constant_sum_joins_no_nodes(kind):
         sg.GraphicalLasso(0.1, missing="pairwise"),
         sg.GraphicalLasso(0.1, covariance="precomputed", n_samples=3000),
         sg.GraphicalLasso(criterion="ebic"),
+        sg.GraphicalLasso(correlation="spearman"),
         sg.LatentGraphicalLasso(0.1, 1.0),
     ],
     ids=repr,
@@ -68,3 +70,52 @@ def test_rows_without_a_level_are_scored_on_their_own_subspace():
         law = stats.multivariate_normal(cov=basis.T @ model.covariance_[seen][:, seen] @ basis)
         expected = law.logpdf((X[200:] - model.location_)[:, seen] @ basis)
         np.testing.assert_allclose(model.score_samples(np.where(seen, X[200:], np.nan)), expected)
+
+
+GAPS = {
+    "short columns": lambda rng: (np.arange(400)[:, None] >= 25) & (np.arange(15) < 4),
+    "scattered": lambda rng: rng.random((400, 15)) < 0.5,
+}
+
+
+@pytest.mark.parametrize("criterion", ["cv", "ebic"])
+@pytest.mark.parametrize("missing", ["pairwise", "em"])
+@pytest.mark.parametrize("gaps", GAPS)
+def test_noise_with_gaps_has_no_edges(gaps, missing, criterion):
+    rng = np.random.default_rng(0)
+    model = sg.GraphicalLasso(missing=missing, criterion=criterion)
+    tables = [np.where(GAPS[gaps](rng), np.nan, X) for X in rng.standard_normal((3, 400, 15))]
+    assert np.median([model.fit(X).adjacency_.nnz for X in tables]) == 0
+
+
+@pytest.mark.parametrize("criterion", ["cv", "ebic"])
+@pytest.mark.parametrize("missing", ["pairwise", "em"])
+def test_short_columns_of_noise_neither_gain_edges_nor_hide_others(missing, criterion):
+    rng = np.random.default_rng(0)
+    X = np.c_[chain(rng, 600, 12) + rng.standard_normal((600, 12)), rng.standard_normal((600, 3))]
+    X[15:, 12:] = np.nan
+    W = sg.GraphicalLasso(missing=missing, criterion=criterion).fit(X).adjacency_.toarray()
+    assert W.diagonal(1)[:11].all()
+    assert np.count_nonzero(W[12:]) <= 2
+
+
+@pytest.mark.parametrize("missing", ["pairwise", "em"])
+@pytest.mark.parametrize(
+    "model", [sg.GraphicalLasso(0.05), sg.AttractiveGraph(), sg.LaplacianGraph()], ids=repr
+)
+def test_columns_never_seen_together_get_no_edge(model, missing):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((600, 1)) + rng.standard_normal((600, 7))
+    X[:300, :3] = X[300:, 4:] = np.nan
+    with pytest.warns(sg.DataWarning, match="no edge"):
+        W = model.set_params(missing=missing).fit(X).adjacency_.toarray()
+    assert not W[:3, 4:].any()
+    assert W[3, :3].all() and W[3, 4:].all()
+
+
+@pytest.mark.parametrize("criterion", ["cv", "ebic"])
+@pytest.mark.parametrize("persistent", [6, 20])
+def test_independent_series_have_no_edges(persistent, criterion):
+    X = np.random.default_rng(0).standard_normal((400, 20))
+    X[:, :persistent] = lfilter([1], [1, -0.9], X[:, :persistent], axis=0)
+    assert sg.GraphicalLasso(criterion=criterion).fit(X[100:]).adjacency_.nnz == 0

@@ -71,6 +71,8 @@ def test_windows_start_warm():
         sg.GraphicalLasso(0.4, relax=0.2, nu=4),
         sg.GraphicalLasso(),
         sg.LaplacianGraph(0.01),
+        sg.LaplacianGraph(n_neighbors=3, nu=4),
+        sg.LatentGraphicalLasso(0.1, rank=2),
         sg.LaplacianGraph(constraints=sg.KyFan(5, 5.0)),
         sg.LaplacianGraph(constraints=sg.Spectral(5, 10.0)),
         sg.LaplacianGraph(nu=4, constraints=sg.Tree()),

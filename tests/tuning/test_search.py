@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
 
 import structgraph as sg
 from structgraph.estimators.precision import PrecisionEstimator
 from structgraph.fitting.declaring import declare_on
 from structgraph.preparing.folds import split_rows
 from structgraph.preparing.recipe import Recipe
-from structgraph.tuning.candidates import Candidate, choose
+from structgraph.tuning.candidates import EDGE_CHARGE, Candidate, Losses, first_within, lowest
 from structgraph.tuning.parameters import GridParameter, Ladder
 
 X = sg.datasets.Planted(np.eye(10) - 0.35 * sg.lattice(10), np.zeros(10), 0).sample(120)
@@ -56,7 +57,7 @@ def test_a_new_parameter_is_tuned_alike_under_any_name(name):
         for penalty in PENALTIES
     ]
     best = int(np.argmin(losses))
-    path = Lasso(name).fit(X).selection_[name]
+    path = Lasso(name, cv=KFold(5)).fit(X).selection_[name]
     assert path.chosen == PENALTIES[best]
     assert len(path.table) == best + 3 < len(PENALTIES)
     np.testing.assert_allclose(path.table.cv_loss, losses[: best + 3], atol=2e-3)
@@ -78,13 +79,19 @@ def test_a_joint_chooses_a_new_parameter_on_the_pooled_rows():
 def test_the_choice_is_the_first_within_the_margin():
     noise = np.tile([1.0, -1.0], 50)  # a standard error of 0.1
     excesses = [0.5, 0.3, 0.05]
-    candidates = [Candidate(1.0, excess + noise) for excess in excesses]
-    plain = [*candidates, Candidate(1.0, np.zeros(100))]
-    relaxed = [*candidates, Candidate(0.5, np.zeros(100))]
-    assert choose(plain, prefers_simple=False) == 3
-    assert choose(plain, prefers_simple=True) == 2
-    assert choose(plain, prefers_simple=True, margin=4) == 1
-    assert choose(relaxed, prefers_simple=False) == 2
+    candidates = [Candidate(1.0, Losses(excess + noise, 100), 0) for excess in excesses]
+    candidates.append(Candidate(1.0, Losses(np.zeros(100), 100), 0))
+    assert lowest(candidates) == 3
+    assert first_within(candidates, 1) == 2
+    assert first_within(candidates, 4) == 1
+
+
+@pytest.mark.parametrize("relax", [1.0, 0.5])
+def test_edges_must_earn_their_charge_however_they_are_relaxed(relax):
+    sparse = Candidate(1.0, Losses(np.zeros(100), 100), 10)
+    for gain_per_edge, chosen in (0.9 * EDGE_CHARGE, 0), (1.1 * EDGE_CHARGE, 1):
+        dense = Candidate(relax, Losses(np.full(100, -50 * gain_per_edge / 100), 100), 60)
+        assert lowest([sparse, dense]) == chosen
 
 
 def test_a_column_that_is_constant_in_one_groups_fold_leaves_all_the_groups():
@@ -96,7 +103,7 @@ def test_a_column_that_is_constant_in_one_groups_fold_leaves_all_the_groups():
     tables = [recipe.table(rows, tuple(range(10))) for rows in (rare, X[60:])]
     widths = [
         [(len(split.train.nodes), split.held_out.rows.shape[1]) for split in splits]
-        for splits in split_rows(tables, None, recipe)
+        for splits in split_rows(tables, KFold(5), recipe)
     ]
     assert widths == [[(9, 9)] * 2] + [[(10, 10)] * 2] * 4
 

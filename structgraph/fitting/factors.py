@@ -1,0 +1,143 @@
+"""Find a given number of hidden factors, beside a sparse graph on what they leave.
+
+A penalty on the trace cannot count factors. Where it is weak enough to leave the true ones whole,
+it is too weak to keep others from standing in for edges. So the factors are found first, under a
+limit on their number, and each later fit is confined to them.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from structgraph._util.arrays import Array, read_only, symmetrise
+from structgraph._util.driver import Monitor, Progress
+from structgraph.api.problem import Problem
+from structgraph.api.result import Result
+from structgraph.fitting import core
+from structgraph.linalg.dense import correlation, leading_eigenpairs
+from structgraph.linalg.projections import project_psd
+from structgraph.modeling.penalties import L1
+from structgraph.modeling.variables import Precision
+from structgraph.preparing.data import Data, gaussian_loss
+
+EDGELESS_ROUNDS = 10  # of plain factor analysis, which need no solve, before any edge is allowed
+MAX_ROUNDS = 50
+SETTLED = 0.05  # the change in all the rows' log-likelihood, per node, at which the rounds end
+LASSO_TOL = 1e-4
+# The penalty on an edge, in units of `sqrt(log p / n)`. Noise passes it about once in p nodes.
+PENALTY = 1.5
+# As in the minimax concave penalty, it fades as a partial correlation grows to this many times it.
+# Otherwise a further factor would gain by undoing the shrinkage.
+FADING = 3.0
+LEAST_PENALTY = 0.02  # as a share of the full one, which keeps a short sample's fit bounded
+LEAST_RESIDUE = 1e-6  # the share of each factor's variance that still counts against it
+
+
+class Confinement(NamedTuple):
+    """The data of a `LatentPrecision` problem, its B, and the scale of what the factors leave.
+
+    The low-rank part can grow only where ``S - B`` is positive, so that matrix bounds its rank.
+    """
+
+    data: Data
+    trace_weights: Array
+    pair_scales: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """The `weights` whose product with a scaled row scores it on each factor.
+
+    The graph that was found with them has these `edges`, and the two have a mean `log_likelihood`.
+    """
+
+    weights: Array
+    edges: tuple[Array, Array]
+    log_likelihood: float
+
+    def _explained(self, data: Data) -> Array:
+        """The covariance of the rows' regression on their scores, which has the factors' rank."""
+        loadings = _semidefinite_covariance(data) @ self.weights
+        inverse = np.linalg.pinv(self.weights.T @ loadings)
+        return symmetrise((1 - LEAST_RESIDUE) * loadings @ inverse @ loadings.T)
+
+    def confined(self, data: Data, shrinkage: float) -> Confinement:
+        """The terms of a problem that has these factors, with a share of their covariances less."""
+        explained = self._explained(data)
+        variances = np.diag(explained.diagonal())
+        residue = _semidefinite_covariance(data) - explained
+        S = data.covariance - shrinkage * (explained - variances)
+        spreads = np.sqrt(residue.diagonal() / residue.diagonal().mean())
+        return Confinement(
+            replace(data, Z=None, S=read_only(S)),
+            trace_weights=residue + shrinkage * variances,
+            pair_scales=np.outer(spreads, spreads),
+        )
+
+
+def _semidefinite_covariance(data: Data) -> Array:
+    if data.Z is not None or data.completion is not None:
+        return data.covariance
+    return data.memo.recall("semidefinite", lambda: project_psd(data.covariance))
+
+
+@dataclass(frozen=True, eq=False)
+class _BestFactors:
+    """The factors of highest likelihood beside a sparse precision, and what they leave of S."""
+
+    weights: Array
+    residue: Array
+    log_likelihood: float
+
+    @classmethod
+    def beside(cls, A: Array, S: Array, rank: int) -> "_BestFactors":
+        """With ``A = L L'``, they are the eigenvectors of ``L' S L`` whose values are above 1."""
+        L = np.linalg.cholesky(A)
+        values, vectors = leading_eigenpairs(L.T @ S @ L, max(rank, 1))
+        values = np.maximum(values[:rank], 1.0)
+        weights = L @ vectors[:, :rank]
+        loadings = S @ weights * (np.sqrt(values - 1) / values)
+        gain = (values - 1 - np.log(values)).sum()
+        misfit = np.vdot(S, A) - 2 * np.log(L.diagonal()).sum() + len(S) * np.log(2 * np.pi)
+        return cls(weights, symmetrise(S - loadings @ loadings.T), float(gain - misfit) / 2)
+
+
+def _penalties(A: Array, data: Data) -> Array:
+    full = PENALTY * np.sqrt(np.log(len(A)) / data.samples_by_pair())
+    partial_correlations = np.abs(correlation(A)[0])
+    penalties = full * np.clip(1 - partial_correlations / (FADING * full), LEAST_PENALTY, 1.0)
+    np.fill_diagonal(penalties, 0.0)
+    return np.asarray(penalties)
+
+
+def find_factors(data: Data, rank: int, deadline: float) -> Factors:
+    """Alternate between the best factors for a graph, and a lasso on what those leave."""
+    S = _semidefinite_covariance(data)
+    A = np.diag(1 / S.diagonal())
+    best = _BestFactors.beside(A, S, rank)
+    monitor = Monitor(SETTLED * len(S) / data.assumed_samples, deadline=deadline)
+    for _ in range(EDGELESS_ROUNDS if rank else 0):
+        if monitor.seconds_left <= 0:
+            break
+        A = np.diag(1 / best.residue.diagonal())
+        best = _BestFactors.beside(A, S, rank)
+
+    def rounds() -> Iterator[Progress]:
+        nonlocal A, best
+        result: Result | None = None
+        while True:
+            C, scale = correlation(best.residue)
+            objective = gaussian_loss(data.nodes, S=C) + L1(_penalties(A, data))
+            problem = Problem(Precision(), objective)
+            result = core.solve(problem, "fast", "auto", monitor.inner(LASSO_TOL), result)
+            A = result.precision / np.outer(scale, scale)
+            previous = best
+            best = _BestFactors.beside(A, S, rank)
+            yield Progress(abs(best.log_likelihood - previous.log_likelihood))
+
+    if monitor.seconds_left > 0:
+        monitor.run(rounds(), MAX_ROUNDS)
+    sources, targets = np.nonzero(np.triu(A, 1))
+    return Factors(best.weights, (sources, targets), best.log_likelihood)
