@@ -50,8 +50,8 @@ class GraphEstimator(Scoring, TunedEstimator):
     ----------
     nu
         Degrees of freedom for heavy tails, ``"auto"`` to estimate them, or None for a Gaussian.
-        With `nu`, the mean and the scale are weighted too, and rows that are all zero
-        (forward-filled holidays) are dropped.
+        With `nu`, the mean and the scale are weighted too. Rows of zeros among returns
+        (forward-filled holidays) are dropped, while in counts and answers they are data.
     constraints
         Further constraints or penalties, on the matrix of the standardised data.
     covariance
@@ -359,10 +359,8 @@ class GraphLearner:
         fit = self.estimator._fitter.fit(problem_on, data, limits, start)
         return replace(fit, result=replace(fit.result, nu=plain.result.nu), earlier=plain.endings)
 
-    def folds(self, values: Values, limits: Monitor) -> list[Fold]:
+    def folds(self, values: Values, limits: Monitor) -> Iterator[Fold]:
         estimator = self.estimator
-        folds = []
         for (split,) in split_rows([self.data.table], estimator.cv, estimator._recipe):
             data = estimator._prepare(split.train, limits.deadline)
-            folds.append(Fold(GraphLearner(estimator, data), [split.held_out]))
-        return folds
+            yield Fold(GraphLearner(estimator, data), [split.held_out])

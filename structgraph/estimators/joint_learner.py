@@ -147,15 +147,13 @@ class JointLearner:
                 judged = self._judged_values(values, relax)
                 yield self.fitter.fit_relaxed(plain, judged, coupling, relax, limits)
 
-    def folds(self, values: Values, limits: Monitor) -> list[Fold]:
+    def folds(self, values: Values, limits: Monitor) -> Iterator[Fold]:
         estimator = self.fitter.estimator
         tables = [data.table for data in self.groups]
-        folds = []
         for splits in split_rows(tables, estimator.cv, estimator._recipe):
             with suppress(UnboundedError):  # a fold whose rows cannot be weighed has no say
                 groups = [estimator._prepare(split.train, limits.deadline) for split in splits]
                 fitter = replace(self.fitter, groups=groups)
                 fitter = fitter.settled(self._judged_values(values), limits)
                 learner = replace(self, fitter=fitter, pooled=None)
-                folds.append(Fold(learner, [split.held_out for split in splits]))
-        return folds
+                yield Fold(learner, [split.held_out for split in splits])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Ending, Monitor
+from structgraph._util.driver import Ending, Monitor, Status
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_count
 from structgraph._util.parallel import CHAIN, run_chains
@@ -38,9 +38,13 @@ def _fit_point(
     parameter: GridParameter,
     others: Values,
     limits: Monitor,
+    first_value: float,
     value: float,
     previous: _Point | None,
-) -> _Point:
+) -> _Point | None:
+    """Once the time is over, no point but the first is begun."""
+    if value != first_value and limits.seconds_left <= 0:
+        return None
     estimator = learner.estimator
     start = None if previous is None else Start(previous.result, previous.weighted)
     fit = learner.fit(others | {parameter.name: value}, limits, start)
@@ -89,7 +93,8 @@ def path(
 ) -> Path:
     """Fit along a grid of `alpha`, or of `rho` for `GFA`.
 
-    Each point equals a fresh fit at its value. Convex ones start from the point before.
+    Each point equals a fresh fit at its value. Convex ones start from the point before. The
+    estimator's `time_limit` covers the whole path, which ends early if that runs out.
 
     Parameters
     ----------
@@ -117,11 +122,14 @@ def path(
     with threads_for(len(data.nodes)):
         selection = learner.choose(limits, progress)
         grid = _grid(parameter, values, selection.values).tolist()
-        work = partial(_fit_point, learner, parameter, selection.values, limits)
-        points = run_chains(work, grid, CHAIN, n_jobs, progress)
-    endings = selection.endings + [ending for point in points for ending in point.endings]
+        work = partial(_fit_point, learner, parameter, selection.values, limits, grid[0])
+        outputs = run_chains(work, grid, CHAIN, n_jobs, progress)
+    points = {value: point for value, point in zip(grid, outputs, strict=True) if point is not None}
+    endings = selection.endings + [ending for point in points.values() for ending in point.endings]
+    if len(points) < len(grid):
+        endings.append(Ending(Status.TIME_LIMIT, np.nan))
     warn_of_grid_edges(selection.paths.values())
     warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
-    rows = {value: point.summary.row() for value, point in zip(grid, points, strict=True)}
-    results = tuple(point.result for point in points)
+    rows = {value: point.summary.row() for value, point in points.items()}
+    results = tuple(point.result for point in points.values())
     return Path(parameter.name, tabulate(parameter.name, rows), results)

@@ -53,7 +53,7 @@ class Criterion(ABC):
 
     @abstractmethod
     def judge(self, values: Values, relaxations: Sequence[float]) -> Verdict | None:
-        """The verdict on these values, or None if the problem has no solution there."""
+        """The verdict on these values, or None if there is no solution, or no time for it."""
 
     def _describe(self, fitted: Fitted) -> _FullFit:
         (fit,) = fitted.members
@@ -112,6 +112,8 @@ class HeldOutLoss(Criterion):
         # Only the best needs all the rows. If it has no solution on them, the plain fit stands in.
         plain = relaxations[0]
         best = min(relaxations, key=lambda relax: round(scores[relax], DIGITS))
+        if self.start is not None and self.tuner.is_late():
+            return None
         fits = self._fit_all_rows(values, [plain] if best == plain else [plain, best])
         return self._verdict(values, fits, losses, scores)
 

@@ -25,6 +25,7 @@ class HeldOutScore(NamedTuple):
 
 
 class _Task(NamedTuple):
+    position: int
     fold: Fold
     start: Start | None
 
@@ -44,7 +45,10 @@ def _score(held_out: Sequence[HeldOut], fitted: Fitted) -> HeldOutScore:
 
 def _try_fold(
     values: Values, relaxations: Sequence[float], limits: Monitor, task: _Task, _: object
-) -> Trial[HeldOutScore]:
+) -> Trial[HeldOutScore] | None:
+    """Once the time is over, the first fold stands for all."""
+    if task.position > 0 and limits.seconds_left <= 0:
+        return None
     score = partial(_score, task.fold.held_out)
     return run_trial(task.fold.learner, values, relaxations, limits, task.start, score)
 
@@ -67,19 +71,24 @@ class CrossValidation:
     def __init__(self, tuner: Tuner, values: Values, *, simplest_first: bool) -> None:
         self.tuner = tuner
         self.simplest_first = simplest_first
-        self.tasks = [_Task(fold, None) for fold in tuner.folds(values)]
+        self.tasks = [
+            _Task(position, fold, None) for position, fold in enumerate(tuner.folds(values))
+        ]
         self.refusal: InputError | None = None
 
     def _run(self, values: Values, relaxations: Sequence[float]) -> list[Trial[HeldOutScore]]:
         work = partial(_try_fold, values, relaxations, self.tuner.rough_limits())
-        trials = run_chains(work, self.tasks, 1, self.tuner.settings.n_jobs, progress=False)
-        for position, trial in enumerate(trials):
-            fold = self.tasks[position].fold
-            self.tasks[position] = _Task(fold, trial.start)
-            for data, memo in zip(fold.learner.groups, trial.memos, strict=True):
+        outputs = run_chains(work, self.tasks, 1, self.tuner.settings.n_jobs, progress=False)
+        trials = []
+        for task, trial in zip(self.tasks, outputs, strict=True):
+            if trial is None:
+                continue
+            self.tasks[task.position] = task._replace(start=trial.start)
+            for data, memo in zip(task.fold.learner.groups, trial.memos, strict=True):
                 data.memo.update(memo)  # a worker had only a copy of the data
             self.tuner.endings.extend(trial.endings)
             self.refusal = trial.refusal or self.refusal
+            trials.append(trial)
         return trials
 
     def scores(self, values: Values, relaxations: Sequence[float]) -> dict[float, HeldOutScore]:

@@ -58,7 +58,7 @@ class Learner(Protocol):
     ) -> Iterator[Fitted]:
         """The plain fit, and then the fit with each relaxation. That of 1 is the plain fit."""
 
-    def folds(self, values: Values, limits: Monitor) -> list["Fold"]:
+    def folds(self, values: Values, limits: Monitor) -> Iterator["Fold"]:
         """The same model on each fold. What a fold settles once, it settles at these values."""
 
 

@@ -17,8 +17,8 @@ Score = TypeVar("Score")
 class Trial(Generic[Score]):
     """What a trial leaves, which is small enough for a worker to send back.
 
-    `scores` has each relaxation up to the first that met a `refusal`. `start` is the last plain
-    fit on these rows, and is None only if no value has had a solution yet.
+    `scores` has each relaxation up to the first that met a `refusal` or the deadline. `start` is
+    the last plain fit on these rows, and is None only if no value has had a solution yet.
     """
 
     start: Start | None
@@ -47,6 +47,8 @@ def run_trial(
             if fit is not plain:
                 trial.endings.append(fit.endings[-1])
             trial.scores[relax] = score(fit)
+            if limits.seconds_left <= 0:  # even a solve that stops at once costs its setting up
+                break
     except (UnboundedError, SizeError) as error:
         trial.refusal = error
     return trial

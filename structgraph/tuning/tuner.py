@@ -37,7 +37,10 @@ class Tuner:
     def folds(self, values: Values) -> list[Fold]:
         """One split for the whole search, so that a shuffling `cv` judges all values alike."""
         if not self._folds:
-            self._folds = self.learner.folds(values, self.rough_limits())
+            for fold in self.learner.folds(values, self.rough_limits()):
+                self._folds.append(fold)
+                if self.is_late():
+                    break
         if not self._folds:
             raise InputError("Cannot cross-validate: in every fold, fewer than 2 columns vary.")
         return self._folds

@@ -11,6 +11,7 @@ import structgraph as sg
 from examples.combinations import catalogue, declare
 from structgraph import datasets, metrics
 from structgraph._util import driver
+from structgraph.fitting import core
 from tests import oracle
 
 RETURNS, _ = datasets.sector_returns(18, 3, 300)
@@ -256,6 +257,29 @@ def test_bounded_degrees_at_large_variances(variance, degrees):
     for more in [], [sg.Components(2)], [sg.Support(np.eye(18, k=5) + np.eye(18, k=-5) == 0)]:
         problem = sg.Problem(sg.Laplacian(), sg.Gaussian(S), [degrees, *more])
         oracle.assert_stationary(problem, problem.solve())
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda X: sg.LatentGraphicalLasso(time_limit=0.0).fit(X),
+        lambda X: sg.GraphicalLasso(missing="em", time_limit=0.0).fit(X.mask(X > 0.03)),
+        lambda X: sg.path(sg.GraphicalLasso(time_limit=0.0), X),
+        lambda X: sg.JointGraph(sg.GraphicalLasso(time_limit=0.0)).fit(X, groups=X.A0 > 0),
+    ],
+    ids=["latent", "em", "path", "joint"],
+)
+def test_few_solves_begin_once_the_time_is_over(work, monkeypatch):
+    solves = []
+
+    def counted(solve):
+        return lambda *given, **options: solves.append(solve) or solve(*given, **options)
+
+    for name in "solve", "solve_jointly":
+        monkeypatch.setattr(core, name, counted(getattr(core, name)))
+    with pytest.warns(sg.ConvergenceWarning, match="time_limit"):
+        work(RETURNS)
+    assert 0 < len(solves) <= 6
 
 
 @pytest.mark.parametrize(
