@@ -41,7 +41,7 @@ class Recipe:
         """The rows to use. If they are only some of the caller's, columns may be left out."""
         choose = partial_table if partial else full_table
         table = choose(
-            values, columns, self.missing, drop_zero_rows=self.has_heavy_tails, weights=weights
+            values, columns, self.missing, drop_holidays=self.has_heavy_tails, weights=weights
         )
         return with_runs_as_weights(table)
 

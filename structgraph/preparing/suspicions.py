@@ -10,9 +10,11 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph.preparing.data import Data
 from structgraph.preparing.reading import TableLike
+from structgraph.preparing.scales import are_answers
 from structgraph.preparing.signs import orientation
 
 FALSE_ALARMS = 1e-4  # the chance that a table of Gaussian noise draws a warning
+MISSED_ALARMS = 0.1  # the chance that noise passes for a negative correlation, and holds one back
 FEW_ROWS = 10  # in so few, an ordinary value can hold most of its column's variance
 FEWEST_ITEMS = 5  # fewer columns hold no two scales to confuse
 PLAINLY_NEGATIVE = 0.2  # a weaker correlation is no sign of a reversed item, however certain
@@ -98,25 +100,34 @@ def _count_distinct_rows(values: Array) -> int:
     return len(np.unique(np.nan_to_num(values) @ weights))
 
 
+def _beyond_chance(n_samples: int, n_nodes: int, false_alarms: float) -> float:
+    """The correlation that no pair of independent columns passes, but for the false alarms."""
+    return float(np.tanh(-ndtri(false_alarms / n_nodes**2) / np.sqrt(n_samples)))
+
+
 def reversed_columns(values: Array, data: Data) -> Iterator[str]:
-    """A Laplacian has no negative edge, so it parts a reverse-keyed item from its own scale."""
+    """A Laplacian has no negative edge, so it parts a reverse-keyed item from its own scale.
+
+    The direction of an answer is only a matter of wording. Measurements, as of genes or of brain
+    regions, oppose each other in earnest, so they are suspect only if a reversal ends all of that.
+    """
     p = values.shape[1]
     if not FEWEST_ITEMS <= p <= inputs.LARGE or _looks_like_a_covariance(values):
         return
     if np.abs(data.covariance @ data.scale).max() < ZERO_SUM * data.scale.max():
         return  # rows that sum to zero force negative correlations
-    n = _count_distinct_rows(values)  # copies of a row add no evidence
-    beyond_chance = np.tanh(-ndtri(FALSE_ALARMS / p**2) / np.sqrt(n))
-    weakest = max(PLAINLY_NEGATIVE, beyond_chance)
+    n = min(data.assumed_samples, _count_distinct_rows(values))  # copies add no evidence
+    weakest = max(PLAINLY_NEGATIVE, _beyond_chance(n, p, FALSE_ALARMS))
     if (orientation(data.covariance, n, weakest) > 0).all():
         return
     # Ranks keep a few wild rows from raising the alarm.
     ranked = np.nan_to_num(pd.DataFrame(values).corr("spearman").to_numpy())
-    is_reversed = orientation(ranked, n, weakest) < 0
-    if is_reversed.any():
+    signs = orientation(ranked, n, weakest)
+    still_oppose = (ranked * np.outer(signs, signs)).min() < -_beyond_chance(n, p, MISSED_ALARMS)
+    if (signs < 0).any() and (are_answers(values) or not still_oppose):
         yield (
-            f"Columns {inputs.flagged(data.nodes, is_reversed)} correlate negatively with the "
-            "columns that they resemble most, as reverse-keyed items do. A Laplacian has no "
-            "negative edge, so it will put them apart. "
-            'Reverse them, or pass signs="learn" or signs="keep".'
+            f"Columns {inputs.flagged(data.nodes, signs < 0)} correlate negatively with the "
+            "columns that they resemble most. A Laplacian has no negative edge, so it will put "
+            'them apart. If they are reverse-keyed items, pass signs="learn". If their direction '
+            'has a meaning, pass signs="keep".'
         )

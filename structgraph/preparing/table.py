@@ -11,6 +11,7 @@ from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
 from structgraph.preparing.evidence import Evidence, evidence_of
 from structgraph.preparing.recoding import Recoding
+from structgraph.preparing.scales import holidays
 
 KEEPS_GAPS = ("em", "pairwise")
 ENOUGH_ROWS = 10  # for a correlation of columns with gaps, unless the table itself is short
@@ -87,13 +88,11 @@ def fewest_shared_rows(n_rows: int) -> int:
     return min(ENOUGH_ROWS, max(n_rows // 4, FEWEST_ROWS))
 
 
-def _usable_rows(values: Array, missing: str, drop_zero_rows: bool) -> Array:
+def _usable_rows(values: Array, missing: str, drop_holidays: bool) -> Array:
     gaps = np.isnan(values)
     unusable = gaps.any(axis=1) if missing == "drop" else gaps.all(axis=1)
-    if drop_zero_rows:
-        is_zero = (gaps | (values == 0)).all(axis=1)
-        is_mostly_present = (~gaps).sum(axis=1) > gaps.sum(axis=1)
-        unusable |= is_zero & is_mostly_present
+    if drop_holidays:
+        unusable |= holidays(values)
     return np.asarray(~unusable)
 
 
@@ -118,13 +117,13 @@ def _short_columns(rows: Array) -> Array:
 
 
 def full_table(
-    values: Array, columns: Nodes, missing: str, drop_zero_rows: bool, weights: Array | None = None
+    values: Array, columns: Nodes, missing: str, drop_holidays: bool, weights: Array | None = None
 ) -> Table:
     """Keep every column, or refuse by name. Gaps are treated as `missing` directs."""
     empty = np.isnan(values).all(axis=0)
     if len(values) and empty.any():
         raise InputError(f"Columns {inputs.flagged(columns, empty)} are all NaN.")
-    used = _usable_rows(values, missing, drop_zero_rows)
+    used = _usable_rows(values, missing, drop_holidays)
     rows = _flagged_rows(values, used)
     inputs.check_finite(rows, columns, "X", allow_nan=missing in KEEPS_GAPS)
     if min(rows.shape) < 2:
@@ -167,16 +166,16 @@ def _present_columns(values: Array, missing: str) -> Array:
 
 
 def partial_table(
-    values: Array, columns: Nodes, missing: str, drop_zero_rows: bool, weights: Array | None = None
+    values: Array, columns: Nodes, missing: str, drop_holidays: bool, weights: Array | None = None
 ) -> Table:
     """Leave out the columns that are absent or constant in a fold, a resample or a window."""
     inputs.check_finite(values, columns, "X", allow_nan=True)
-    has_value = _usable_rows(values, "raise", drop_zero_rows=False)
+    has_value = _usable_rows(values, "raise", drop_holidays=False)
     kept = _present_columns(_flagged_rows(values, has_value), missing)
     # Leaving out a column changes which rows are usable, and so which columns are constant.
     while kept.sum() >= 2:
         narrowed = values if kept.all() else values[:, kept]
-        used = _usable_rows(narrowed, missing, drop_zero_rows)
+        used = _usable_rows(narrowed, missing, drop_holidays)
         rows = np.ascontiguousarray(_flagged_rows(narrowed, used))
         constant = _constant_columns(rows)
         if not constant.any():

@@ -45,7 +45,7 @@ def refit(estimator: BaseEstimator, rows: pd.DataFrame, previous: Result | None 
     values = rows.to_numpy()
     columns = tuple(rows.columns)
     if not isinstance(copy, GraphEstimator):
-        kept = partial_table(values, columns, "raise", drop_zero_rows=False).kept
+        kept = partial_table(values, columns, "raise", drop_holidays=False).kept
         return Refit(copy.fit(values[:, kept]), kept, paths=[], endings=[])
     table = copy._recipe.table(values, columns, partial=True)
     start = None

@@ -115,3 +115,30 @@ def test_the_extended_bic_looks_past_the_cost_of_the_first_edges(relax):
     lasso = sg.GraphicalLasso(covariance="precomputed", n_samples=500, relax=relax)
     best_on_a_path = sg.path(lasso, S, 20).table.ebic.min()
     assert lasso.fit(S).selection_["alpha"].table.ebic.min() <= best_on_a_path + 5
+
+
+def test_measurements_may_oppose_each_other_in_silence():
+    rng = np.random.default_rng(0)
+    pathways = rng.standard_normal((400, 3))
+    pathways[:, 1] -= pathways[:, 0]
+    pathways[:, 2] -= pathways.sum(axis=1) / 2 - pathways[:, 2]
+    X = pathways.repeat(4, axis=1) + 0.5 * rng.standard_normal((400, 12))
+    X[:, 3] *= -1
+    sg.LaplacianGraph().fit(X)
+    with pytest.warns(sg.DataWarning, match="Columns 3 .*reverse-keyed"):
+        sg.LaplacianGraph().fit(X.round().clip(-2, 2))
+
+
+@pytest.mark.parametrize("kind", ["yes or no", "counts", "amounts", "centred scale"])
+def test_rows_of_zeros_are_data_in_counts_and_answers(kind):
+    rng = np.random.default_rng(0)
+    Z = rng.standard_normal((400, 1)) + rng.standard_normal((400, 4))
+    X = {
+        "yes or no": (Z > 0.5).astype(float),
+        "counts": rng.poisson(np.exp(Z)).astype(float),
+        "amounts": np.maximum(Z, 0),
+        "centred scale": (Z / 2).round(),
+    }[kind]
+    assert (~X.any(axis=1)).mean() > 0.05
+    plain, shifted = (sg.GraphicalLasso(0.02, nu=8).fit(X + shift) for shift in (0, 1))
+    np.testing.assert_allclose(plain.precision_, shifted.precision_, atol=1e-4)
