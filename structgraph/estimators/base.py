@@ -218,10 +218,10 @@ class GraphEstimator(Scoring, TunedEstimator):
                 data = completed(data, self._fitter.settings, deadline)
             return self._adapted(data, table, deadline)
 
-    def _warn_of_data(self, X: TableLike, values: Array, data: Data) -> None:
+    def _data_warnings(self, X: TableLike, values: Array, data: Data) -> list[str]:
+        """What may mislead a fit on the caller's table X, which holds `values`."""
         general = suspicions(X, values, data, self.missing, self._recipe.is_robust)
-        for message in [*general, *self._suspicions(values, data)]:
-            warn_caller(message, DataWarning)
+        return [*general, *self._suspicions(values, data)]
 
     def _read(self, X: TableLike, deadline: float, sample_weight: ArrayLike | None = None) -> Data:
         """Prepare the caller's data, and warn of what may mislead."""
@@ -241,7 +241,8 @@ class GraphEstimator(Scoring, TunedEstimator):
             values[weights == 0] = np.nan  # such rows are dropped, and draw no warning
             table = self._recipe.table(values, columns, weights)
         data = self._prepare(table, deadline)
-        self._warn_of_data(X, values, data)
+        for message in self._data_warnings(X, values, data):
+            warn_caller(message, DataWarning)
         return data
 
     # The whole fit

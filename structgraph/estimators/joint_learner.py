@@ -79,15 +79,15 @@ class JointLearner:
         followers = [p for p in parameters if penalties and isinstance(p, Relaxation) and p.is_open]
         deferred = [*penalties, *followers]
 
-        first = Selection({p.name: p.value for p in parameters}, paths={}, endings=[])
-        if any(p.is_open and p not in deferred for p in parameters):
-            first = GraphLearner(estimator, self.pooled).choose(limits, progress)
+        # What is deferred has only a stand-in on the pooled rows.
+        others = [replace(p, value=p.stand_in()) if p in deferred else p for p in parameters]
+        first = search(GraphLearner(estimator, self.pooled), others, settings, limits)
         known = first.values | {p.name: p.value for p in deferred}
 
         ladders = self._ladders(self.pooled, penalties)
         relaxation = self._relaxation(ladders, relaxes_penalty=bool(followers))
         second = search(self, [*ladders, relaxation], settings, limits, known)
-        return second._replace(endings=first.endings + second.endings)
+        return Selection(second.values, first.paths | second.paths, first.endings + second.endings)
 
     def _ladders(self, pooled: Data, penalties: list[Parameter]) -> list[Ladder]:
         """Each begins at the value that noise calls for."""

@@ -30,6 +30,6 @@ def warn_of_grid_edges(paths: Iterable[Path]) -> None:
     for name, path in on_edge.items():
         warn_caller(
             f"The chosen {name} = {path.chosen:.4g} lies on the edge of the range that was "
-            f"searched, so a better value may lie beyond it. See selection_[{name!r}].",
+            f"searched, so a better value may lie beyond it. See selection_.",
             errors.GridEdgeWarning,
         )

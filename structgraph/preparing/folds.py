@@ -111,6 +111,7 @@ class _Group:
         if table.rows is None:
             raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
         self.columns = table.columns
+        self.kept = table.kept
         self.weights = table.weights
         self.level = None if table.level is None else table.on_every_column(table.level)
         self.rows = table.on_every_column(table.rows)
@@ -141,9 +142,11 @@ class _Group:
 
 def _split(groups: list[_Group], fold: int, recipe: Recipe) -> list[Split]:
     tables = [group.training_table(fold, recipe) for group in groups]
-    shared = np.logical_and.reduce([table.kept for table in tables])
-    if any((table.kept != shared).any() for table in tables):
-        tables = [group.training_table(fold, recipe, shared) for group in groups]
+    lost = np.logical_or.reduce(
+        [group.kept & ~table.kept for group, table in zip(groups, tables, strict=True)]
+    )
+    if any((table.kept & lost).any() for table in tables):
+        tables = [group.training_table(fold, recipe, ~lost) for group in groups]
     return [
         Split(table, group.held_out(fold, table.kept))
         for group, table in zip(groups, tables, strict=True)
@@ -153,7 +156,7 @@ def _split(groups: list[_Group], fold: int, recipe: Recipe) -> list[Split]:
 def split_rows(tables: Sequence[Table], cv: Splitter, recipe: Recipe) -> Iterator[list[Split]]:
     """For each fold that can be used, a split of each group.
 
-    A column that is constant or absent in one group's training rows is left out of all of them.
+    A column that one group has, but not in its training rows, is left out of all of them.
     """
     listed = _listed(cv)
     groups = [_Group(table, cv, listed) for table in tables]

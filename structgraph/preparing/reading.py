@@ -1,6 +1,5 @@
-"""Convert what the caller passes: the samples, and a weight or a group for each row."""
+"""Convert what the caller passes: the samples, and a weight for each row."""
 
-from collections.abc import Hashable
 from typing import TypeAlias
 
 import numpy as np
@@ -30,7 +29,7 @@ def read_rows(X: TableLike, min_samples: int = 2, min_features: int = 2) -> tupl
     return inputs.as_table(X, "X")
 
 
-def _in_row_order(given: ArrayLike, X: TableLike) -> TableLike:
+def in_row_order(given: ArrayLike, X: TableLike) -> TableLike:
     """Match a Series to a DataFrame's rows by its index, if that names each of them."""
     if not (isinstance(given, pd.Series) and isinstance(X, pd.DataFrame)):
         return given
@@ -42,7 +41,7 @@ def _in_row_order(given: ArrayLike, X: TableLike) -> TableLike:
 
 def read_weights(given: ArrayLike, X: TableLike, n_rows: int) -> Array:
     """Convert one weight for each row."""
-    weights = np.asarray(_in_row_order(given, X)).astype(float)
+    weights = np.asarray(in_row_order(given, X)).astype(float)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):
@@ -52,16 +51,3 @@ def read_weights(given: ArrayLike, X: TableLike, n_rows: int) -> Array:
             "sample_weight must be finite and not negative, and its weights not all zero."
         )
     return weights
-
-
-def rows_by_group(X: TableLike, groups: ArrayLike | None, n_rows: int) -> dict[Hashable, Array]:
-    """Each group's rows. Numbers, dates and ordered categories are sorted, and text is not."""
-    if groups is None or np.shape(groups) != (n_rows,):
-        raise InputError(f"groups must have one label for each of the {n_rows} rows of X.")
-    labels = pd.Series(_in_row_order(groups, X)).infer_objects()
-    if labels.hasnans:
-        raise InputError(f"groups has no label for {labels.isna().sum()} of the rows. Drop them.")
-    is_text = pd.api.types.is_string_dtype(pd.Series(np.asarray(labels)))
-    is_ordered = getattr(labels.dtype, "ordered", False)
-    codes, names = pd.factorize(labels, sort=is_ordered or not is_text)
-    return {name: np.flatnonzero(codes == code) for code, name in enumerate(names.tolist())}

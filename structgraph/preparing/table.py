@@ -70,11 +70,11 @@ class Table:
         np.fill_diagonal(overlaps, 1.0)  # which is no pair, so it must not be the largest
         return np.asarray(overlaps / self.evidence.n_rows)
 
-    def taken_from(self, positions: Array, n_rows: int) -> "Table":
-        """The same table, given that it was made from these of the caller's rows."""
-        used = np.zeros(n_rows, dtype=bool)
-        used[positions] = self.used
-        return replace(self, used=used)
+    def taken_from(self, rows: Array, columns: Nodes, kept: Array) -> "Table":
+        """The same table, given that it was made from the flagged rows and columns of a larger."""
+        used = rows.copy()
+        used[rows] = self.used
+        return replace(self, columns=columns, kept=kept, used=used)
 
     def on_every_column(self, values: Array) -> Array:
         """Values for the nodes, with NaN for the columns that are left out."""

@@ -17,8 +17,8 @@ from structgraph.estimators.laplacian import LaplacianEstimator
 from structgraph.estimators.warning import ConvergenceWarning, warn_of_grid_edges
 from structgraph.preparing.reading import TableLike
 from structgraph.preparing.table import TooFewColumnsError
+from structgraph.preparing.time_order import check_time_order
 from structgraph.selection.refit import Refit, as_frame, refit
-from structgraph.selection.time_order import check_time_order
 
 
 def _fit_window(estimator: BaseEstimator, rows: pd.DataFrame, previous: Refit | None) -> Refit:

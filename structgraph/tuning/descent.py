@@ -105,14 +105,18 @@ class _Descent:
             moves.insert(0, move)  # the same way may lead further
 
     def climb(self, axis: int) -> None:
-        """Strengthen one penalty for as long as that scores about as well as the best."""
+        """Strengthen one penalty for as long as that simplifies, and scores about as well."""
         while self.here[axis] < FURTHEST and self.tuner.limits.seconds_left > 0:
+            size = self._size_at(self.here)
             self.here = _moved(self.here, _along(axis, 1, len(self.ladders)))
-            if self.here in self.judged:
-                continue
-            self._judge(self.here)
-            if not any(map(self._is_near_best, self.judged[self.here])):
+            if self.here not in self.judged:
+                self._judge(self.here)
+            is_near_best = any(map(self._is_near_best, self.judged[self.here]))
+            if not is_near_best or self._size_at(self.here) >= size:
                 return
+
+    def _size_at(self, point: Point) -> float:
+        return min((candidate.n_charged for candidate in self.judged[point]), default=np.inf)
 
     def _is_near_best(self, candidate: Candidate) -> bool:
         candidates = self.candidates
@@ -127,6 +131,12 @@ def descend(
     descent = _Descent(tuner, open_ladders, relaxation, values)
     with closing(descent.bar):
         descent.descend()
+        # A climb may end anywhere, but a descent reaches the furthest rung only if it still gains.
+        cut_short = {
+            ladder.name
+            for ladder, rung in zip(open_ladders, descent.here, strict=True)
+            if abs(rung) == FURTHEST
+        }
         for axis, ladder in enumerate(open_ladders):
             if ladder.prefers_simple:
                 descent.climb(axis)
@@ -139,7 +149,10 @@ def descend(
     chosen = simplest_first[first_within(simplest_first, margin)]
     table = pd.DataFrame([_row(candidate, relaxation) for candidate in descent.candidates])
     choices = chosen.penalties | {relaxation.name: chosen.relax}
-    return [Path(name, table, chosen=value) for name, value in choices.items()]
+    return [
+        Path(name, table, chosen=value, on_edge=name in cut_short)
+        for name, value in choices.items()
+    ]
 
 
 def _row(candidate: _PointCandidate, relaxation: Relaxation) -> dict[str, float]:

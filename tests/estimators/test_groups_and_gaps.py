@@ -4,12 +4,14 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import optimize, stats
 from sklearn.base import clone
 
 import structgraph as sg
 from structgraph.metrics import edge_f1
+from structgraph.tuning import descent
 
 pytestmark = pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
 RETURNS, SECTORS = sg.datasets.sector_returns(12, 3, 500)
@@ -87,6 +89,102 @@ def test_around_any_estimator(estimator):
     assert len(tuned.changes(0.02)) < len(apart.changes(0.02))
     untied = clone(apart).fit(X[::8], groups=years[::8])
     assert tuned.score(X[1::2], groups=years[1::2]) > untied.score(X[1::2], groups=years[1::2])
+
+
+@pytest.mark.filterwarnings("ignore:.*One value holds")
+@pytest.mark.parametrize("nu", [None, 4])
+@pytest.mark.parametrize(
+    "estimator", [sg.GraphicalLasso(), sg.LaplacianGraph(), sg.AttractiveGraph(nu=4)], ids=repr
+)
+def test_groups_drawn_by_lot_have_no_changes(estimator, nu):
+    X = sg.datasets.Planted(chain(10, 0.4), np.zeros(10), 0).sample(500, nu=nu)
+    model = sg.JointGraph(estimator).fit(X, groups=np.arange(500) % 5 > 0)
+    assert model.changes().empty
+    assert len(model.changes(0.0)) >= 9
+
+
+def test_a_group_coupling_lists_what_differs():
+    before, after = chain(12, 0.35), chain(12, 0.35)
+    after[[2, 3, 5, 9], [3, 2, 9, 5]] = 0, 0, -0.35, -0.35
+    changes = sg.JointGraph().fit({"a": draw(before, 600, 0), "b": draw(after, 600, 1)}).changes()
+    assert {*zip(changes.source, changes.target, changes.after, strict=True)} == {
+        (2, 3, "b"),
+        (5, 9, "b"),
+    }
+
+
+def test_a_list_of_tables_is_a_table_for_each_group():
+    model = sg.JointGraph(sg.GraphicalLasso(0.1), "fused", 0.05)
+    labels = np.repeat([0, 1], [300, 200])
+    stacked = clone(model).fit(RETURNS, groups=labels)
+    tables = [RETURNS[:300], RETURNS.iloc[300:, ::-1]]
+    for X in tables, [RETURNS[:300].to_numpy(), RETURNS[300:].to_numpy()]:
+        listed = model.fit(X)
+        np.testing.assert_array_equal(listed.result_[1].matrix, stacked.result_[1].matrix)
+        assert listed.score(X) == pytest.approx(stacked.score(RETURNS, groups=labels))
+    assert list(model.fit(tables, groups=["then", "now"]).estimators_) == ["then", "now"]
+    with pytest.raises(sg.InputError, match="each of the 2 tables"):
+        model.fit(tables, groups=labels)
+    with pytest.raises(sg.InputError, match="different columns"):
+        model.fit([np.asarray(RETURNS[:300]), np.asarray(RETURNS)[300:, 1:]])
+
+
+@pytest.mark.xfail(raises=sg.InputError, strict=True, reason="a Joint needs the same nodes")
+@pytest.mark.parametrize("coupling", ["group", "fused"])
+def test_groups_may_lack_some_columns(coupling):
+    tables = [RETURNS[:250].drop(columns="A1"), RETURNS[250:].drop(columns=["B5", "C8"])]
+    listed = sg.JointGraph(coupling=coupling).fit(tables)
+    stacked = pd.concat(tables)
+    padded = sg.JointGraph(coupling=coupling).fit(stacked, groups=np.arange(500) // 250)
+    for number, table in enumerate(tables):
+        assert set(listed.estimators_[number].result_.nodes) == set(table)
+        np.testing.assert_array_equal(listed.result_[number].matrix, padded.result_[number].matrix)
+    assert not listed.changes(0.0)[["source", "target"]].isin(["A1", "B5", "C8"]).any(axis=None)
+    assert listed.score(tables) == pytest.approx(
+        listed.score(stacked, groups=np.arange(500) // 250)
+    )
+
+
+@pytest.mark.parametrize(
+    "periods",
+    [
+        ["2019Q4", "2020Q1", "2020Q2"],
+        ["Q4 2019", "Q1 2020", "Q2 2020"],
+        ["week 9", "week 10", "week 11"],
+        ["Dec 2019", "Jan 2020", "Feb 2020"],
+        ["31/12/2019", "15/01/2020", "01/02/2020"],
+        pl.Series(["low", "mid", "high"], dtype=pl.Enum(["low", "mid", "high"])),
+    ],
+    ids=lambda periods: periods[0],
+)
+def test_periods_do_not_follow_the_order_of_the_rows(periods):
+    steps = [2, 0, 1] * 100
+    groups = periods[steps] if isinstance(periods, pl.Series) else np.array(periods)[steps]
+    model = sg.JointGraph(sg.GraphicalLasso(0.1), "fused", 0.05).fit(RETURNS[:300], groups=groups)
+    assert list(model.estimators_) == list(periods)
+
+
+def test_periods_in_no_known_order_are_refused():
+    names = np.array(["before", "during", "after"])
+    model = sg.JointGraph(sg.GraphicalLasso(0.1), "fused", 0.05)
+    assert list(model.fit(RETURNS[:300], groups=names.repeat(100)).estimators_) == list(names)
+    with pytest.raises(sg.InputError, match="ordered categorical"):
+        model.fit(RETURNS[:300], groups=np.tile(names, 100))
+
+
+def test_every_group_is_checked_on_its_own():
+    X = RETURNS.copy()
+    X.iloc[250:380, 0] = X.iloc[380:, 1] = np.nan
+    model = sg.JointGraph(sg.GraphicalLasso(0.1, missing="pairwise"), beta=0.1)
+    with pytest.warns(sg.DataWarning, match=r"In the group 1: .*\('A0', 'A1'\)"):
+        model.fit(X, groups=np.arange(500) // 250)
+
+
+def test_a_joint_warns_of_the_edge_of_its_range(monkeypatch):
+    monkeypatch.setattr(descent, "FURTHEST", 1)
+    tables = [draw(chain(8, 0.45), 300, 0), draw(chain(8, -0.45), 300, 1)]
+    with pytest.warns(sg.GridEdgeWarning, match="beta"):
+        sg.JointGraph(sg.GraphicalLasso(0.01), "fused", relax=1).fit(tables)
 
 
 def test_the_graphs_are_drawn_on_one_layout():

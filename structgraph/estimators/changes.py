@@ -1,0 +1,110 @@
+"""Test which of a joint fit's changes are beyond chance.
+
+A group coupling ties no weights, so every edge differs a little from one graph to the next. The
+test compares the groups' own data, through one matrix A that lies between their two fits. The
+entries of ``A z`` are each node's residual given the others, and their correlation is the same in
+groups that do not differ, whatever A is. It is a score test.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import ndtr
+
+from structgraph._util.arrays import Array
+from structgraph.fitting.fits import Fit
+from structgraph.preparing.data import Data
+
+FALSE_DISCOVERIES = 0.05  # the expected share of the listed changes that are chance
+TINY = 1e-12  # keeps the test finite for copies, and for groups of a few rows
+
+
+class _Estimates(NamedTuple):
+    """Fisher's transform of each pair's correlation, and its variance."""
+
+    values: Array
+    variances: Array
+
+
+def _positions(data: Data, columns: Array) -> Array:
+    """Where some of the caller's columns stand among a group's nodes."""
+    return np.asarray((np.cumsum(data.table.kept) - 1)[columns])
+
+
+def _matrix(fit: Fit, columns: Array) -> Array | sparse.csr_array:
+    matrix = fit.result.to_sparse() if fit.data.is_large else fit.result.matrix
+    positions = _positions(fit.data, columns)
+    return matrix[positions][:, positions]
+
+
+def _estimates(data: Data, columns: Array, A: Array | sparse.csr_array, ends: Array) -> _Estimates:
+    """The correlations of the residuals on some columns. `ends` are positions among those."""
+    positions = _positions(data, columns)
+    first, second = ends
+    n_samples = data.table.evidence.of_pairs(positions[first], positions[second])
+    if data.Z is None:
+        V = A @ data.covariance[np.ix_(positions, positions)] @ A
+        r = V[first, second] / np.sqrt(V.diagonal()[first] * V.diagonal()[second])
+    else:
+        U = data.Z[:, positions] @ A
+        U /= np.linalg.norm(U, axis=0)
+        products = U[:, first] * U[:, second]
+        r = products.sum(axis=0)
+        # Heavy tails give a correlation more variance than its samples would if they were normal.
+        influences = products - r / 2 * (U[:, first] ** 2 + U[:, second] ** 2)
+        normal = np.maximum(1 - r**2, TINY) ** 2 / data.table.evidence.n_rows
+        n_samples = n_samples / np.maximum((influences**2).sum(axis=0) / normal, 1.0)
+    values = np.arctanh(np.clip(r, TINY - 1, 1 - TINY))
+    return _Estimates(values, 1 / np.maximum(n_samples - 3, TINY))
+
+
+def _p_values(before: Fit, after: Fit, ends: Array) -> Array:
+    """Test pairs of the caller's columns, given the others that both groups have."""
+    columns = np.flatnonzero(before.data.table.kept & after.data.table.kept)
+    A = _matrix(before, columns) + _matrix(after, columns)
+    ends = np.searchsorted(columns, ends)
+    earlier = _estimates(before.data, columns, A, ends)
+    later = _estimates(after.data, columns, A, ends)
+    errors = np.sqrt(earlier.variances + later.variances)
+    return np.asarray(2 * ndtr(-np.abs(later.values - earlier.values) / errors))
+
+
+def _q_values(p_values: Array, n_tests: int) -> Array:
+    """Benjamini and Hochberg's, where the tests that are not listed have found nothing."""
+    order = np.argsort(-p_values)
+    ranks = np.arange(len(order), 0, -1)
+    q_values = np.empty(len(order))
+    q_values[order] = np.minimum.accumulate(p_values[order] * n_tests / ranks)
+    return np.minimum(q_values, 1.0)
+
+
+def tested_changes(
+    changes: pd.DataFrame, fits: Sequence[Fit], labels: Sequence[Hashable]
+) -> pd.DataFrame:
+    """Add a q-value to each of a joint's changes, and name the groups that it had numbered.
+
+    A pair can change only between groups that both have its two nodes.
+    """
+    columns = pd.Index(fits[0].data.table.columns, tupleize_cols=False)
+    ends = np.array([columns.get_indexer(changes[end]) for end in ("source", "target")])
+    steps = changes["before"].to_numpy(dtype=int)
+    kept = np.array([fit.data.table.kept for fit in fits])
+    is_shared = kept[:-1] & kept[1:]
+    is_possible = is_shared[steps, ends].all(axis=0)
+    changes = changes[is_possible].reset_index(drop=True)
+    ends = ends[:, is_possible]
+    steps = steps[is_possible]
+
+    p_values = np.ones(len(changes))
+    for step in np.unique(steps):
+        here = steps == step
+        p_values[here] = _p_values(fits[step], fits[step + 1], ends[:, here])
+    n_shared = is_shared.sum(axis=1)
+    n_tests = int((n_shared * (n_shared - 1) // 2).sum())
+    names = pd.Index(labels, tupleize_cols=False)
+    return changes.assign(
+        before=names[steps], after=names[steps + 1], q_value=_q_values(p_values, n_tests)
+    )
