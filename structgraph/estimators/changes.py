@@ -17,6 +17,7 @@ from scipy.special import ndtr
 from structgraph._util.arrays import Array
 from structgraph.fitting.fits import Fit
 from structgraph.preparing.data import Data
+from structgraph.preparing.noise import q_values
 
 FALSE_DISCOVERIES = 0.05  # the expected share of the listed changes that are chance
 TINY = 1e-12  # keeps the test finite for copies, and for groups of a few rows
@@ -72,15 +73,6 @@ def _p_values(before: Fit, after: Fit, ends: Array) -> Array:
     return np.asarray(2 * ndtr(-np.abs(later.values - earlier.values) / errors))
 
 
-def _q_values(p_values: Array, n_tests: int) -> Array:
-    """Benjamini and Hochberg's, where the tests that are not listed have found nothing."""
-    order = np.argsort(-p_values)
-    ranks = np.arange(len(order), 0, -1)
-    q_values = np.empty(len(order))
-    q_values[order] = np.minimum.accumulate(p_values[order] * n_tests / ranks)
-    return np.minimum(q_values, 1.0)
-
-
 def tested_changes(
     changes: pd.DataFrame, fits: Sequence[Fit], labels: Sequence[Hashable]
 ) -> pd.DataFrame:
@@ -106,5 +98,5 @@ def tested_changes(
     n_tests = int((n_shared * (n_shared - 1) // 2).sum())
     names = pd.Index(labels, tupleize_cols=False)
     return changes.assign(
-        before=names[steps], after=names[steps + 1], q_value=_q_values(p_values, n_tests)
+        before=names[steps], after=names[steps + 1], q_value=q_values(p_values, n_tests)
     )

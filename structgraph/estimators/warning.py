@@ -25,11 +25,11 @@ def warn_caller(message: str, category: type[Warning]) -> None:
 
 
 def warn_of_grid_edges(paths: Iterable[Path]) -> None:
-    """Warn once for each parameter that was chosen at a grid's end."""
-    on_edge = {path.parameter: path for path in paths if path.on_edge}
-    for name, path in on_edge.items():
-        warn_caller(
+    """Warn once for each parameter that was chosen at a grid's end, or with a caution."""
+    doubtful = {path.parameter: path for path in paths if path.on_edge or path.caution}
+    for name, path in doubtful.items():
+        message = path.caution or (
             f"The chosen {name} = {path.chosen:.4g} lies on the edge of the range that was "
-            f"searched, so a better value may lie beyond it. See selection_.",
-            errors.GridEdgeWarning,
+            "searched, so a better value may lie beyond it. See selection_."
         )
+        warn_caller(message, errors.GridEdgeWarning)

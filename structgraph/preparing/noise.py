@@ -1,9 +1,9 @@
-"""How large the sampling error in a covariance is, beside its factors."""
+"""What noise alone can give: to a covariance beside its factors, and to one test among many."""
 
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph.linalg.dense import correlation
+from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.linalg.projections import project_psd
 from structgraph.preparing.data import Data
 
@@ -14,22 +14,34 @@ LEAST_NOISE = 1e-3
 LEAST_NOISE_IF_SHORT = 0.2
 
 
+def _edge(data: Data) -> float:
+    """The largest eigenvalue of the correlations of noise."""
+    return float((1 + np.sqrt(len(data.nodes) / data.assumed_samples)) ** 2)
+
+
+def _without_strong_factors(eigenvalues: Array, edge: float) -> Array:
+    noise = eigenvalues
+    while len(noise) > len(eigenvalues) / 2 and noise[-1] > STRONG * edge * noise.mean() > 0:
+        noise = noise[:-1]
+    return noise
+
+
+def has_strong_factors(data: Data) -> bool:
+    """Whether some common factor moves the columns far more than noise could."""
+    largest = leading_eigenpairs(correlation(data.covariance)[0], 1)[0][0]
+    p = len(data.nodes)
+    others = (p - largest) / (p - 1)
+    return bool(largest > STRONG * _edge(data) * others)
+
+
 def sampling_error(data: Data) -> float:
     """The spectral norm of the error in S, for the variance that the strong factors leave."""
-    return data.memo.recall("sampling error", lambda: _sampling_error(data))
-
-
-def _sampling_error(data: Data) -> float:
     eigenvalues = np.linalg.eigvalsh(data.covariance)
-    p = len(eigenvalues)
-    nodes_per_sample = p / data.assumed_samples
-    edge = (1 + np.sqrt(nodes_per_sample)) ** 2
-    noise = eigenvalues
-    while len(noise) > p / 2 and noise[-1] > STRONG * edge * noise.mean() > 0:
-        noise = noise[:-1]
-    least_share = LEAST_NOISE_IF_SHORT if nodes_per_sample > 0.5 else LEAST_NOISE
-    variance = max(noise.mean(), least_share * eigenvalues.mean())
-    return float((edge - 1) * variance)
+    edge = _edge(data)
+    is_short = len(eigenvalues) > data.assumed_samples / 2
+    least_share = LEAST_NOISE_IF_SHORT if is_short else LEAST_NOISE
+    noise = _without_strong_factors(eigenvalues, edge)
+    return float((edge - 1) * max(noise.mean(), least_share * eigenvalues.mean()))
 
 
 def distance_from_definite(S: Array) -> float:
@@ -37,3 +49,12 @@ def distance_from_definite(S: Array) -> float:
     scales = np.sqrt(np.outer(S.diagonal(), S.diagonal()))
     nearest = correlation(project_psd(S))[0] * scales
     return float(np.abs(nearest - S).max())
+
+
+def q_values(p_values: Array, n_tests: int) -> Array:
+    """Benjamini and Hochberg's, where the tests that are not listed have found nothing."""
+    order = np.argsort(-p_values)
+    ranks = np.arange(len(order), 0, -1)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.minimum.accumulate(p_values[order] * n_tests / ranks)
+    return np.minimum(adjusted, 1.0)

@@ -97,6 +97,10 @@ class GridParameter(Parameter):
         """Whether a turn of the score at this value can be believed."""
         return True
 
+    def caution(self, chosen: GridCandidate) -> str | None:
+        """What to tell the caller of a choice, if there is more to say than where it lies."""
+        return None
+
     def is_simplest_possible(self, candidate: GridCandidate) -> bool:
         """Whether nothing lies beyond a candidate, so that it may end the grid with no warning."""
         return candidate.summary.n_edges == 0

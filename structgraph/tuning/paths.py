@@ -31,6 +31,8 @@ class Path:
         The value that was selected, if any.
     on_edge
         Whether that value ends the grid, so that a better one may lie beyond.
+    caution
+        What the choice says against the model, if anything.
     """
 
     parameter: str
@@ -38,6 +40,7 @@ class Path:
     results: tuple[Result, ...] = ()
     chosen: float | None = None
     on_edge: bool = False
+    caution: str | None = None
 
     def plot(self, **options: Any) -> "Axes":
         """Draw the path and return the axes."""

@@ -26,13 +26,14 @@ def walk(
     candidates = [verdict.best for verdict in verdicts]
     position = parameter.choice(candidates)
     chosen = candidates[position]
-    ends_grid = position in (0, len(grid) - 1)
+    is_on_edge = position in (0, len(grid) - 1) and not parameter.is_simplest_possible(chosen)
     path = Path(
         parameter.name,
         tabulate(parameter.name, {c.value: _row(c, criterion, relaxation) for c in candidates}),
         results=tuple(candidate.result for candidate in candidates),
         chosen=chosen.value,
-        on_edge=ends_grid and not parameter.is_simplest_possible(chosen),
+        on_edge=is_on_edge,
+        caution=parameter.caution(chosen),
     )
     if not relaxation.is_open:
         return [path]

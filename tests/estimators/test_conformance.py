@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from sklearn.base import clone
+from sklearn.covariance import LedoitWolf
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import RobustScaler
@@ -138,8 +139,17 @@ def test_a_choice_on_the_edge_of_the_grid_is_reported():
     X = datasets.factor_graph(8, 1, loadings=(2, 3)).sample(20_000)
     with pytest.warns(sg.GridEdgeWarning, match="alpha"):
         assert sg.GraphicalLasso(relax=1).fit(X).selection_["alpha"].on_edge
-    with pytest.warns(sg.GridEdgeWarning, match="rank = 4"):  # half the nodes, with a market factor
-        sg.GFA().fit(datasets.sector_returns(8, 1, 2000)[0])
+
+
+def test_gfa_reaches_what_common_factors_need_and_names_the_model_for_them():
+    X = datasets.sector_returns(8, 1, 4000)[0]
+    with pytest.warns(sg.GridEdgeWarning, match="not suit.*rank = 7.*LatentGraphicalLasso"):
+        fitted = sg.GFA().fit(X[:2000])
+    assert fitted.score(X[2000:]) > LedoitWolf().fit(X[:2000]).score(X[2000:]) - 0.02
+
+
+def test_gfa_finds_a_high_rank_in_silence():
+    assert sg.GFA(criterion="ebic").fit(datasets.factor_graph(56, 14).sample(2000)).rank_ == 14
 
 
 @pytest.mark.parametrize(
