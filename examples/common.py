@@ -27,12 +27,14 @@ PRICES = "a CSV of prices: dates in the first column, then one column per asset"
 
 def _read_prices(path, date_format):
     """The prices by date. Raises ValueError, with the cause, rather than misread a file."""
-    layout = "Save it with commas between the columns, and with the header on its first line."
+    layout = "Save it with commas, semicolons or tabs, and with the header on its first line."
+    with open(path, errors="replace") as file:
+        separator = max(",;\t", key=file.readline().count)
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            table = pd.read_csv(path, index_col=False, dtype=str, skipinitialspace=True).dropna(
-                how="all"
-            )
+            table = pd.read_csv(
+                path, sep=separator, index_col=False, dtype=str, skipinitialspace=True
+            ).dropna(how="all")
     except (pd.errors.ParserError, pd.errors.ParserWarning):
         raise ValueError(f"its rows have more columns than its first line. {layout}") from None
     if table.shape[1] < 3:
@@ -47,7 +49,11 @@ def _read_prices(path, date_format):
         )
     if dates.duplicated().any():
         raise ValueError(f"the date {labels[dates.duplicated()].iloc[0]} is there twice.")
-    prices = cells.apply(pd.to_numeric, errors="coerce")
+    numbers = cells
+    # Spreadsheets that part the columns with semicolons write decimals with a comma.
+    if separator == ";" and not cells.stack().str.contains(".", regex=False).any():
+        numbers = cells.replace(",", ".", regex=True)
+    prices = numbers.apply(pd.to_numeric, errors="coerce")
     for row, column in np.argwhere(cells.notna() & ~((prices > 0) & np.isfinite(prices))):
         raise ValueError(
             f"{cells.iloc[row, column]!r} in column {cells.columns[column]!r} on "

@@ -61,8 +61,21 @@ CSV = PRICES.to_csv()
         (CSV.replace("\n", ",\n").replace(",\n", "\n", 1), []),
         (PRICES.assign(A0=PRICES.A0[200:]).to_csv(), []),
         (PRICES.to_csv(date_format="%d.%m.%Y"), ["--date-format", "%d.%m.%Y"]),
+        (PRICES.to_csv(sep=";"), []),
+        (PRICES.to_csv(sep=";", decimal=","), []),
+        (PRICES.to_csv(sep="\t"), []),
     ],
-    ids=["clean", "newest first", "trailing commas", "all but the header", "late", "day first"],
+    ids=[
+        "clean",
+        "newest first",
+        "trailing commas",
+        "all but the header",
+        "late",
+        "day first",
+        "semicolons",
+        "decimal commas",
+        "tabs",
+    ],
 )
 def test_the_quickstart_reads_a_csv(text, options, monkeypatch, capsys):
     Path("prices.csv").write_text(text)
@@ -77,14 +90,13 @@ def test_the_quickstart_reads_a_csv(text, options, monkeypatch, capsys):
     [
         (PRICES.to_csv(date_format="%d/%m/%Y"), "'01/01/2020' does not start with a date"),
         (CSV + "Total" + ",1" * 9, "'Total' does not start with a date"),
-        (PRICES.to_csv(sep=";", decimal=","), "commas between"),
-        (PRICES.to_csv(sep="\t"), "commas between"),
+        (PRICES.to_csv(sep="|"), "commas, semicolons or tabs"),
         ("My prices\n" + CSV, "header on its first line"),
         (CSV.replace(str(PRICES.B3.iloc[5]), "halted"), "'halted' in column 'B3' on 2020-01-08"),
         (CSV + CSV.splitlines()[-1], "twice"),
         (PRICES.assign(B3=1.0).to_csv(), "'B3' are constant"),
     ],
-    ids=["day first", "total", "semicolons", "tabs", "title", "text", "repeat", "constant"],
+    ids=["day first", "total", "bars", "title", "text", "repeat", "constant"],
 )
 def test_the_quickstart_names_what_it_cannot_read(text, cause, monkeypatch):
     Path("prices.csv").write_text(text)
