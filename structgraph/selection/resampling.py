@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtr
 from sklearn.base import clone
 
 from structgraph._util.arrays import Array
@@ -19,9 +20,14 @@ from structgraph.api.result import Result, warn_if_early
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.warning import ConvergenceWarning
 from structgraph.fitting import core
+from structgraph.preparing.evidence import evidence_of
+from structgraph.preparing.noise import q_values
 from structgraph.preparing.reading import TableLike
 from structgraph.preparing.table import TooFewColumnsError
 from structgraph.selection.refit import Refit, as_frame, refit
+
+MEMORIES = 3  # in a run of rows; the bootstrap then misses about a sixth of the variance
+FEWEST_BLOCKS = 5  # with fewer, the resamples are too much alike
 
 
 def bootstrap_rows(n: int, block_length: int, rng: np.random.Generator) -> Array:
@@ -29,6 +35,14 @@ def bootstrap_rows(n: int, block_length: int, rng: np.random.Generator) -> Array
     starts = rng.integers(n, size=math.ceil(n / block_length))
     blocks = starts[:, None] + np.arange(block_length)
     return np.asarray(blocks.ravel()[:n] % n)
+
+
+def _block_length(rows: Array) -> int:
+    """A run keeps most of the variance that memory adds, if it is several times as long."""
+    evidence = evidence_of(rows, None)
+    if not evidence.has_memory:
+        return 1
+    return max(min(round(MEMORIES * evidence.mean_inflation), len(rows) // FEWEST_BLOCKS), 1)
 
 
 def _refit_without_copies(estimator: GraphEstimator, rows: pd.DataFrame) -> Refit:
@@ -59,6 +73,10 @@ class _Resampler:
     block_length: int
     seed: int
 
+    @property
+    def n_blocks(self) -> int:
+        return math.ceil(len(self.frame) / self.block_length)
+
     def read_one(self, read: Callable[[Refit], Array], number: int, _: object) -> _Reading:
         rng = np.random.default_rng([self.seed, number])
         rows = bootstrap_rows(len(self.frame), self.block_length, rng)
@@ -77,12 +95,14 @@ class _Bootstrap:
         estimator: GraphEstimator,
         X: TableLike,
         n_resamples: int,
-        block_length: int,
+        block_length: int | None,
         seed: int,
     ) -> None:
         check_count(n_resamples, "n_resamples")
-        check_count(block_length, "block_length")
         frame = as_frame(estimator, X)
+        if block_length is None:
+            block_length = _block_length(frame.to_numpy())
+        check_count(block_length, "block_length")
         if block_length >= len(frame):
             raise InputError(f"block_length = {block_length} must be below the {len(frame)} rows.")
         fitted = clone(estimator).set_params(progress=False).fit(X)
@@ -113,6 +133,13 @@ def _edge_weights(sources: Array, targets: Array, fit: Refit) -> Array:
     return weights
 
 
+def _p_values(weights: Array, resampled: Array, n_blocks: int) -> Array:
+    """Student's test of each weight, whose error is its distance from those of the resamples."""
+    errors = np.sqrt(((resampled - weights) ** 2).mean(axis=0))
+    ratios = np.abs(weights) / np.maximum(errors, np.finfo(float).eps * np.abs(weights))
+    return np.asarray(2 * stdtr(min(len(resampled), n_blocks - 1), -ratios))
+
+
 def _node_labels(fit: Refit) -> Array:
     """Each column's cluster, or -1 if the fit left it out."""
     labels = np.full(len(fit.kept), -1)
@@ -125,7 +152,7 @@ def edge_stability(
     X: TableLike,
     n_resamples: int = 100,
     *,
-    block_length: int = 1,
+    block_length: int | None = None,
     min_weight: float = 0.0,
     confidence: float = 0.95,
     seed: int = 0,
@@ -147,7 +174,7 @@ def edge_stability(
     n_resamples
         The number of bootstrap fits.
     block_length
-        Resample runs of this many rows. For a time series, make it longer than the series' memory.
+        Resample runs of this many rows. By default it is 1, or a few times the rows' memory.
     min_weight
         An edge counts only at this size or above.
     confidence
@@ -160,10 +187,12 @@ def edge_stability(
     Returns
     -------
     DataFrame
-        With columns source, target, weight, stability, low and high. The stability is the share of
-        bootstrap fits that keep the edge. The interval is between percentiles of their weights,
-        which count as zero where the edge is lost. It shows the weight's sampling error, and not
-        the shrinkage of a penalty, so under a strong one it misses the true weight.
+        With columns source, target, weight, stability, low, high and q_value. The stability is the
+        share of bootstrap fits that keep the edge. It is no test, since resamples repeat the noise
+        of their sample. The interval is between percentiles of their weights, which count as zero
+        where the edge is lost. It shows the weight's sampling error, and not the shrinkage of a
+        penalty, so under a strong one it misses the true weight. Of the edges whose q-value is
+        below some level, about that share at most are chance.
     """
     check_number(min_weight, "min_weight")
     check_share(confidence, "confidence")
@@ -180,7 +209,11 @@ def edge_stability(
     low, high = np.quantile(weights, levels, axis=0, method="weibull")
     is_kept = (weights != 0) & (np.abs(weights) >= min_weight)
     edges = bootstrap.result.edges(min_weight)
-    return edges.assign(stability=is_kept.mean(axis=0), low=low, high=high)
+    p_values = _p_values(edges["weight"].to_numpy(), weights, bootstrap.resampler.n_blocks)
+    n_pairs = math.comb(len(bootstrap.result.nodes), 2)
+    return edges.assign(
+        stability=is_kept.mean(axis=0), low=low, high=high, q_value=q_values(p_values, n_pairs)
+    )
 
 
 def cluster_stability(
@@ -188,7 +221,7 @@ def cluster_stability(
     X: TableLike,
     n_resamples: int = 100,
     *,
-    block_length: int = 1,
+    block_length: int | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool | str = "auto",

@@ -30,7 +30,7 @@ def test_true_edges_are_stable_and_false_ones_are_not():
         sg.LaplacianGraph(standardize=False), truth.sample(1000), 30, block_length=5
     )
     true = truth.support[table.source, table.target]
-    assert list(table) == ["source", "target", "weight", "stability", "low", "high"]
+    assert list(table) == ["source", "target", "weight", "stability", "low", "high", "q_value"]
     assert table.stability[true].min() == 1
     assert table.stability[~true].mean() < 0.85
 
