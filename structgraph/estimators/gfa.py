@@ -10,7 +10,7 @@ from structgraph._util.inputs import check_count, check_size
 from structgraph.api.problem import Problem
 from structgraph.estimators.precision import PrecisionEstimator
 from structgraph.fitting.declaring import Mask, declare_on
-from structgraph.fitting.em import robustly_weighted
+from structgraph.fitting.em import tamed
 from structgraph.fitting.fits import Fit
 from structgraph.linalg.dense import correlation
 from structgraph.modeling.constraints import OffDiagonalBudget
@@ -134,7 +134,7 @@ class GFA(PrecisionEstimator):
         imitates = False
         if is_auto(self.rank) or is_auto(self.rho):
             check_size(p, data.n_rows)
-            imitates = has_strong_factors(robustly_weighted(data, self._fitter.settings))
+            imitates = has_strong_factors(tamed(data, self._fitter.settings))
         rho = self.rho
         if rho is None:
             rho = "auto" if imitates and p <= QUICK_NODES else _papers_budget(data)

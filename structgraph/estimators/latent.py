@@ -13,7 +13,6 @@ from structgraph._util.inputs import check_count, check_size
 from structgraph.api.problem import Problem
 from structgraph.estimators.lasso import LassoEstimator, LassoPenalty
 from structgraph.fitting.declaring import Mask
-from structgraph.fitting.em import robustly_weighted
 from structgraph.fitting.factors import Factors, find_factors
 from structgraph.fitting.fits import Fit
 from structgraph.fitting.tails import covariance_ratio
@@ -21,7 +20,7 @@ from structgraph.modeling.variables import LatentPrecision
 from structgraph.preparing.data import Data
 from structgraph.preparing.noise import sampling_error
 from structgraph.tuning.learner import Values
-from structgraph.tuning.parameters import FRUITLESS, GRID_SIZE, Parameter, RuledParameter, is_auto
+from structgraph.tuning.parameters import GRID_SIZE, Parameter, RuledParameter, is_auto
 from structgraph.tuning.paths import Path, Summary, count_loadings, extended_bic, tabulate
 
 # The sampling error in S is what the penalty must hold back. The factors explain the large
@@ -104,14 +103,13 @@ class LatentGraphicalLasso(LassoEstimator):
         return [count, *super()._parameters(data)]
 
     def _factors(self, data: Data, rank: int, limits: Monitor) -> Factors:
-        def find() -> Factors:
-            weighted = robustly_weighted(data, self._fitter.settings)
-            return find_factors(weighted, rank, limits.deadline)
-
-        return data.memo.recall(("factors", rank), find)
+        return find_factors(data, self._fitter.settings, rank, limits.deadline)
 
     def _count_factors(self, data: Data, limits: Monitor) -> Path:
-        """Add factors until the extended BIC has turned."""
+        """Add factors until the extended BIC is worse, even with nothing to pay for the edges.
+
+        It may rise and then fall again, while the factors take over from the edges.
+        """
         n = data.n_samples
         if n is None:
             raise InputError(
@@ -126,16 +124,15 @@ class LatentGraphicalLasso(LassoEstimator):
             factors = self._factors(data, rank, limits)
             if rows and limits.seconds_left <= 0:
                 break
+            # The loadings are no choice among many, so only the edges bear the extension.
+            without_edges = extended_bic(factors.log_likelihood, n, p, count_loadings(rank, p), 0.0)
+            n_charged = data.count_by_chance(*factors.edges)
+            ebic = without_edges + extended_bic(0.0, n, p, n_charged, self.ebic_gamma)
             n_edges = len(factors.edges[0])
-            ebic = extended_bic(
-                factors.log_likelihood, n, p, data.count_by_chance(*factors.edges), self.ebic_gamma
-            )
-            ebic += count_loadings(rank, p) * np.log(n)  # which no search has picked out of many
-            summary = Summary(n_edges, 2 * n_edges / p, factors.log_likelihood, None, ebic)
-            rows[rank] = summary.row()
+            rows[rank] = Summary(n_edges, 2 * n_edges / p, factors.log_likelihood, None, ebic).row()
             if ebic < rows[chosen]["ebic"]:
                 chosen = rank
-            if rank - chosen >= FRUITLESS:
+            if without_edges > rows[chosen]["ebic"]:
                 break
         return Path("rank", tabulate("rank", rows), chosen=chosen, on_edge=0 < chosen == most)
 

@@ -19,7 +19,9 @@ from structgraph.api.result import Result
 from structgraph.fitting import core
 from structgraph.fitting.expectations import Expectations, Settings
 from structgraph.fitting.fits import Fit
+from structgraph.fitting.tails import nu_of_kurtosis
 from structgraph.linalg.anderson import Anderson
+from structgraph.linalg.dense import correlation
 from structgraph.modeling.variables import Precision
 from structgraph.preparing.data import Data, gaussian_loss
 from structgraph.preparing.moments import pairwise_correlations
@@ -155,3 +157,11 @@ def robustly_weighted(data: Data, settings: Settings) -> Data:
         return data
     expectations = Expectations(data, settings)
     return expectations.expected(expectations.first_state(None)).data
+
+
+def tamed(data: Data, settings: Settings) -> Data:
+    """The data with any heavy tails weighed, even without nu. A wild row passes for a factor."""
+    rows = data.table.rows
+    if settings.nu is None and rows is not None and (data.Z is not None or data.completion):
+        settings = settings._replace(nu=nu_of_kurtosis(rows, correlation(data.covariance)[0]))
+    return robustly_weighted(data, settings)

@@ -16,6 +16,8 @@ from structgraph._util.driver import Monitor, Progress
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
 from structgraph.fitting import core
+from structgraph.fitting.em import tamed
+from structgraph.fitting.expectations import Settings
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.linalg.projections import project_psd
 from structgraph.modeling.penalties import L1
@@ -48,7 +50,7 @@ class Confinement(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """The `weights` whose product with a scaled row scores it on each factor.
+    """The `weights` whose product with a centred row scores it on each factor.
 
     The graph that was found with them has these `edges`, and the two have a mean `log_likelihood`.
     """
@@ -59,8 +61,9 @@ class Factors:
 
     def _explained(self, data: Data) -> Array:
         """The covariance of the rows' regression on their scores, which has the factors' rank."""
-        loadings = _semidefinite_covariance(data) @ self.weights
-        inverse = np.linalg.pinv(self.weights.T @ loadings)
+        weights = self.weights * data.scale[:, None]
+        loadings = _semidefinite_covariance(data) @ weights
+        inverse = np.linalg.pinv(weights.T @ loadings)
         return symmetrise((1 - LEAST_RESIDUE) * loadings @ inverse @ loadings.T)
 
     def confined(self, data: Data, shrinkage: float) -> Confinement:
@@ -112,7 +115,14 @@ def _penalties(A: Array, data: Data) -> Array:
     return np.asarray(penalties)
 
 
-def find_factors(data: Data, rank: int, deadline: float) -> Factors:
+def find_factors(data: Data, settings: Settings, rank: int, deadline: float) -> Factors:
+    """The factors, which are found once for each data set and rank."""
+    return data.memo.recall(
+        ("factors", rank), lambda: _alternate(tamed(data, settings), rank, deadline)
+    )
+
+
+def _alternate(data: Data, rank: int, deadline: float) -> Factors:
     """Alternate between the best factors for a graph, and a lasso on what those leave."""
     S = _semidefinite_covariance(data)
     A = np.diag(1 / S.diagonal())
@@ -140,4 +150,4 @@ def find_factors(data: Data, rank: int, deadline: float) -> Factors:
     if monitor.seconds_left > 0:
         monitor.run(rounds(), MAX_ROUNDS)
     sources, targets = np.nonzero(np.triu(A, 1))
-    return Factors(best.weights, (sources, targets), best.log_likelihood)
+    return Factors(best.weights / data.scale[:, None], (sources, targets), best.log_likelihood)

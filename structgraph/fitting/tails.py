@@ -8,6 +8,7 @@ NORMAL_QUARTILE = 0.6745  # the median absolute deviation of a standard normal
 # Newton's method needs a few steps near the answer, and goes a factor of e a step far from it.
 MAX_STEPS = 50
 ROUNDING = 1e-12
+NEARLY_NORMAL = 1.2  # a kurtosis that short normal samples reach, at which nu is 14
 TINY = np.finfo(float).tiny
 
 
@@ -42,3 +43,18 @@ def row_weights(energies: Array, dimensions: Array, nu: float, counts: Array) ->
 def covariance_ratio(nu: float | None) -> float:
     """The covariance over the scatter. Without a variance, the scatter stands for it."""
     return 1.0 if nu is None or nu <= 2 else nu / (nu - 2)
+
+
+def nu_of_kurtosis(rows: Array, C: Array) -> float | None:
+    """The nu at which ``z_i^2 z_j^2`` has the mean that it has here, or None if that is normal.
+
+    Under the correlations C it is ``1 + 2 C_ij^2`` for normal rows, and ``(nu - 2) / (nu - 4)``
+    times that for Student's. The rows may have gaps.
+    """
+    squares = ((rows - np.nanmean(rows, axis=0)) / np.nanstd(rows, axis=0)) ** 2
+    n_present = (~np.isnan(rows)).sum(axis=1)
+    products = (np.nansum(squares, axis=1) ** 2).sum() - np.nansum(squares**2)
+    p = len(C)
+    normal = 1 + 2 * ((C**2).sum() - p) / (p * (p - 1))
+    kurtosis = products / max(n_present @ (n_present - 1), 1) / normal
+    return None if kurtosis < NEARLY_NORMAL else float(4 + 2 / (kurtosis - 1))

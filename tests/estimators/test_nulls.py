@@ -119,3 +119,21 @@ def test_independent_series_have_no_edges(persistent, criterion):
     X = np.random.default_rng(0).standard_normal((400, 20))
     X[:, :persistent] = lfilter([1], [1, -0.9], X[:, :persistent], axis=0)
     assert sg.GraphicalLasso(criterion=criterion).fit(X[100:]).adjacency_.nnz == 0
+
+
+@pytest.mark.parametrize("persistence", [0.0, 0.8])
+def test_noise_has_stable_edges_but_none_with_a_low_q_value(persistence):
+    rng = np.random.default_rng(0)
+    X = np.c_[chain(rng, 600, 5), rng.standard_normal((600, 15))]
+    edges = sg.edge_stability(sg.AttractiveGraph(), lfilter([1], [1, -persistence], X, axis=0), 40)
+    is_true = (edges.target == edges.source + 1) & (edges.target < 5)
+    assert (edges.stability[~is_true] >= 0.9).sum() > 3
+    assert ((edges.q_value <= 0.05) == is_true).all()
+
+
+@pytest.mark.filterwarnings("ignore:One value holds")
+@pytest.mark.parametrize("nu", [None, 3])
+@pytest.mark.parametrize("model", [sg.GFA(), sg.LatentGraphicalLasso()], ids=repr)
+def test_noise_has_no_factor(model, nu):
+    X = sg.datasets.Planted(np.eye(12), np.zeros(12), 0).sample(300, nu=nu)
+    assert model.fit(X).rank_ == 0
