@@ -8,6 +8,7 @@ import clusters
 import expressions
 import features
 import joint
+import nulls
 import peers
 import proofs
 import refits
@@ -20,6 +21,7 @@ SUITES = {
     "large": workflows.large,
     "sparse": scale.sparse_problems,
     "coverage": scale.coverage,
+    "nulls": nulls.run,
     "lasso": peers.lasso,
     "joint": joint.run,
     "reference": peers.reference,
@@ -40,7 +42,8 @@ parser.add_argument("--sectors", type=Path, help="a CSV of each ticker's sector,
 parser.add_argument("--sizes", type=int, nargs="+", default=[20, 100, 500, 2000])
 parser.add_argument("--ratios", type=float, nargs="+", default=[2.0, 0.5], help="n over p")
 parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-parser.add_argument("--only", nargs="+", help="the features to time, or the losses to race on")
+parser.add_argument("--only", nargs="+", help="the features, losses or estimators to run")
+parser.add_argument("--draws", type=int, default=20, help="of each null, for each estimator")
 parser.add_argument("--pairs", action="store_true", help="race the reference on pairs of terms too")
 parser.add_argument("--time-limit", type=float, default=60.0, help="seconds per solve")
 parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6), help="fresh by default")

@@ -1,5 +1,6 @@
 """The graphical lasso and its attractive form, and the range of their penalty."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
@@ -22,6 +23,7 @@ from structgraph.preparing.data import Data
 from structgraph.preparing.moments import pairwise_correlations
 from structgraph.preparing.noise import distance_from_definite
 from structgraph.preparing.table import Table
+from structgraph.tuning.candidates import GridCandidate, lowest
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, Relaxation, Sparsity, is_auto
 from structgraph.tuning.paths import Summary
@@ -72,7 +74,8 @@ class LassoPenalty(Sparsity):
             seen = np.nan_to_num(pairwise_correlations(data.table)) * np.outer(spreads, spreads)
             pulls = seen * coverage / coverage.max()
         else:
-            pulls = data.covariance / data.relative_errors()
+            is_plain = np.abs(data.covariance) > data.typical_variance * data.chance_by_pair()
+            pulls = np.where(is_plain, data.covariance, data.covariance / data.relative_errors())
         return np.sort(np.abs(pulls[np.triu_indices(len(pulls), 1)]))[::-1]
 
     def _weakest(self, strongest: float) -> float:
@@ -113,6 +116,14 @@ class LassoPenalty(Sparsity):
         if criterion == "cv":
             return True
         return value <= 2 * self.data.chance_covariance(self.data.assumed_samples)
+
+    def has_turned(self, candidates: Sequence[GridCandidate]) -> bool:
+        """Under a strong common factor, the lasso sheds edges for a while before it gains again.
+
+        So the score has turned only if it is a larger graph that made it worse.
+        """
+        has_grown = candidates[-1].summary.n_edges > candidates[lowest(candidates)].summary.n_edges
+        return has_grown and super().has_turned(candidates)
 
     def count_charged(self, summary: Summary) -> int:
         return summary.n_edges
@@ -166,19 +177,25 @@ class LassoEstimator(PrecisionEstimator):
         """A number for alpha follows the scale of each pair's noise. A matrix is as it is given."""
         if np.ndim(alpha) == 0:
             check_number(alpha, "alpha")
-            alpha = np.multiply(alpha, pair_scales * self._scales_under_gaps(data))
+            alpha = np.multiply(self._under_gaps(float(np.asarray(alpha)), data), pair_scales)
             if alpha.ndim:
                 alpha = _on_every_pair(alpha, data.table)
         terms = [L1(alpha), *self._sign_constraints(), *self._extra_terms]
         return declare_on(data, variable, terms, support)
 
-    def _scales_under_gaps(self, data: Data) -> Array | float:
-        """With gaps, alpha is the penalty on the pair of nodes that has the most rows."""
+    def _under_gaps(self, alpha: float, data: Data) -> Array | float:
+        """With gaps, alpha is the penalty on the pair of nodes that has the most rows.
+
+        Another pair's grows with its error, but no further than chance calls for.
+        """
         coverage = data.table.coverage
-        if coverage is not None and self._fitter.settings.fills_in(data):
+        if coverage is None:
+            return alpha
+        if self._fitter.settings.fills_in(data):
             # A pair pulls only with the rows that it has, so one with few is held back already.
-            return float(coverage.max())
-        return data.relative_errors()
+            return alpha * float(coverage.max())
+        enough = np.maximum(data.typical_variance * data.chance_by_pair(), alpha)
+        return np.asarray(np.minimum(alpha * data.relative_errors(), enough))
 
     def _is_convex(self) -> bool:
         return all(term.is_convex for term in self._extra_terms)

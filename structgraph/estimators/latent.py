@@ -21,7 +21,7 @@ from structgraph.preparing.data import Data
 from structgraph.preparing.noise import sampling_error
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import GRID_SIZE, Parameter, RuledParameter, is_auto
-from structgraph.tuning.paths import Path, Summary, count_loadings, extended_bic, tabulate
+from structgraph.tuning.paths import Path, Summary, count_loadings, parameter_cost, tabulate
 
 # The sampling error in S is what the penalty must hold back. The factors explain the large
 # correlations, so edges begin at a few times that.
@@ -125,9 +125,10 @@ class LatentGraphicalLasso(LassoEstimator):
             if rows and limits.seconds_left <= 0:
                 break
             # The loadings are no choice among many, so only the edges bear the extension.
-            without_edges = extended_bic(factors.log_likelihood, n, p, count_loadings(rank, p), 0.0)
+            loadings_cost = count_loadings(rank, p) * parameter_cost(data, gamma=0.0)
+            without_edges = -2 * n * factors.log_likelihood + loadings_cost
             n_charged = data.count_by_chance(*factors.edges)
-            ebic = without_edges + extended_bic(0.0, n, p, n_charged, self.ebic_gamma)
+            ebic = without_edges + n_charged * parameter_cost(data, self.ebic_gamma)
             n_edges = len(factors.edges[0])
             rows[rank] = Summary(n_edges, 2 * n_edges / p, factors.log_likelihood, None, ebic).row()
             if ebic < rows[chosen]["ebic"]:

@@ -28,10 +28,8 @@ EDGELESS_ROUNDS = 10  # of plain factor analysis, which need no solve, before an
 MAX_ROUNDS = 50
 SETTLED = 0.05  # the change in all the rows' log-likelihood, per node, at which the rounds end
 LASSO_TOL = 1e-4
-# The penalty on an edge, in units of `sqrt(log p / n)`. Noise passes it about once in p nodes.
-PENALTY = 1.5
-# As in the minimax concave penalty, it fades as a partial correlation grows to this many times it.
-# Otherwise a further factor would gain by undoing the shrinkage.
+# An edge's penalty is the correlation of chance. As in the minimax concave penalty, it fades as the
+# partial correlation grows to this many times that, or a further factor would gain by undoing it.
 FADING = 3.0
 LEAST_PENALTY = 0.02  # as a share of the full one, which keeps a short sample's fit bounded
 LEAST_RESIDUE = 1e-6  # the share of each factor's variance that still counts against it
@@ -108,7 +106,7 @@ class _BestFactors:
 
 
 def _penalties(A: Array, data: Data) -> Array:
-    full = PENALTY * np.sqrt(np.log(len(A)) / data.samples_by_pair())
+    full = data.chance_by_pair()
     partial_correlations = np.abs(correlation(A)[0])
     penalties = full * np.clip(1 - partial_correlations / (FADING * full), LEAST_PENALTY, 1.0)
     np.fill_diagonal(penalties, 0.0)

@@ -65,9 +65,7 @@ class Fit:
     @property
     def n_samples(self) -> float | None:
         """The samples behind `log_likelihood`. If that is the rows' own, it allows for gaps."""
-        if self.data.completion is None:
-            return self.data.n_samples
-        return self.data.table.evidence.n_independent
+        return self.data.n_samples if self.data.completion is None else self.data.n_independent
 
     def count_edges_by_chance(self) -> float:
         """The edges, each counted by what chance adds to `log_likelihood` for its pair of nodes."""

@@ -14,6 +14,7 @@ from structgraph.preparing.memo import Memo
 from structgraph.preparing.table import Table
 
 USUAL_SAMPLES = 1000  # places a grid when a covariance comes with no number of samples
+SELDOM = 1.5  # times sqrt(log p / n), which noise passes less than once among a node's pairs
 
 
 def gaussian_loss(nodes: Nodes, *, S: Array | None = None, Z: Array | None = None) -> Gaussian:
@@ -63,6 +64,13 @@ class Data:
         return self.n_samples if self.table.rows is None else len(self.table.rows)
 
     @property
+    def n_independent(self) -> float:
+        """The number of samples, with nothing taken off for gaps."""
+        if self.table.coverage is None:
+            return self.assumed_samples
+        return self.table.evidence.n_independent
+
+    @property
     def assumed_samples(self) -> int:
         """The number of samples, or a usual one if it is not known."""
         return self.n_samples or USUAL_SAMPLES
@@ -96,12 +104,11 @@ class Data:
         coverage = self.table.coverage
         return 1.0 if coverage is None else np.asarray(np.sqrt(coverage.max() / coverage))
 
-    def samples_by_pair(self) -> Array | float:
-        """The samples behind each covariance, as far as gaps set them apart."""
+    def chance_by_pair(self) -> Array | float:
+        """The correlation that noise seldom passes, in the rows that each pair of nodes has."""
         coverage = self.table.coverage
-        if coverage is None:
-            return self.assumed_samples
-        return coverage * self.table.evidence.n_independent
+        n = self.assumed_samples if coverage is None else coverage * self.n_independent
+        return np.asarray(SELDOM * np.sqrt(np.log(len(self.nodes)) / n))
 
     def count_by_chance(self, sources: Array, targets: Array) -> float:
         """Count edges by what chance adds to the covariance's likelihood, for their pairs of nodes.

@@ -17,7 +17,7 @@ CLEARLY = 4.0  # chance all but never passes this
 TIE = 1e-3  # in log-likelihood per sample; a search's fits are no more exact than this
 # What an edge must add to the held-out log-likelihood of all the rows. A false edge that is well
 # shrunk loses almost nothing, so without a charge the score is flat from sparse graphs to dense.
-EDGE_CHARGE = 0.2
+EDGE_CHARGE = 0.1
 
 
 class Losses(NamedTuple):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from structgraph.api.result import Result
 from structgraph.fitting.fits import Fit
+from structgraph.preparing.data import Data
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -71,9 +72,9 @@ def count_loadings(rank: int, n_nodes: int) -> int:
     return rank * n_nodes - rank * (rank - 1) // 2
 
 
-def extended_bic(log_likelihood: float, n: float, p: int, n_free: float, gamma: float) -> float:
-    """``-2 n loglik + n_free (log n + 4 gamma log p)``, for n samples of p nodes."""
-    return float(-2 * n * log_likelihood + n_free * (np.log(n) + 4 * gamma * np.log(p)))
+def parameter_cost(data: Data, gamma: float) -> float:
+    """``log n + 4 gamma log p``. Gaps do not lower it, or more noise would pass with them."""
+    return float(np.log(data.n_independent) + 4 * gamma * np.log(len(data.nodes)))
 
 
 def summarise(fit: Fit, n_free: float, ebic_gamma: float) -> Summary:
@@ -81,7 +82,9 @@ def summarise(fit: Fit, n_free: float, ebic_gamma: float) -> Summary:
     p = len(fit.data.nodes)
     n = fit.n_samples
     log_likelihood = fit.log_likelihood()
-    ebic = None if n is None else extended_bic(log_likelihood, n, p, n_free, ebic_gamma)
+    ebic = None
+    if n is not None:
+        ebic = -2 * n * log_likelihood + n_free * parameter_cost(fit.data, ebic_gamma)
     return Summary(fit.n_edges, 2 * fit.n_edges / p, log_likelihood, fit.hidden_rank, ebic)
 
 

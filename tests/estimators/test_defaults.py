@@ -12,6 +12,7 @@ from examples.combinations import catalogue, declare
 from structgraph import datasets, metrics
 from structgraph._util import driver
 from structgraph.fitting import core
+from structgraph.tuning import walk
 from tests import oracle
 
 RETURNS, _ = datasets.sector_returns(18, 3, 300)
@@ -322,3 +323,14 @@ def test_an_indefinite_covariance_gets_advice_that_applies():
     with pytest.raises(sg.InputError, match=r"eigenvalue.*lower the budget.*project_psd") as caught:
         sg.GFA(3, 1e3, missing="pairwise").fit(holed)
     assert "add an OffDiagonalBudget" not in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
+def test_a_search_goes_on_while_the_lasso_sheds_edges(monkeypatch):
+    places = np.random.default_rng(1).random((12, 2))
+    distances = np.linalg.norm(places[:, None] - places, axis=2)
+    X = datasets.Planted(np.linalg.inv(np.exp(-distances / 3)), None, 0).sample(400)
+    short = sg.GraphicalLasso().fit(X).selection_["alpha"]
+    assert (np.diff(short.table.n_edges) < 0).sum() >= 3
+    monkeypatch.setattr(walk, "_has_turned", lambda *_: False)
+    assert sg.GraphicalLasso().fit(X).alpha_ == short.chosen
