@@ -29,7 +29,7 @@ from structgraph.modeling.terms import Objective, Term
 from structgraph.preparing.data import Data
 from structgraph.preparing.folds import Splitter, split_rows
 from structgraph.preparing.moments import from_covariance
-from structgraph.preparing.reading import TableLike, read_rows, read_weights, with_weights
+from structgraph.preparing.reading import TableLike, read_rows, read_weights
 from structgraph.preparing.recipe import Recipe
 from structgraph.preparing.suspicions import suspicions
 from structgraph.preparing.table import Table
@@ -50,8 +50,8 @@ class GraphEstimator(Scoring, TunedEstimator):
     ----------
     nu
         Degrees of freedom for heavy tails, ``"auto"`` to estimate them, or None for a Gaussian.
-        With `nu`, the mean and the scale are weighted too, and rows that are all zero
-        (forward-filled holidays) are dropped.
+        With `nu`, the mean and the scale are weighted too. Rows of zeros among returns
+        (forward-filled holidays) are dropped, while in counts and answers they are data.
     constraints
         Further constraints or penalties, on the matrix of the standardised data.
     covariance
@@ -144,13 +144,17 @@ class GraphEstimator(Scoring, TunedEstimator):
         """Whether the problem is known to be convex at every value of its parameters."""
         return False
 
-    def _oriented(self, data: Data) -> Data:
-        """The data with any columns reversed that the model needs reversed."""
+    def _adapted(self, data: Data, table: Table, deadline: float) -> Data:
+        """The data of a table, with any change that this kind of model needs."""
         return data
 
     def _suspicions(self, values: Array, data: Data) -> Iterable[str]:
         """What may mislead this kind of model alone."""
         return ()
+
+    def _with_findings(self, values: Values, data: Data, limits: Monitor) -> Values:
+        """The values, with whatever the model finds in the data once, for all its problems."""
+        return values
 
     def _fit_plain(
         self, data: Data, values: Values, limits: Monitor, start: Start | None = None
@@ -206,21 +210,20 @@ class GraphEstimator(Scoring, TunedEstimator):
 
     # From the caller's table to data
 
-    def _prepare(self, table: Table) -> Data:
-        """Centre and scale a table, fill its gaps and orient its columns."""
+    def _prepare(self, table: Table, deadline: float) -> Data:
+        """Centre and scale a table, fill its gaps and adapt it to the model."""
         with threads_for(len(table.columns)):
             data = self._recipe.data(table)
             if data.completion is not None:
-                deadline = self._controls().start_clock().deadline
                 data = completed(data, self._fitter.settings, deadline)
-            return self._oriented(data)
+            return self._adapted(data, table, deadline)
 
-    def _warn_of_data(self, X: TableLike, values: Array, data: Data) -> None:
+    def _data_warnings(self, X: TableLike, values: Array, data: Data) -> list[str]:
+        """What may mislead a fit on the caller's table X, which holds `values`."""
         general = suspicions(X, values, data, self.missing, self._recipe.is_robust)
-        for message in [*general, *self._suspicions(values, data)]:
-            warn_caller(message, DataWarning)
+        return [*general, *self._suspicions(values, data)]
 
-    def _read(self, X: TableLike, sample_weight: ArrayLike | None = None) -> Data:
+    def _read(self, X: TableLike, deadline: float, sample_weight: ArrayLike | None = None) -> Data:
         """Prepare the caller's data, and warn of what may mislead."""
         inputs.check_choice(self.covariance, "covariance", (None, "precomputed"))
         if self.covariance:
@@ -228,17 +231,18 @@ class GraphEstimator(Scoring, TunedEstimator):
                 raise InputError(
                     "sample_weight and rank correlations need samples, not a covariance."
                 )
-            return self._oriented(from_covariance(X, self.standardize, self.n_samples))
+            data = from_covariance(X, self.standardize, self.n_samples)
+            return self._adapted(data, data.table, deadline)
         values, columns = read_rows(X)
         if sample_weight is None:
             table = self._recipe.table(values, columns)
         else:
-            given = read_weights(sample_weight, X, len(values))
-            rows, weights = with_weights(values, given)
-            table = self._recipe.table(rows, columns, weights)
-            values = np.where(given[:, None] > 0, values, np.nan)  # unused rows draw no warning
-        data = self._prepare(table)
-        self._warn_of_data(X, values, data)
+            weights = read_weights(sample_weight, X, len(values))
+            values[weights == 0] = np.nan  # such rows are dropped, and draw no warning
+            table = self._recipe.table(values, columns, weights)
+        data = self._prepare(table, deadline)
+        for message in self._data_warnings(X, values, data):
+            warn_caller(message, DataWarning)
         return data
 
     # The whole fit
@@ -253,11 +257,11 @@ class GraphEstimator(Scoring, TunedEstimator):
     ) -> Self:
         """Learn the graph. `y` is ignored, and `start` is an earlier `result_` to start from.
 
-        A row with a whole number as its `sample_weight` counts as that many copies of itself. Other
-        weights count in proportion. If the fit fails, the estimator is left unfitted.
+        Rows count in proportion to their `sample_weight`, of which only the ratios matter. If the
+        fit fails, the estimator is left unfitted.
         """
         outcome = self._tune_and_fit(
-            lambda: GraphLearner(self, self._read(X, sample_weight)),
+            lambda deadline: GraphLearner(self, self._read(X, deadline, sample_weight)),
             start=None if start is None else Start(start, required=True),
         )
         warn_of_grid_edges(outcome.paths.values())
@@ -287,7 +291,7 @@ class GraphEstimator(Scoring, TunedEstimator):
             attributes["feature_names_in"] = np.array(data.nodes, dtype=object)
         for name, value in attributes.items():
             setattr(self, f"{name}_", value)
-        self._table = replace(data.table, rows=None, weights=None)
+        self._table = replace(data.table, rows=None, weights=None, used=None)
         self._location = data.location
         return self
 
@@ -329,6 +333,7 @@ class GraphLearner:
     def relaxed_fits(
         self, values: Values, relaxations: Sequence[float], limits: Monitor, start: Start | None
     ) -> Iterator[Fit]:
+        values = self.estimator._with_findings(values, self.data, limits)
         plain = self.estimator._fit_plain(self.data, values, limits, start)
         yield plain
         has_nothing_to_relax = plain.n_edges == 0 and plain.hidden_rank is None
@@ -343,15 +348,20 @@ class GraphLearner:
     def _relaxed(
         self, plain: Fit, values: Values, relax: float, limits: Monitor, start: Start
     ) -> Fit:
-        """Refit on the plain fit's edges, and on the rows as it weighed them."""
+        """Refit on the plain fit's edges, and on the rows as it weighed them.
+
+        What it filled in would carry its shrinkage over, so the gaps are as they were before it.
+        """
+        data = plain.data
+        if self.estimator._fitter.settings.fills_in(data):
+            data = replace(self.data, weights=data.weights)
         weaker = self.estimator._weakened(values, relax, plain)
         problem_on = partial(self.estimator._problem, weaker, plain.result.adjacency)
-        fit = self.estimator._fitter.fit(problem_on, plain.data, limits, start)
+        fit = self.estimator._fitter.fit(problem_on, data, limits, start)
         return replace(fit, result=replace(fit.result, nu=plain.result.nu), earlier=plain.endings)
 
-    def folds(self, values: Values, limits: Monitor) -> list[Fold]:
+    def folds(self, values: Values, limits: Monitor) -> Iterator[Fold]:
         estimator = self.estimator
-        return [
-            Fold(GraphLearner(estimator, estimator._prepare(split.train)), [split.held_out])
-            for (split,) in split_rows([self.data.table], estimator.cv, estimator._recipe)
-        ]
+        for (split,) in split_rows([self.data.table], estimator.cv, estimator._recipe):
+            data = estimator._prepare(split.train, limits.deadline)
+            yield Fold(GraphLearner(estimator, data), [split.held_out])

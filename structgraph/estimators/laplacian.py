@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
 from structgraph._util.inputs import MAX_NODES, check_choice, check_number
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
 from structgraph.fitting.declaring import Mask, declare_on
+from structgraph.fitting.em import robustly_weighted
 from structgraph.fitting.fits import Fit
 from structgraph.modeling.concave import LogPenalty
 from structgraph.modeling.constraints import Degree, DegreeBounds
@@ -21,6 +23,7 @@ from structgraph.preparing.data import Data
 from structgraph.preparing.neighbours import neighbour_graph
 from structgraph.preparing.signs import orientation
 from structgraph.preparing.suspicions import reversed_columns
+from structgraph.preparing.table import Table
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, Sparsity, is_auto
 from structgraph.variables.base import Variable
@@ -104,7 +107,7 @@ class LaplacianEstimator(GraphEstimator):
         terms += self._extra_terms
         return declare_on(data, self._variable(), terms, support)
 
-    def _oriented(self, data: Data) -> Data:
+    def _adapted(self, data: Data, table: Table, deadline: float) -> Data:
         check_choice(self.signs, "signs", (None, "learn", "keep"))
         if self.signs != "learn":
             return data
@@ -156,7 +159,18 @@ class LaplacianGraph(LaplacianEstimator):
     degree: Degrees = None
     n_neighbors: int | None = None
 
+    def _with_findings(self, values: Values, data: Data, limits: Monitor) -> Values:
+        """The neighbours are found before the rows are weighed again, which would move them."""
+        count = self.n_neighbors
+        if count is None:
+            return values
+
+        def find() -> Mask:
+            return neighbour_graph(robustly_weighted(data, self._fitter.settings), count)
+
+        return values | {"neighbours": data.memo.recall("neighbours", find)}
+
     def _problem(self, values: Values, support: Mask | None, data: Data) -> Problem:
-        if support is None and self.n_neighbors is not None:
-            support = neighbour_graph(data, self.n_neighbors)
+        if support is None:
+            support = values.get("neighbours")
         return super()._problem(values, support, data)

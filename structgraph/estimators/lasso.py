@@ -1,35 +1,42 @@
 """The graphical lasso and its attractive form, and the range of their penalty."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from structgraph._util.arrays import Array
-from structgraph._util.inputs import MAX_NODES
+from structgraph._util.inputs import MAX_NODES, check_number
 from structgraph.api.problem import Problem
 from structgraph.estimators.precision import PrecisionEstimator
 from structgraph.fitting.declaring import Mask, declare_on
+from structgraph.fitting.expectations import Settings
 from structgraph.fitting.fits import Fit
-from structgraph.linalg.dense import correlation
-from structgraph.linalg.projections import project_psd
 from structgraph.modeling.constraints import Attractive
 from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
 from structgraph.preparing.data import Data
+from structgraph.preparing.moments import pairwise_correlations
+from structgraph.preparing.noise import distance_from_definite
+from structgraph.preparing.table import Table
+from structgraph.tuning.candidates import GridCandidate, lowest
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Parameter, Relaxation, Sparsity, is_auto
+from structgraph.tuning.paths import Summary
 from structgraph.variables.base import Variable
 from structgraph.variables.precision import Precision
 
 RELAXATIONS = (1.0, 0.5, 0.2, 0.05, 0.01)  # not 0, at which a short sample may have no solution
-QUICK_NODES = 100  # up to which a few more fits cost little
 
 # The weakest penalty, as a share of that which leaves no edge.
 WEAKEST = 0.01
 WEAKEST_IF_SHORT = 0.1  # with fewer samples than nodes, weaker ones are slow and only overfit
 WEAKEST_AT_MOST = 0.9  # so that the grid always has a range
+
+SURELY_EMPTY = 1.5  # times the largest covariance, however the rows come to be weighed
 
 TRAINING_SHARE = 0.8  # of the rows, in one of five folds
 INDEFINITE_MARGIN = 1.5  # folds have fewer rows, and are further from definite
@@ -39,24 +46,38 @@ FINE_STEPS = 11  # each with about 40% more edges than the last
 JUST_BELOW = 1 - 1e-9  # an edge appears only below its covariance
 
 
-def _distance_from_definite(S: Array) -> float:
-    """The largest change in an entry that a semidefinite matrix with this diagonal needs."""
-    scales = np.sqrt(np.outer(S.diagonal(), S.diagonal()))
-    nearest = correlation(project_psd(S))[0] * scales
-    return float(np.abs(nearest - S).max())
-
-
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LassoPenalty(Sparsity):
-    """The strength of an `L1` penalty, from that which leaves no edge downwards."""
+    """The strength of an `L1` penalty, from that which leaves no edge downwards.
+
+    The `settings` say whether each fit weighs the rows or fills in their gaps for itself.
+    """
 
     takes_relaxation = True
+
+    settings: Settings
 
     def stand_in(self) -> float:
         return 1.0
 
     def grid(self, count: int, values: Values) -> Array:
-        strongest = self.data.largest_covariances()[0] or self.data.typical_variance
+        strongest = self._entry_points()[0] or self.data.typical_variance
         return np.geomspace(strongest, self._weakest(strongest), count)
+
+    def _entry_points(self) -> Array:
+        """The penalties below which each pair would join an empty graph, largest first."""
+        data = self.data
+        coverage = data.table.coverage
+        if coverage is None:
+            return data.largest_covariances()
+        if self.settings.fills_in(data):
+            spreads = np.sqrt(data.covariance.diagonal())
+            seen = np.nan_to_num(pairwise_correlations(data.table)) * np.outer(spreads, spreads)
+            pulls = seen * coverage / coverage.max()
+        else:
+            is_plain = np.abs(data.covariance) > data.typical_variance * data.chance_by_pair()
+            pulls = np.where(is_plain, data.covariance, data.covariance / data.relative_errors())
+        return np.sort(np.abs(pulls[np.triu_indices(len(pulls), 1)]))[::-1]
 
     def _weakest(self, strongest: float) -> float:
         data = self.data
@@ -66,20 +87,22 @@ class LassoPenalty(Sparsity):
             # Below this, chance alone gives a fold an edge for each node, and the factor fills in.
             chance = -ndtri(0.5 / p) / np.sqrt(TRAINING_SHARE * n) * data.typical_variance
             return float(min(chance, WEAKEST_AT_MOST * strongest))
-        is_short = n is not None and n <= p
+        is_short = data.n_rows is not None and data.n_rows <= p
         weakest = strongest * (WEAKEST_IF_SHORT if is_short else WEAKEST)
         if data.Z is not None:
             return weakest
         # S may be indefinite, and then the penalty must reach a definite matrix.
-        needed = INDEFINITE_MARGIN * _distance_from_definite(data.covariance)
+        needed = INDEFINITE_MARGIN * distance_from_definite(data.covariance)
         return max(weakest, min(needed, WEAKEST_AT_MOST * strongest))
 
     def search_grid(self, criterion: str, values: Values) -> Array:
         grid = super().search_grid(criterion, values)
+        if self.settings.needs_em(self.data):  # which moves the point where the first edge appears
+            grid = np.append(SURELY_EMPTY * grid[0], grid)
         if criterion == "cv":
             return grid
         # On strongly correlated data one step can go from no edge to more than the BIC allows.
-        sizes = self.data.largest_covariances()
+        sizes = self._entry_points()
         fewest, most = np.multiply(FIRST_EDGES_PER_NODE, len(self.data.nodes))
         counts = np.geomspace(fewest, most, FINE_STEPS).astype(int)
         finer = sizes[counts[counts < len(sizes) - 1]]
@@ -95,25 +118,45 @@ class LassoPenalty(Sparsity):
             return True
         return value <= 2 * self.data.chance_covariance(self.data.assumed_samples)
 
-    def waits_for_plain_fits(self) -> bool:
-        """Near copies can make the score fall again, where the plain lasso catches up."""
-        return len(self.data.nodes) <= QUICK_NODES
+    def has_turned(self, candidates: Sequence[GridCandidate]) -> bool:
+        """Under a strong common factor, the lasso sheds edges for a while before it gains again.
+
+        So the score has turned only if it is a larger graph that made it worse.
+        """
+        has_grown = candidates[-1].summary.n_edges > candidates[lowest(candidates)].summary.n_edges
+        return has_grown and super().has_turned(candidates)
+
+    def count_charged(self, summary: Summary) -> int:
+        return summary.n_edges
+
+
+def _on_every_pair(penalties: Array, table: Table) -> Array:
+    """A term is declared over all the caller's columns, of which a fold may lack some."""
+    widened = np.zeros((len(table.columns), len(table.columns)))
+    widened[np.ix_(table.kept, table.kept)] = penalties
+    np.fill_diagonal(widened, 0.0)
+    return widened
 
 
 class LassoEstimator(PrecisionEstimator):
     """These have an `L1` penalty, which may be relaxed."""
 
+    penalty_kind: ClassVar[type[LassoPenalty]] = LassoPenalty
+
     alpha: ArrayLike
     relax: float | str | None
-
-    def _variable(self, values: Values) -> Variable:
-        return Precision()
 
     def _sign_constraints(self) -> list[Term]:
         return []
 
     def _penalty(self, data: Data) -> LassoPenalty:
-        return LassoPenalty(name="alpha", value=self.alpha, data=data, mean_degree=self.mean_degree)
+        return self.penalty_kind(
+            name="alpha",
+            value=self.alpha,
+            data=data,
+            mean_degree=self.mean_degree,
+            settings=self._fitter.settings,
+        )
 
     def _parameters(self, data: Data) -> list[Parameter]:
         relax = self.relax
@@ -122,8 +165,38 @@ class LassoEstimator(PrecisionEstimator):
         return [self._penalty(data), Relaxation(name="relax", value=relax, options=RELAXATIONS)]
 
     def _problem(self, values: Values, support: Mask | None, data: Data) -> Problem:
-        terms = [L1(values["alpha"]), *self._sign_constraints(), *self._extra_terms]
-        return declare_on(data, self._variable(values), terms, support)
+        return self._declare(Precision(), values["alpha"], support, data)
+
+    def _declare(
+        self,
+        variable: Variable,
+        alpha: ArrayLike,
+        support: Mask | None,
+        data: Data,
+        pair_scales: Array | float = 1.0,
+    ) -> Problem:
+        """A number for alpha follows the scale of each pair's noise. A matrix is as it is given."""
+        if np.ndim(alpha) == 0:
+            check_number(alpha, "alpha")
+            alpha = np.multiply(self._under_gaps(float(np.asarray(alpha)), data), pair_scales)
+            if alpha.ndim:
+                alpha = _on_every_pair(alpha, data.table)
+        terms = [L1(alpha), *self._sign_constraints(), *self._extra_terms]
+        return declare_on(data, variable, terms, support)
+
+    def _under_gaps(self, alpha: float, data: Data) -> Array | float:
+        """With gaps, alpha is the penalty on the pair of nodes that has the most rows.
+
+        Another pair's grows with its error, but no further than chance calls for.
+        """
+        coverage = data.table.coverage
+        if coverage is None:
+            return alpha
+        if self._fitter.settings.fills_in(data):
+            # A pair pulls only with the rows that it has, so one with few is held back already.
+            return alpha * float(coverage.max())
+        enough = np.maximum(data.typical_variance * data.chance_by_pair(), alpha)
+        return np.asarray(np.minimum(alpha * data.relative_errors(), enough))
 
     def _is_convex(self) -> bool:
         return all(term.is_convex for term in self._extra_terms)

@@ -14,6 +14,7 @@ from structgraph.preparing.memo import Memo
 from structgraph.preparing.table import Table
 
 USUAL_SAMPLES = 1000  # places a grid when a covariance comes with no number of samples
+SELDOM = 1.5  # times sqrt(log p / n), which noise passes less than once among a node's pairs
 
 
 def gaussian_loss(nodes: Nodes, *, S: Array | None = None, Z: Array | None = None) -> Gaussian:
@@ -34,10 +35,11 @@ class Completion(NamedTuple):
 class Data:
     """Centred and scaled samples `Z`, or their covariance `S` where no samples are complete.
 
-    `n_samples` is the weight of the evidence, by which every criterion judges chance. `unpaired`
-    flags the pairs of nodes that share too few rows to have a correlation. With heavy tails, each
-    row of Z has been multiplied by the root of its entry in `weights`. Under ``missing="em"``, S
-    comes from the `completion`, which is in the caller's units.
+    `n_samples` is the weight of the evidence, by which every criterion judges chance: memory, gaps
+    and unequal weights make it less than the number of rows. `unpaired` flags the pairs of nodes
+    that share too few rows to have a correlation. With heavy tails, each row of Z has been
+    multiplied by the root of its entry in `weights`. Under ``missing="em"``, S comes from the
+    `completion`, which is in the caller's units. So it does for rows that lost their level.
     """
 
     table: Table
@@ -55,6 +57,18 @@ class Data:
     def nodes(self) -> Nodes:
         """The columns that are fitted."""
         return self.table.nodes
+
+    @property
+    def n_rows(self) -> int | None:
+        """The number of rows, which bounds the rank of the covariance, if it is known."""
+        return self.n_samples if self.table.rows is None else len(self.table.rows)
+
+    @property
+    def n_independent(self) -> float:
+        """The number of samples, with nothing taken off for gaps."""
+        if self.table.coverage is None:
+            return self.assumed_samples
+        return self.table.evidence.n_independent
 
     @property
     def assumed_samples(self) -> int:
@@ -85,10 +99,30 @@ class Data:
         """``sqrt(log p / n)`` in the data's unit: the scale of the largest covariance of noise."""
         return float(self.typical_variance * np.sqrt(np.log(len(self.nodes)) / n_samples))
 
+    def relative_errors(self) -> Array | float:
+        """The standard error of each covariance, over that of the pair that has the most rows."""
+        coverage = self.table.coverage
+        return 1.0 if coverage is None else np.asarray(np.sqrt(coverage.max() / coverage))
+
+    def chance_by_pair(self) -> Array | float:
+        """The correlation that noise seldom passes, in the rows that each pair of nodes has."""
+        coverage = self.table.coverage
+        n = self.assumed_samples if coverage is None else coverage * self.n_independent
+        return np.asarray(SELDOM * np.sqrt(np.log(len(self.nodes)) / n))
+
+    def count_by_chance(self, sources: Array, targets: Array) -> float:
+        """Count edges by what chance adds to the covariance's likelihood, for their pairs of nodes.
+
+        That is 1 for each, unless gaps or memory leave some pairs fewer samples than others.
+        """
+        if self.table.rows is None or self.table.evidence.is_even:
+            return len(sources)
+        return float((self.assumed_samples / self.table.evidence.of_pairs(sources, targets)).sum())
+
     def largest_covariances(self) -> Array:
         """The sizes of the covariances, largest first. Of very many, only the first."""
         p = len(self.nodes)
-        inputs.check_enough_samples(p, self.n_samples)
+        inputs.check_enough_samples(p, self.n_rows)
         if self.is_large:
             covariances = self.loss().large_pairs().values
         else:

@@ -1,13 +1,17 @@
 """Split the rows of one or several groups for cross-validation."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from sklearn.model_selection import BaseCrossValidator, check_cv
+from sklearn.model_selection import BaseCrossValidator, PredefinedSplit, check_cv
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
+from structgraph.preparing.memory import volatility_has_memory
 from structgraph.preparing.recipe import Recipe
 from structgraph.preparing.table import Table, TooFewColumnsError
 
@@ -17,10 +21,11 @@ MANY_NODES = 1000  # each row's loss then averages over so many that two of the 
 
 
 class HeldOut(NamedTuple):
-    """Rows to score, and their weights over the mean of all the rows' weights."""
+    """Rows to score, their weights over the mean of all the rows' weights, and their worth."""
 
     rows: Array
     weights: Array | float
+    n_samples: float
 
 
 class Split(NamedTuple):
@@ -30,46 +35,118 @@ class Split(NamedTuple):
     held_out: HeldOut
 
 
+class _Fold(NamedTuple):
+    """The positions of the rows to fit, and of those to score."""
+
+    train: Array
+    test: Array
+
+
+def _listed(cv: Splitter) -> list[_Fold] | None:
+    """The folds of a `cv` that names the caller's rows, and is no rule for splitting any."""
+    if isinstance(cv, PredefinedSplit):
+        cv = cv.split()
+    if not isinstance(cv, Iterable) or isinstance(cv, str):
+        return None
+    return [_Fold(np.asarray(train), np.asarray(test)) for train, test in cv]
+
+
+def _among_used(callers_rows: Array, used: Array) -> Array:
+    """Where some of the caller's rows stand among those that are used."""
+    try:
+        is_used = used[callers_rows]
+    except IndexError as error:
+        raise InputError(f"cv lists rows that X lacks: {error}.") from None
+    positions = np.cumsum(used) - 1
+    return np.asarray(positions[callers_rows][is_used])
+
+
+def _row_sizes(rows: Array) -> Array:
+    """These depend on neither the order nor the units of the columns."""
+    Z = (rows - np.nanmean(rows, axis=0)) / np.nanstd(rows, axis=0)
+    return np.asarray(np.nanmean(Z**2, axis=1))
+
+
+def _runs(n_rows: int, count: int) -> Array:
+    return np.asarray(np.arange(n_rows) * count // n_rows)
+
+
+def _fold_numbers(table: Table, count: int) -> Array:
+    """A series is cut into runs, since a row's neighbours would give it away.
+
+    Other rows are dealt out by lot, from an order that they set, so that the caller's cannot
+    matter. Either way, no class is held out whole.
+    """
+    assert table.rows is not None
+    n = len(table.rows)
+    starts = table.evidence.order.class_starts
+    sizes = _row_sizes(table.rows)
+    if table.evidence.has_memory or (len(starts) == 1 and volatility_has_memory(sizes)):
+        return np.concatenate(
+            [_runs(stop - start, count) for start, stop in pairwise([*starts, n])]
+        )
+    numbers = np.empty(n, dtype=int)
+    numbers[np.argsort(sizes)] = np.random.default_rng(0).permutation(_runs(n, count))
+    return numbers
+
+
+def _folds_of(table: Table, cv: Splitter, listed: list[_Fold] | None) -> list[_Fold]:
+    assert table.used is not None
+    if listed is not None:
+        return [_Fold(*(_among_used(rows, table.used) for rows in fold)) for fold in listed]
+    try:
+        folds = [_Fold(train, test) for train, test in check_cv(cv).split(table.rows)]
+    except ValueError as error:
+        raise InputError(f"Cannot cross-validate: {error}") from error
+    if cv is None or isinstance(cv, Integral):  # only a number of folds
+        splitter = PredefinedSplit(_fold_numbers(table, len(folds)))
+        folds = [_Fold(train, test) for train, test in splitter.split()]
+    return folds[1::2] if cv is None and len(table.columns) > MANY_NODES else folds
+
+
 class _Group:
     """A table's rows on all the caller's columns, and where they stand in each fold."""
 
-    def __init__(self, table: Table, cv: Splitter) -> None:
+    def __init__(self, table: Table, cv: Splitter, listed: list[_Fold] | None) -> None:
         if table.rows is None:
             raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
         self.columns = table.columns
+        self.kept = table.kept
         self.weights = table.weights
-        self.rows = table.widened()
-        try:
-            self.folds: list[tuple[Array, Array]] = list(check_cv(cv).split(self.rows))
-        except ValueError as error:
-            raise InputError(f"Cannot cross-validate: {error}") from error
-        if cv is None and len(self.columns) > MANY_NODES:
-            self.folds = self.folds[1::2]
+        self.level = None if table.level is None else table.on_every_column(table.level)
+        self.rows = table.on_every_column(table.rows)
+        self.samples_per_row = table.evidence.n_independent / len(self.rows)
+        self.folds = _folds_of(table, cv, listed)
 
     def training_table(self, fold: int, recipe: Recipe, allowed: Array | None = None) -> Table:
         """The rows to fit, on those of the allowed columns that vary in them."""
-        train, _ = self.folds[fold]
+        train = self.folds[fold].train
         rows = self.rows[train]
         if allowed is not None:
             rows[:, ~allowed] = np.nan
         weights = None if self.weights is None else self.weights[train]
-        return recipe.table(rows, self.columns, weights, partial=True)
+        table = recipe.table(rows, self.columns, weights, partial=True)
+        return table if self.level is None else replace(table, level=self.level[table.kept])
 
     def held_out(self, fold: int, kept: Array) -> HeldOut:
         """The rows to score that have a value in the columns that are kept."""
-        _, test = self.folds[fold]
+        test = self.folds[fold].test
         rows = self.rows[test][:, kept]
         has_value = ~np.isnan(rows).all(axis=1)
+        n_samples = self.samples_per_row * float(has_value.sum())
         if self.weights is None:
-            return HeldOut(rows[has_value], 1.0)
-        return HeldOut(rows[has_value], self.weights[test][has_value] / self.weights.mean())
+            return HeldOut(rows[has_value], 1.0, n_samples)
+        weights = self.weights[test][has_value] / self.weights.mean()
+        return HeldOut(rows[has_value], weights, n_samples)
 
 
 def _split(groups: list[_Group], fold: int, recipe: Recipe) -> list[Split]:
     tables = [group.training_table(fold, recipe) for group in groups]
-    shared = np.logical_and.reduce([table.kept for table in tables])
-    if any((table.kept != shared).any() for table in tables):
-        tables = [group.training_table(fold, recipe, shared) for group in groups]
+    lost = np.logical_or.reduce(
+        [group.kept & ~table.kept for group, table in zip(groups, tables, strict=True)]
+    )
+    if any((table.kept & lost).any() for table in tables):
+        tables = [group.training_table(fold, recipe, ~lost) for group in groups]
     return [
         Split(table, group.held_out(fold, table.kept))
         for group, table in zip(groups, tables, strict=True)
@@ -79,9 +156,10 @@ def _split(groups: list[_Group], fold: int, recipe: Recipe) -> list[Split]:
 def split_rows(tables: Sequence[Table], cv: Splitter, recipe: Recipe) -> Iterator[list[Split]]:
     """For each fold that can be used, a split of each group.
 
-    A column that is constant or absent in one group's training rows is left out of all of them.
+    A column that one group has, but not in its training rows, is left out of all of them.
     """
-    groups = [_Group(table, cv) for table in tables]
+    listed = _listed(cv)
+    groups = [_Group(table, cv, listed) for table in tables]
     for fold in range(min(len(group.folds) for group in groups)):
         try:
             splits = _split(groups, fold, recipe)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Ending
+from structgraph._util.driver import Ending, Monitor, Status
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_count
 from structgraph._util.parallel import CHAIN, run_chains
@@ -37,12 +37,16 @@ def _fit_point(
     learner: GraphLearner,
     parameter: GridParameter,
     others: Values,
+    limits: Monitor,
+    first_value: float,
     value: float,
     previous: _Point | None,
-) -> _Point:
+) -> _Point | None:
+    """Once the time is over, no point but the first is begun."""
+    if value != first_value and limits.seconds_left <= 0:
+        return None
     estimator = learner.estimator
     start = None if previous is None else Start(previous.result, previous.weighted)
-    limits = estimator._controls().start_clock()
     fit = learner.fit(others | {parameter.name: value}, limits, start)
     summary = summarise(fit, parameter.count_free(fit), estimator.ebic_gamma)
     return _Point(summary, fit.compact_result(), fit.as_start().data, fit.endings)
@@ -89,7 +93,8 @@ def path(
 ) -> Path:
     """Fit along a grid of `alpha`, or of `rho` for `GFA`.
 
-    Each point equals a fresh fit at its value. Convex ones start from the point before.
+    Each point equals a fresh fit at its value. Convex ones start from the point before. The
+    estimator's `time_limit` covers the whole path, which ends early if that runs out.
 
     Parameters
     ----------
@@ -110,17 +115,21 @@ def path(
     >>> sg.path(sg.GraphicalLasso(), X, [1.0, 0.0]).table.n_edges.tolist()
     [0, 66]
     """
-    data = estimator._read(X)
+    limits = estimator._controls().start_clock()
+    data = estimator._read(X, limits.deadline)
     parameter = _varied_parameter(estimator, data)
     learner = GraphLearner(_holding(estimator, parameter), data)
     with threads_for(len(data.nodes)):
-        selection = learner.choose(estimator._controls().start_clock(), progress)
+        selection = learner.choose(limits, progress)
         grid = _grid(parameter, values, selection.values).tolist()
-        work = partial(_fit_point, learner, parameter, selection.values)
-        points = run_chains(work, grid, CHAIN, n_jobs, progress)
-    endings = selection.endings + [ending for point in points for ending in point.endings]
+        work = partial(_fit_point, learner, parameter, selection.values, limits, grid[0])
+        outputs = run_chains(work, grid, CHAIN, n_jobs, progress)
+    points = {value: point for value, point in zip(grid, outputs, strict=True) if point is not None}
+    endings = selection.endings + [ending for point in points.values() for ending in point.endings]
+    if len(points) < len(grid):
+        endings.append(Ending(Status.TIME_LIMIT, np.nan))
     warn_of_grid_edges(selection.paths.values())
     warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
-    rows = {value: point.summary.row() for value, point in zip(grid, points, strict=True)}
-    results = tuple(point.result for point in points)
+    rows = {value: point.summary.row() for value, point in points.items()}
+    results = tuple(point.result for point in points.values())
     return Path(parameter.name, tabulate(parameter.name, rows), results)

@@ -45,13 +45,15 @@ def refit(estimator: BaseEstimator, rows: pd.DataFrame, previous: Result | None 
     values = rows.to_numpy()
     columns = tuple(rows.columns)
     if not isinstance(copy, GraphEstimator):
-        kept = partial_table(values, columns, "raise", drop_zero_rows=False).kept
+        kept = partial_table(values, columns, "raise", drop_holidays=False).kept
         return Refit(copy.fit(values[:, kept]), kept, paths=[], endings=[])
     table = copy._recipe.table(values, columns, partial=True)
     start = None
     if previous is not None and previous.nodes == table.nodes:
         start = Start(previous)
     outcome = copy._tune_and_fit(
-        lambda: GraphLearner(copy, copy._prepare(table)), start, show_progress=False
+        lambda deadline: GraphLearner(copy, copy._prepare(table, deadline)),
+        start,
+        show_progress=False,
     )
     return Refit(copy._keep(outcome), table.kept, list(outcome.paths.values()), outcome.endings)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
 from structgraph._util.errors import InputError
 from structgraph._util.parallel import run_chains
 from structgraph.fitting.fits import Start
 from structgraph.preparing.folds import HeldOut
+from structgraph.tuning.candidates import Losses
 from structgraph.tuning.learner import Fitted, Fold, Values
 from structgraph.tuning.trials import Trial, run_trial
 from structgraph.tuning.tuner import Tuner
@@ -20,32 +20,41 @@ from structgraph.tuning.tuner import Tuner
 class HeldOutScore(NamedTuple):
     """Each held-out row's negative log density, and the mean size of the fits that gave them."""
 
-    losses: Array
+    losses: Losses
     n_distinct_entries: float
 
 
 class _Task(NamedTuple):
+    position: int
     fold: Fold
     start: Start | None
 
 
+def _joined(parts: Sequence[Losses]) -> Losses:
+    values = np.concatenate([part.values for part in parts])
+    return Losses(values, sum(part.n_samples for part in parts))
+
+
 def _score(held_out: Sequence[HeldOut], fitted: Fitted) -> HeldOutScore:
     losses = []
-    for fit, (rows, weights) in zip(fitted.members, held_out, strict=True):
+    for fit, (rows, weights, n_samples) in zip(fitted.members, held_out, strict=True):
         recoded = fit.data.table.recoding(rows)
-        losses.append(-weights * fit.density.of_rows(recoded))
-    return HeldOutScore(np.concatenate(losses), fitted.n_distinct_entries)
+        losses.append(Losses(-weights * fit.density.of_rows(recoded), n_samples))
+    return HeldOutScore(_joined(losses), fitted.n_distinct_entries)
 
 
 def _try_fold(
     values: Values, relaxations: Sequence[float], limits: Monitor, task: _Task, _: object
-) -> Trial[HeldOutScore]:
+) -> Trial[HeldOutScore] | None:
+    """Once the time is over, the first fold stands for all."""
+    if task.position > 0 and limits.seconds_left <= 0:
+        return None
     score = partial(_score, task.fold.held_out)
     return run_trial(task.fold.learner, values, relaxations, limits, task.start, score)
 
 
 def _pooled(scores: list[HeldOutScore]) -> HeldOutScore:
-    losses = np.concatenate([score.losses for score in scores])
+    losses = _joined([score.losses for score in scores])
     return HeldOutScore(losses, float(np.mean([score.n_distinct_entries for score in scores])))
 
 
@@ -62,19 +71,24 @@ class CrossValidation:
     def __init__(self, tuner: Tuner, values: Values, *, simplest_first: bool) -> None:
         self.tuner = tuner
         self.simplest_first = simplest_first
-        self.tasks = [_Task(fold, None) for fold in tuner.folds(values)]
+        self.tasks = [
+            _Task(position, fold, None) for position, fold in enumerate(tuner.folds(values))
+        ]
         self.refusal: InputError | None = None
 
     def _run(self, values: Values, relaxations: Sequence[float]) -> list[Trial[HeldOutScore]]:
         work = partial(_try_fold, values, relaxations, self.tuner.rough_limits())
-        trials = run_chains(work, self.tasks, 1, self.tuner.settings.n_jobs, progress=False)
-        for position, trial in enumerate(trials):
-            fold = self.tasks[position].fold
-            self.tasks[position] = _Task(fold, trial.start)
-            for data, memo in zip(fold.learner.groups, trial.memos, strict=True):
+        outputs = run_chains(work, self.tasks, 1, self.tuner.settings.n_jobs, progress=False)
+        trials = []
+        for task, trial in zip(self.tasks, outputs, strict=True):
+            if trial is None:
+                continue
+            self.tasks[task.position] = task._replace(start=trial.start)
+            for data, memo in zip(task.fold.learner.groups, trial.memos, strict=True):
                 data.memo.update(memo)  # a worker had only a copy of the data
             self.tuner.endings.extend(trial.endings)
             self.refusal = trial.refusal or self.refusal
+            trials.append(trial)
         return trials
 
     def scores(self, values: Values, relaxations: Sequence[float]) -> dict[float, HeldOutScore]:

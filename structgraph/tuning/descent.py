@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from structgraph._util.driver import progress_bar
-from structgraph.tuning.candidates import SAME, TIE, Candidate, choose, lowest
+from structgraph.tuning.candidates import SAME, TIE, Candidate, first_within, lowest
 from structgraph.tuning.cross_validation import CrossValidation
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import Ladder, Relaxation
@@ -30,7 +30,6 @@ Point: TypeAlias = tuple[int, ...]  # for each ladder, the rungs above its likel
 @dataclass(frozen=True, eq=False)
 class _PointCandidate(Candidate):
     penalties: dict[str, float]
-    n_distinct_entries: float
 
 
 def _moves(n_ladders: int) -> list[Point]:
@@ -76,29 +75,29 @@ class _Descent:
         }
         scores = self.cross_validation.scores(self.values | penalties, self.relaxations)
         self.judged[point] = [
-            _PointCandidate(relax, score.losses, penalties, score.n_distinct_entries)
+            _PointCandidate(relax, score.losses, score.n_distinct_entries, penalties)
             for relax, score in scores.items()
         ]
         self.bar.update()
 
-    def _loss_at(self, point: Point) -> float:
+    def _score_at(self, point: Point) -> float:
         if any(abs(rung) > FURTHEST for rung in point):
             return np.inf
         if point not in self.judged:
             self._judge(point)
-        return min((candidate.loss for candidate in self.judged[point]), default=np.inf)
+        return min((candidate.score for candidate in self.judged[point]), default=np.inf)
 
     def _better_move(self, moves: list[Point]) -> Point | None:
-        loss = self._loss_at(self.here)
+        score = self._score_at(self.here)
         for move in moves:
             if self.tuner.is_late():
                 return None
-            if self._loss_at(_moved(self.here, move)) < loss - TIE:
+            if self._score_at(_moved(self.here, move)) < score - TIE:
                 return move
         return None
 
     def descend(self) -> None:
-        """Take the first move that lowers the loss, until none does."""
+        """Take the first move that lowers the score, until none does."""
         moves = _moves(len(self.ladders))
         while (move := self._better_move(moves)) is not None:
             self.here = _moved(self.here, move)
@@ -106,14 +105,18 @@ class _Descent:
             moves.insert(0, move)  # the same way may lead further
 
     def climb(self, axis: int) -> None:
-        """Strengthen one penalty for as long as that scores about as well as the best."""
+        """Strengthen one penalty for as long as that simplifies, and scores about as well."""
         while self.here[axis] < FURTHEST and self.tuner.limits.seconds_left > 0:
+            size = self._size_at(self.here)
             self.here = _moved(self.here, _along(axis, 1, len(self.ladders)))
-            if self.here in self.judged:
-                continue
-            self._judge(self.here)
-            if not any(map(self._is_near_best, self.judged[self.here])):
+            if self.here not in self.judged:
+                self._judge(self.here)
+            is_near_best = any(map(self._is_near_best, self.judged[self.here]))
+            if not is_near_best or self._size_at(self.here) >= size:
                 return
+
+    def _size_at(self, point: Point) -> float:
+        return min((candidate.n_charged for candidate in self.judged[point]), default=np.inf)
 
     def _is_near_best(self, candidate: Candidate) -> bool:
         candidates = self.candidates
@@ -128,6 +131,12 @@ def descend(
     descent = _Descent(tuner, open_ladders, relaxation, values)
     with closing(descent.bar):
         descent.descend()
+        # A climb may end anywhere, but a descent reaches the furthest rung only if it still gains.
+        cut_short = {
+            ladder.name
+            for ladder, rung in zip(open_ladders, descent.here, strict=True)
+            if abs(rung) == FURTHEST
+        }
         for axis, ladder in enumerate(open_ladders):
             if ladder.prefers_simple:
                 descent.climb(axis)
@@ -135,17 +144,20 @@ def descend(
         assert descent.cross_validation.refusal is not None
         raise descent.cross_validation.refusal
 
-    simplest_first = sorted(descent.candidates, key=lambda c: (c.n_distinct_entries, c.loss))
-    prefers_simple = any(ladder.prefers_simple for ladder in ladders)
-    chosen = simplest_first[choose(simplest_first, prefers_simple)]
+    simplest_first = sorted(descent.candidates, key=lambda c: (c.n_charged, c.loss))
+    margin = SAME if any(ladder.prefers_simple for ladder in ladders) else 0.0
+    chosen = simplest_first[first_within(simplest_first, margin)]
     table = pd.DataFrame([_row(candidate, relaxation) for candidate in descent.candidates])
     choices = chosen.penalties | {relaxation.name: chosen.relax}
-    return [Path(name, table, chosen=value) for name, value in choices.items()]
+    return [
+        Path(name, table, chosen=value, on_edge=name in cut_short)
+        for name, value in choices.items()
+    ]
 
 
 def _row(candidate: _PointCandidate, relaxation: Relaxation) -> dict[str, float]:
     return candidate.penalties | {
         relaxation.name: candidate.relax,
-        "n_parameters": candidate.n_distinct_entries,
+        "n_parameters": candidate.n_charged,
         "cv_loss": candidate.loss,
     }

@@ -9,6 +9,7 @@ import pandas as pd
 
 from structgraph.api.result import Result
 from structgraph.fitting.fits import Fit
+from structgraph.preparing.data import Data
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -31,6 +32,8 @@ class Path:
         The value that was selected, if any.
     on_edge
         Whether that value ends the grid, so that a better one may lie beyond.
+    caution
+        What the choice says against the model, if anything.
     """
 
     parameter: str
@@ -38,6 +41,7 @@ class Path:
     results: tuple[Result, ...] = ()
     chosen: float | None = None
     on_edge: bool = False
+    caution: str | None = None
 
     def plot(self, **options: Any) -> "Axes":
         """Draw the path and return the axes."""
@@ -63,17 +67,24 @@ class Summary(NamedTuple):
         return {name: value for name, value in self._asdict().items() if value is not None}
 
 
-def summarise(fit: Fit, n_free: int, ebic_gamma: float) -> Summary:
-    """Describe a fit that has `n_free` free parameters.
+def count_loadings(rank: int, n_nodes: int) -> int:
+    """The free parameters of some factors, which are known only up to a rotation."""
+    return rank * n_nodes - rank * (rank - 1) // 2
 
-    The extended BIC is ``-2 n loglik + n_free (log n + 4 gamma log p)``, if n is known.
-    """
+
+def parameter_cost(data: Data, gamma: float) -> float:
+    """``log n + 4 gamma log p``. Gaps do not lower it, or more noise would pass with them."""
+    return float(np.log(data.n_independent) + 4 * gamma * np.log(len(data.nodes)))
+
+
+def summarise(fit: Fit, n_free: float, ebic_gamma: float) -> Summary:
+    """Describe a fit that has `n_free` free parameters. Its extended BIC needs a known n."""
     p = len(fit.data.nodes)
-    n = fit.data.n_samples
+    n = fit.n_samples
     log_likelihood = fit.log_likelihood()
     ebic = None
     if n is not None:
-        ebic = -2 * n * log_likelihood + n_free * (np.log(n) + 4 * ebic_gamma * np.log(p))
+        ebic = -2 * n * log_likelihood + n_free * parameter_cost(fit.data, ebic_gamma)
     return Summary(fit.n_edges, 2 * fit.n_edges / p, log_likelihood, fit.hidden_rank, ebic)
 
 

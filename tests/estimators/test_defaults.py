@@ -11,6 +11,8 @@ import structgraph as sg
 from examples.combinations import catalogue, declare
 from structgraph import datasets, metrics
 from structgraph._util import driver
+from structgraph.fitting import core
+from structgraph.tuning import walk
 from tests import oracle
 
 RETURNS, _ = datasets.sector_returns(18, 3, 300)
@@ -259,6 +261,29 @@ def test_bounded_degrees_at_large_variances(variance, degrees):
 
 
 @pytest.mark.parametrize(
+    "work",
+    [
+        lambda X: sg.LatentGraphicalLasso(time_limit=0.0).fit(X),
+        lambda X: sg.GraphicalLasso(missing="em", time_limit=0.0).fit(X.mask(X > 0.03)),
+        lambda X: sg.path(sg.GraphicalLasso(time_limit=0.0), X),
+        lambda X: sg.JointGraph(sg.GraphicalLasso(time_limit=0.0)).fit(X, groups=X.A0 > 0),
+    ],
+    ids=["latent", "em", "path", "joint"],
+)
+def test_few_solves_begin_once_the_time_is_over(work, monkeypatch):
+    solves = []
+
+    def counted(solve):
+        return lambda *given, **options: solves.append(solve) or solve(*given, **options)
+
+    for name in "solve", "solve_jointly":
+        monkeypatch.setattr(core, name, counted(getattr(core, name)))
+    with pytest.warns(sg.ConvergenceWarning, match="time_limit"):
+        work(RETURNS)
+    assert 0 < len(solves) <= 6
+
+
+@pytest.mark.parametrize(
     "estimator",
     [sg.GFA(), sg.GraphicalLasso(nu=4), sg.KComponentGraph(alpha="auto"), sg.GFA(2, mean_degree=3)],
     ids=repr,
@@ -298,3 +323,14 @@ def test_an_indefinite_covariance_gets_advice_that_applies():
     with pytest.raises(sg.InputError, match=r"eigenvalue.*lower the budget.*project_psd") as caught:
         sg.GFA(3, 1e3, missing="pairwise").fit(holed)
     assert "add an OffDiagonalBudget" not in str(caught.value)
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
+def test_a_search_goes_on_while_the_lasso_sheds_edges(monkeypatch):
+    places = np.random.default_rng(1).random((12, 2))
+    distances = np.linalg.norm(places[:, None] - places, axis=2)
+    X = datasets.Planted(np.linalg.inv(np.exp(-distances / 3)), None, 0).sample(400)
+    short = sg.GraphicalLasso().fit(X).selection_["alpha"]
+    assert (np.diff(short.table.n_edges) < 0).sum() >= 3
+    monkeypatch.setattr(walk, "_has_turned", lambda *_: False)
+    assert sg.GraphicalLasso().fit(X).alpha_ == short.chosen
