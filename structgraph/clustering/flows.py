@@ -1,14 +1,25 @@
-"""Judge a partition by the flows of a random walk between its clusters.
+"""Judge and merge clusters by the flows of a random walk between them.
 
-``flows[a, b]`` is the share of the graph's weight that runs from cluster a to cluster b.
+``flows[a, b]`` is the share of the graph's weight that runs from cluster a to cluster b. A row's
+sum is that cluster's volume.
 """
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
 
-TINY = 1e-300  # so that 0 log 0 is 0
+LEAST_VOLUME = 1e-100  # stands for that of a node with no edge, so that nothing divides by zero
+
+
+class Partition(NamedTuple):
+    """A label from 0 for each node, and the normalised cut of those clusters."""
+
+    labels: Array
+    cut: float
 
 
 def cluster_flows(W: sparse.csr_array, labels: Array) -> Array:
@@ -18,45 +29,40 @@ def cluster_flows(W: sparse.csr_array, labels: Array) -> Array:
     return np.bincount(pairs, W.data, k * k).reshape(k, k)
 
 
+def _volumes(flows: Array) -> Array:
+    return np.asarray(np.maximum(flows.sum(axis=1), LEAST_VOLUME))
+
+
 def modularity(flows: Array) -> float:
     """The weight inside clusters, less what chance would put there (Newman)."""
     return float(flows.trace() - (flows.sum(axis=1) ** 2).sum())
 
 
-def _plogp(x: Array) -> Array:
-    return np.asarray(x * np.log2(np.maximum(x, TINY)))
+def normalised_cut(flows: Array) -> float:
+    """The chance that a step of the walk leaves its cluster, summed over the clusters."""
+    exits = flows.sum(axis=1) - flows.diagonal()
+    return float((exits / _volumes(flows)).sum())
 
 
-def _cluster_code(exits: Array, volumes: Array) -> Array:
-    """Each cluster's part of the map equation."""
-    return np.asarray(_plogp(exits + volumes) - 2 * _plogp(exits))
+def ever_coarser(flows: Array, fewest: int) -> Iterator[Partition]:
+    """Partitions of the clusters themselves: as they are, and after each merge down to `fewest`.
 
-
-def description_length(flows: Array, markov_time: float = 1.0) -> float:
-    """The map equation (Rosvall and Bergstrom): bits per step, less those with one cluster.
-
-    A longer Markov time makes the walk leave clusters more often, which favours larger ones.
+    The pair with the most flow for its volumes is merged, which is the pair that the modularity
+    would join first if its resolution fell.
     """
-    volumes = flows.sum(axis=1)
-    exits = markov_time * (volumes - flows.diagonal())
-    return float(_plogp(exits.sum()) + _cluster_code(exits, volumes).sum())
-
-
-def merge_down(flows: Array, k: int) -> Array:
-    """Join the pair that lengthens the description least until k are left. Label each one."""
+    if len(flows) < fewest:
+        return
     labels = np.arange(len(flows))
-    while len(flows) > k:
-        volumes = flows.sum(axis=1)
-        exits = volumes - flows.diagonal()
-        separate = _cluster_code(exits, volumes)
-        joined = _cluster_code(exits[:, None] + exits - 2 * flows, volumes[:, None] + volumes)
-        change = _plogp(exits.sum() - 2 * flows) + joined - separate[:, None] - separate
-        change[np.tri(len(flows), dtype=bool)] = np.inf
-        a, b = divmod(int(change.argmin()), len(flows))
+    yield Partition(labels, normalised_cut(flows))
+    while len(flows) > fewest:
+        volumes = _volumes(flows)
+        resolutions = flows / np.outer(volumes, volumes)
+        resolutions[np.tri(len(flows), dtype=bool)] = -1.0
+        kept, absorbed = divmod(int(resolutions.argmax()), len(flows))
         flows = flows.copy()
-        flows[a] += flows[b]
-        flows[:, a] += flows[:, b]
-        flows = np.delete(np.delete(flows, b, axis=0), b, axis=1)
-        labels = np.where(labels == b, a, labels)
-        labels[labels > b] -= 1
-    return labels
+        flows[kept] += flows[absorbed]
+        flows[:, kept] += flows[:, absorbed]
+        flows = np.delete(np.delete(flows, absorbed, axis=0), absorbed, axis=1)
+        labels = np.where(labels == absorbed, kept, labels)
+        labels[labels > absorbed] -= 1
+        yield Partition(labels, normalised_cut(flows))

@@ -1,7 +1,7 @@
 """The Louvain method (Blondel, Guillaume, Lambiotte and Lefebvre), at many resolutions.
 
 It maximises the modularity ``sum_c (inside_c - resolution * volume_c^2)`` of a graph whose weights
-sum to 1. It is compiled, since a search runs it about a hundred times.
+sum to 1. It is compiled, since a search runs it dozens of times.
 """
 
 from collections.abc import Iterator
@@ -12,10 +12,8 @@ from scipy import sparse
 from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
 
-LOWEST_RESOLUTION = 0.2  # at which few graphs split at all
-RESOLUTION_STEP = 1.04  # fine enough to meet most numbers of clusters on the way
-HIGHEST_RESOLUTION_PER_NODE = 10  # only a backstop, since clusters fall apart well before
-MOSTLY_SINGLE = 0.75  # clusters per node
+# From a twentieth of the usual resolution to twenty times it, in steps of about 10%.
+RESOLUTIONS = np.geomspace(1 / 20, 20, 61)
 LEAST_GAIN = 1e-12  # so that rounding cannot move a node to and fro
 
 
@@ -97,14 +95,8 @@ def louvain(W: sparse.csr_array, resolution: float, rng: np.random.Generator) ->
     return consecutive
 
 
-def ever_finer(W: sparse.csr_array) -> Iterator[tuple[float, Array]]:
-    """Partitions at rising resolutions, until the clusters are mostly single nodes."""
-    p = W.shape[0]
+def ever_finer(W: sparse.csr_array) -> Iterator[Array]:
+    """The communities at each resolution."""
     rng = np.random.default_rng(0)
-    resolution = LOWEST_RESOLUTION
-    while resolution < HIGHEST_RESOLUTION_PER_NODE * p:
-        labels = louvain(W, resolution, rng)
-        if labels.max() >= MOSTLY_SINGLE * p:
-            return
-        yield resolution, labels
-        resolution *= RESOLUTION_STEP
+    for resolution in RESOLUTIONS:
+        yield louvain(W, resolution, rng)

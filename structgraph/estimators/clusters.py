@@ -9,18 +9,21 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.hierarchy import linkage
+from scipy.spatial.distance import squareform
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending, Monitor, Status
 from structgraph._util.errors import InfeasibleError
 from structgraph.api.problem import Problem
-from structgraph.clustering.choice import Similarity, count_clusters
+from structgraph.clustering.choice import Similarity
+from structgraph.clustering.count import best_count, evidence
 from structgraph.clustering.factors import has_groups
 from structgraph.fitting import core
 from structgraph.fitting.declaring import declare_on
 from structgraph.fitting.fits import Fit
 from structgraph.fitting.fitter import Fitter
-from structgraph.linalg.dense import correlation
+from structgraph.linalg.dense import correlation, pair_distances
 from structgraph.modeling.constraints import Degree, Support
 from structgraph.modeling.variables import Variable
 from structgraph.outer.support.null_space import at_most, zero_sum_groups
@@ -28,10 +31,9 @@ from structgraph.preparing.data import Data
 from structgraph.preparing.moments import from_samples
 from structgraph.tuning.paths import Path
 
-UNCAPPED = 0.75
-SIMILARITY_TOL = (
-    1e-4  # whatever the estimator's is, so that a search and a fit find the same clusters
-)
+UNCAPPED = 0.75  # of the rows; the rest leave room for a crisis, and cost little if there is none
+# Whatever the estimator's is, so that a search and a fit find the same clusters.
+SIMILARITY_TOL = 1e-4
 
 
 class ConnectedModel(NamedTuple):
@@ -44,24 +46,28 @@ class ConnectedModel(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Clusters:
-    """The similarity graph of one data set, with its nodes in an `order` that the data sets."""
+    """The similarity graph of one data set, with its nodes in an `order` that the data sets.
+
+    `most` clusters leave each one an edge. The samples sum to zero within `groups`, if any.
+    """
 
     similarity: Similarity
     order: Array
-    groups: Array | None  # within which the samples sum to zero
+    most: int
+    groups: Array | None
     endings: tuple[Ending, ...]
     known: dict[int, Array | None] = field(default_factory=dict)
 
     def labels(self, k: int, problem: Problem) -> Array | None:
         """A partition on which the problem's degrees can be met, or None to leave it the choice."""
         is_valid = core.PartitionCheck(problem, k)
-        back = np.argsort(self.order)
         if self.groups is not None:
             labels = at_most(self.groups, k)
             return labels if is_valid(labels) else None
         if k not in self.known:
-            found = self.similarity.partition(k, lambda c: is_valid(c[back]))
-            self.known[k] = None if found is None else found[back]
+            positions = np.argsort(self.order)
+            candidates = (labels[positions] for labels in self.similarity.partitions(k))
+            self.known[k] = next(filter(is_valid, candidates), None)
         return self.known[k]
 
     def support(self, k: int, problem: Problem) -> Array | None:
@@ -71,36 +77,34 @@ class Clusters:
 
     def count(self, data: Data) -> Path:
         """Choose the number of clusters."""
-        left = self.similarity.left
-        most = len(self.order) // 2 if left is None else int(min(left.sum(), (~left).sum()))
-        table = self.similarity.evidence(most)
+        table = evidence(self.similarity, self.most)
         if self.groups is not None:
-            k = min(int(self.groups.max()) + 1, most)
-        elif len(table) == 1:
-            k = 1
-        elif data.n_samples is None:
-            k = count_clusters(table) if table.description_length.min() < 0 else 1
+            k = min(int(self.groups.max()) + 1, self.most)
+        elif len(table) > 1 and has_groups(data.Z, data.S, data.assumed_samples):
+            k = best_count(table)
         else:
-            Z = None if data.Z is None else data.Z[:, self.order]
-            S = data.S if data.S is None or left is not None else self.similarity.S
-            k = count_clusters(table) if has_groups(Z, S, data.n_samples) else 1
+            k = 1
         return Path("n_components", table, (), max(k, self.similarity.n_components))
 
 
+def _huber_weights(Z: Array) -> Array:
+    spreads = np.nanvar(Z, axis=1)
+    cap = np.quantile(spreads[spreads > 0], UNCAPPED) if spreads.any() else 1.0
+    return np.asarray(cap / np.maximum(spreads, cap))
+
+
 def _with_capped_rows(data: Data, standardize: bool) -> Data:
-    """Shrink the quarter of the rows that vary most across the nodes (Huber's weights).
+    """Shrink the quarter of the rows that vary most across the nodes.
 
     A few days of a crash would otherwise decide the clusters of several years.
     """
     if data.table.rows is None or data.table.recoding.margins is not None:
         return data
-    Z = (data.table.rows if data.completion is None else data.completion.rows) - data.location
-    Z /= data.scale
-    spreads = np.nanvar(Z, axis=1)
-    cap = np.quantile(spreads[spreads > 0], UNCAPPED) if spreads.any() else 1.0
-    weights = cap / np.maximum(spreads, cap)
-    if (counts := data.table.weights) is not None:
-        weights *= counts / counts.mean()
+    values = data.table.rows if data.completion is None else data.completion.rows
+    Z = (values - data.location) / data.scale
+    weights = _huber_weights(Z)
+    if data.table.weights is not None:
+        weights *= data.table.weights / data.table.weights.mean()
     Z -= weights @ np.nan_to_num(Z) / (weights @ ~np.isnan(Z))
     rows = Z * np.sqrt(weights)[:, None]
     if data.completion is not None:
@@ -113,19 +117,19 @@ def _with_capped_rows(data: Data, standardize: bool) -> Data:
 
 def connected_fit(model: ConnectedModel, data: Data, limits: Monitor) -> Fit:
     """Equal degrees keep a node that resembles many others from becoming a hub."""
-    fitter, variable, masks = model
+    fitter = model.fitter
 
-    def problem(equal: bool, data: Data) -> Problem:
-        degrees = [Degree(1 / data.typical_variance)] if equal else []
-        return declare_on(data, variable, [*degrees, *masks])
+    def problem(data: Data, *, equal_degrees: bool) -> Problem:
+        degrees = [Degree(1 / data.typical_variance)] if equal_degrees else []
+        return declare_on(data, model.variable, [*degrees, *model.masks])
 
     limits = limits.inner(SIMILARITY_TOL)
     if fitter.settings.nu is None:
         data = _with_capped_rows(data, fitter.settings.standardize)
     try:
-        return fitter.fit(partial(problem, True), data, limits, canonical=True)
+        return fitter.fit(partial(problem, equal_degrees=True), data, limits, canonical=True)
     except InfeasibleError:
-        return fitter.fit(partial(problem, False), data, limits, canonical=True)
+        return fitter.fit(partial(problem, equal_degrees=False), data, limits, canonical=True)
 
 
 def clusters_of(model: ConnectedModel, data: Data, limits: Monitor) -> Clusters:
@@ -140,14 +144,29 @@ def clusters_of(model: ConnectedModel, data: Data, limits: Monitor) -> Clusters:
     return clusters
 
 
+def _zero_sum_groups(data: Data) -> Array | None:
+    groups = zero_sum_groups(data.Z, data.S)
+    if groups is None and data.Z is not None and len(data.Z) < len(data.nodes):
+        return zero_sum_groups(data.Z * data.scale)  # with few samples, only equal weights show
+    return groups
+
+
+def _average_linkage(S: Array) -> Array:
+    """Equal degrees tie a very small group to others, but its distances still set it apart."""
+    distances = squareform(np.maximum(pair_distances(S), 0), checks=False)
+    return np.asarray(linkage(distances, "average"))
+
+
 def clusters_from(data: Data, fit: Fit, order: Array) -> Clusters:
     """The similarity graph of a connected fit."""
-    result = fit.result
-    groups = zero_sum_groups(data.Z, data.S)
-    if groups is None and data.Z is not None and len(data.Z) < len(order):
-        groups = zero_sum_groups(data.Z * data.scale)  # with few samples, only equal weights show
-    W = result.adjacency[order][:, order]
+    W = fit.result.adjacency[order][:, order]
     W.sort_indices()
-    left = result.left[order] if hasattr(result, "left") else None
-    S = fit.data.covariance[np.ix_(order, order)] if left is None else None
-    return Clusters(Similarity(W / W.sum(), left, S), order, groups, fit.endings)
+    if hasattr(fit.result, "left"):
+        left = fit.result.left
+        most = int(min(left.sum(), (~left).sum()))
+        tree = None  # a bipartite fit may be too large for the distances of all its pairs
+    else:
+        most = len(order) // 2
+        tree = _average_linkage(fit.data.covariance[np.ix_(order, order)])
+    similarity = Similarity(W / W.sum(), tree)
+    return Clusters(similarity, order, most, _zero_sum_groups(data), fit.endings)

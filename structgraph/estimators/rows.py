@@ -1,77 +1,136 @@
 """Clusters of rows, in the manner of scikit-learn's clusterers."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.cluster.hierarchy import cut_tree, linkage
+from scipy.sparse.csgraph import connected_components
 from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.metrics import euclidean_distances
+from sklearn.metrics.cluster import contingency_matrix
+from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph._util.threads import threads_for
-from structgraph.api.problem import Problem
-from structgraph.api.result import Result, warn_if_early
-from structgraph.clustering.choice import CLEAR_GAP, Similarity, count_clusters
-from structgraph.estimators.clusters import SIMILARITY_TOL
-from structgraph.estimators.warning import ConvergenceWarning
-from structgraph.fitting.fits import ending_of
-from structgraph.linalg.dense import pair_distances
-from structgraph.modeling.constraints import Degree
-from structgraph.modeling.variables import Laplacian
-from structgraph.preparing.data import gaussian_loss
+from structgraph.clustering.choice import Similarity
+from structgraph.clustering.clouds import compare_with_clouds
+from structgraph.clustering.count import best_count, evidence
+from structgraph.clustering.neighbours import Points, neighbour_weights
 from structgraph.tuning.parameters import is_auto
 
-# The squared distance to this nearest row is scaled to the reach. A shorter one joins more rows.
-NEIGHBOUR, REACH = 10, 0.12
-CLEAR_SAVING = 0.1  # bits per step, beyond what communities save on one Gaussian cloud
-WIDE_GAP = 4.0  # an eigengap that settles the count alone
+
+class DistinctRows(NamedTuple):
+    """The distinct `points`, with the first row and the number of copies of each."""
+
+    points: Points
+    first_rows: Array
+    copies: Array
+    point_of_row: Array
 
 
-def _graph(points: Array) -> tuple[Result, Similarity]:
-    S, n = points @ points.T, len(points)
-    rank = min(NEIGHBOUR, n - 1)
-    near = np.partition(pair_distances(S), rank, axis=1)[:, rank]
-    S *= REACH / (max(float(np.median(near)), 1e-4 * S.trace() / n) or 1.0)
-    loss = gaussian_loss(tuple(range(n)), S=S)
-    fit = Problem(Laplacian(), loss, [Degree(1.0)]).solve_quietly(tol=SIMILARITY_TOL)
-    return fit, Similarity(fit.adjacency / fit.adjacency.sum(), None, S)
+def _distinct_rows(rows: Points) -> DistinctRows:
+    """They are sorted along one direction, so that the caller's order cannot choose among ties."""
+    direction = np.random.default_rng(0).standard_normal(rows.shape[1])
+    positions = sparse.csr_array(rows) @ direction  # BLAS could round two equal rows differently
+    _, first_rows, point_of_row, copies = np.unique(
+        positions, return_index=True, return_inverse=True, return_counts=True
+    )
+    return DistinctRows(rows[first_rows], first_rows, copies, point_of_row)
 
 
-def _count(points: Array, similarity: Similarity) -> int:
-    """Any cloud of points in few dimensions has communities, so compare with a Gaussian one."""
-    table, n = similarity.evidence(len(points) // 2), len(points)
-    if len(wide := table.index[table.eigengap > WIDE_GAP]) and len(table) > 1:
-        count = count_clusters(table)
-        return max(int(wide[-1]), count * bool(table.eigengap[count] > CLEAR_GAP))
-    spreads = np.linalg.svd(points, compute_uv=False)
-    cloud = np.random.default_rng(0).standard_normal((n, len(spreads))) * spreads
-    chance = _graph(cloud - cloud.mean(axis=0))[1].evidence(n // 2).description_length.min()
-    return count_clusters(table) if table.description_length.min() < chance - CLEAR_SAVING else 1
+def _joined_components(W: sparse.csr_array, points: Points, k: int) -> Array:
+    """No cut can tell which components belong together, but the distances of their means can."""
+    _, components = connected_components(W)
+    shares = 1 / np.bincount(components)[components]
+    means = sparse.csr_array((shares, (components, np.arange(len(components))))) @ points
+    distances = euclidean_distances(means)
+    tree = linkage(distances[np.triu_indices(len(distances), 1)], "average")
+    return np.asarray(cut_tree(tree, k)[components, 0])
+
+
+def _clusters(similarity: Similarity, points: Points, k: int) -> Array:
+    if k == 1:
+        return np.zeros(points.shape[0], dtype=int)
+    if k < similarity.n_components:
+        return _joined_components(similarity.W, points, k)
+    candidates = similarity.partitions(k)
+    if not candidates:
+        raise InputError(f"Found no split of these rows into {k} clusters. Lower n_clusters.")
+    return candidates[0]
+
+
+def _supported_parts(coarse: Array, fine: Array, distinct: DistinctRows) -> int:
+    """How many of the fine clusters remain, if each coarse one is compared with its own clouds."""
+    homes = contingency_matrix(fine, coarse).argmax(axis=1)
+    total = 0
+    for label in np.unique(coarse):
+        members = np.flatnonzero(coarse == label)
+        n_parts = int((homes == label).sum())
+        points = distinct.points[members]
+        total += compare_with_clouds(points, distinct.copies[members], n_parts).most
+    return total
+
+
+def _count(similarity: Similarity, distinct: DistinctRows) -> int:
+    """The count with the best score, among those that single clouds cannot explain."""
+    table = evidence(similarity, len(distinct.copies) // 2)
+    whole = compare_with_clouds(distinct.points, distinct.copies, int(table.index[-1]))
+    if not whole.is_significant:
+        return 1
+    best = best_count(table.loc[: whole.most])
+    # Clusters of unequal size fit no one cloud, so those that stand well apart are judged alone.
+    for k in table.index[table["eigengap"] > table["eigenvalue"]]:
+        if k < best:
+            coarse = _clusters(similarity, distinct.points, k)
+            fine = _clusters(similarity, distinct.points, best)
+            best = best_count(table.loc[: _supported_parts(coarse, fine, distinct)])
+    return best
+
+
+def _in_order_of_appearance(labels: Array) -> Array:
+    _, first_rows = np.unique(labels, return_index=True)
+    return np.asarray(np.argsort(np.argsort(first_rows))[labels])
+
+
+def _on_rows(W: sparse.csr_array, distinct: DistinctRows) -> sparse.csr_array:
+    """Put each point's edges on its first row, and join its later copies to that."""
+    n = len(distinct.point_of_row)
+    edges = sparse.triu(W, format="coo")
+    originals = distinct.first_rows[distinct.point_of_row]
+    later_rows = np.flatnonzero(originals != np.arange(n))
+    sources = np.r_[distinct.first_rows[edges.row], later_rows]
+    targets = np.r_[distinct.first_rows[edges.col], originals[later_rows]]
+    weights = np.r_[edges.data, np.ones(len(later_rows))]
+    one_way = sparse.csr_array((weights, (sources, targets)), shape=(n, n))
+    return sparse.csr_array(one_way + one_way.T)
 
 
 @dataclass(eq=False, repr=False)
 class GraphClustering(ClusterMixin, BaseEstimator):
-    """Cluster the *rows* of X, by the communities of a graph that is learned over them.
+    """Cluster the *rows* of X, by the communities of a sparse graph of their nearest neighbours.
 
-    Each row is a node, and an edge costs the squared Euclidean distance between its ends. As for
-    `KComponentGraph`, the graph is the Laplacian of highest likelihood with equal degrees. Like
-    scikit-learn's clusterers, this does not scale the features, so standardise them if their units
-    differ. It takes up to 10,000 rows.
+    X may be dense or sparse. Distances are Euclidean, and like scikit-learn's clusterers this does
+    not scale the features, so standardise them if their units differ. Equal rows share a cluster.
 
     Parameters
     ----------
     n_clusters
-        The number of clusters, or ``"auto"``, which gives 1 unless the rows have clearer
-        communities than a Gaussian cloud of the same shape.
+        The number of clusters, or ``"auto"``, which gives 1 unless the rows split more clearly
+        than a single cloud of the same shape.
 
     Attributes
     ----------
     labels_, n_clusters_
         Each row's cluster, numbered in order of appearance, and their number.
     affinity_matrix_
-        The learned edge weights between the rows, as a sparse array.
+        The edge weights between the rows, as a sparse array. A row that repeats an earlier one is
+        joined to that one alone.
 
     Examples
     --------
@@ -83,31 +142,34 @@ class GraphClustering(ClusterMixin, BaseEstimator):
 
     n_clusters: int | str = "auto"
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: ArrayLike | sparse.sparray | sparse.spmatrix, y: object = None) -> Self:
         """Find the clusters. `y` is ignored."""
-        points = validate_data(self, X, dtype=np.float64, ensure_min_samples=2)
-        n, k = len(points), self.n_clusters
-        inputs.check_size(
-            n, advice="GraphClustering has a node for each row: cluster a sample of them."
-        )
-        if not is_auto(k):
-            inputs.check_count(k, 'n_clusters, if it is not "auto",')
-            if int(k) > n:
-                raise InputError(f"n_clusters = {k} is more than the {n} rows.")
-        with threads_for(n):
-            points = points - points.mean(axis=0)
-            # An order that the data sets keeps the order of the rows from choosing among ties.
-            order = np.lexsort(points.T)
-            fit, similarity = _graph(points[order])
-            k = _count(points, similarity) if is_auto(k) else k
-            labels = (
-                np.zeros(n, dtype=int) if k == 1 else similarity.partition(int(k), lambda _: True)
-            )
-        if labels is None:
-            raise InputError(f"Found no split of these rows into {k} clusters. Lower n_clusters.")
-        warn_if_early([ending_of(fit)], SIMILARITY_TOL, category=ConvergenceWarning)
-        back = np.argsort(order)
-        _, firsts, codes = np.unique(labels[back], return_index=True, return_inverse=True)
-        self.labels_, self.n_clusters_ = np.argsort(np.argsort(firsts))[codes], len(firsts)
-        self.affinity_matrix_ = fit.adjacency[back][:, back]
+        rows = validate_data(self, X, accept_sparse="csr", dtype=np.float64, ensure_min_samples=2)
+        # Far from the origin, distances would be lost in rounding.
+        rows = sparse.csr_array(rows) if sparse.issparse(rows) else rows - np.median(rows, axis=0)
+        distinct = _distinct_rows(rows)
+        n_points = len(distinct.copies)
+        self._check_count(n_points)
+        with threads_for(n_points):
+            W = neighbour_weights(distinct.points, distinct.copies)
+            similarity = Similarity(W / (W.sum() or 1.0))
+            k = _count(similarity, distinct) if is_auto(self.n_clusters) else int(self.n_clusters)
+            labels = _clusters(similarity, distinct.points, k)
+        self.labels_ = _in_order_of_appearance(labels[distinct.point_of_row])
+        self.n_clusters_ = k
+        self.affinity_matrix_ = _on_rows(W, distinct)
         return self
+
+    def _check_count(self, n_points: int) -> None:
+        if is_auto(self.n_clusters):
+            return
+        inputs.check_count(self.n_clusters, 'n_clusters, if it is not "auto",')
+        if int(self.n_clusters) > n_points:
+            raise InputError(
+                f"n_clusters = {self.n_clusters} is more than the {n_points} distinct rows."
+            )

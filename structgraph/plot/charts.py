@@ -22,7 +22,7 @@ LEAST_OBJECTIVE = 1e-280
 CRITERIA = {  # the first that a path has is drawn
     "cv_loss": "held-out negative log-likelihood",
     "ebic": "extended BIC",
-    "description_length": "description length, in bits per step",
+    "score": "agreement plus eigengap",
     "log_likelihood": "log-likelihood",
 }
 

@@ -24,7 +24,7 @@ class Path:
         The name of the parameter.
     table
         One row per value: the number of edges, the mean degree, and the criteria that apply.
-        ``ebic``, ``cv_loss`` and the description lengths are minimised.
+        ``ebic`` and ``cv_loss`` are minimised, and the ``score`` of a count of clusters maximised.
     results
         The fit at each value, where the choice needed them.
     chosen

@@ -1,6 +1,5 @@
 """The estimators' clusters are judged by what they recover."""
 
-import networkx as nx
 import numpy as np
 import pytest
 from scipy.linalg import block_diag
@@ -9,8 +8,6 @@ from sklearn.metrics import adjusted_rand_score
 
 import structgraph as sg
 from structgraph import datasets, metrics
-from structgraph.clustering.flows import cluster_flows, description_length, merge_down, modularity
-from structgraph.clustering.louvain import louvain
 
 
 def grouped(sizes, n, seed, strength=1.0):
@@ -125,19 +122,11 @@ def test_no_component_cuts_or_crosses_more_groups_of_zero_sum_than_it_must(k):
         assert len(set(zip(labels, truth.labels, strict=True))) == max(k, 3)
 
 
-def test_louvain_and_the_criteria_against_networkx():
-    graph = nx.karate_club_graph()
-    W = nx.to_scipy_sparse_array(graph, dtype=float)
-    W /= W.sum()
-    labels = louvain(W, 1.0, np.random.default_rng(0))
-    flows = cluster_flows(W, labels)
-    parts = [np.flatnonzero(labels == c) for c in range(labels.max() + 1)]
-    assert modularity(flows) == pytest.approx(nx.community.modularity(graph, parts))
-    theirs = nx.community.modularity(graph, nx.community.louvain_communities(graph, seed=0))
-    assert modularity(flows) > theirs - 0.01
-    k = len(flows)
-    merges = [np.unique(np.where(labels == a, b, labels), return_inverse=True)[1]
-              for a in range(k) for b in range(a)]  # fmt: skip
-    shortest = min(description_length(cluster_flows(W, merged)) for merged in merges)
-    assert description_length(cluster_flows(W, merge_down(flows, k - 1)[labels])) == shortest
-    assert description_length(np.eye(4) / 4) == pytest.approx(-2)  # the walk never leaves
+def test_the_chosen_count_gives_the_same_clusters_as_when_it_is_given():
+    X, _ = grouped([25, 15, 10, 10], 80, 0, strength=0.6)
+    chosen = sg.KComponentGraph().fit(X)
+    table = chosen.selection_["n_components"].table
+    assert table["score"].idxmax() == chosen.n_components_ > 1
+    assert np.array_equal(
+        chosen.node_labels_, sg.KComponentGraph(chosen.n_components_).fit(X).node_labels_
+    )

@@ -1,0 +1,60 @@
+"""The similarity graph of points: Gaussian weights on each one's nearest neighbours."""
+
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.neighbors import NearestNeighbors
+
+from structgraph._util.arrays import Array
+
+Points: TypeAlias = Array | sparse.csr_array
+
+# Enough to average out the noise in the distances, and few enough for a small cluster to hold.
+EFFECTIVE_NEIGHBOURS = 8
+CANDIDATES = 30  # those beyond would have next to no weight
+NEGLIGIBLE = 1e-8  # a share of a point's weight, below which an edge only hides a split
+# The search for a width spans e^30 either side of a usual one, and ends within 0.01%.
+LOG_WIDTH_RANGE = 30.0
+BISECTIONS = 20
+
+
+def _shares(excess: Array, widths: Array) -> Array:
+    weights = np.exp(-excess / widths[:, None])
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+
+
+def _widths(excess: Array, wanted: float) -> Array:
+    """The width at which each point has the wanted effective neighbours, ``1 / sum share^2``."""
+    widths = excess.mean(axis=1)
+    widths[widths == 0] = 1.0  # any will do where all the neighbours are equally near
+    step = LOG_WIDTH_RANGE
+    for _ in range(BISECTIONS):
+        step /= 2
+        effective = 1 / (_shares(excess, widths) ** 2).sum(axis=1)
+        widths *= np.exp(np.where(effective > wanted, -step, step))
+    return np.asarray(widths)
+
+
+def neighbour_weights(points: Points, copies: Array) -> sparse.csr_array:
+    """Each point shares a weight of 1 among its neighbours, and an edge has its ends' mean share.
+
+    An outlier's kernel is as wide as it must be to reach others. None is narrower than the median,
+    or a tight group would fall into parts as readily as a loose one. The points are distinct,
+    and each gives and draws weight in proportion to its number of `copies`.
+    """
+    n = points.shape[0]
+    if n == 1:
+        return sparse.csr_array((1, 1))
+    count = min(CANDIDATES, n - 1)
+    distances, neighbours = NearestNeighbors(n_neighbors=count).fit(points).kneighbors()
+    # In many dimensions, noise adds about the same to all of a point's squared distances.
+    excess = distances**2 - distances[:, :1] ** 2
+    widths = _widths(excess, min(EFFECTIVE_NEIGHBOURS, np.sqrt(n)))
+    shares = _shares(excess, np.maximum(widths, np.median(widths)))
+    sources, ranks = np.nonzero(shares > NEGLIGIBLE)
+    shares *= copies[neighbours]
+    shares *= (copies / shares.sum(axis=1))[:, None]
+    targets = neighbours[sources, ranks]
+    directed = sparse.csr_array((shares[sources, ranks], (sources, targets)), shape=(n, n))
+    return sparse.csr_array((directed + directed.T) / 2)
