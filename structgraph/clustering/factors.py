@@ -1,82 +1,136 @@
-"""Test whether data has more structure than one common factor and noise.
+"""Test whether columns have more structure than one common factor and noise.
 
 A similarity graph cannot tell: that of noise with few samples is as modular as that of real groups.
 """
 
-from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.sparse.linalg import LinearOperator, aslinearoperator, eigsh
 
 from structgraph._util.arrays import Array
-from structgraph.linalg.dense import correlation
+from structgraph.clustering.margins import bends, hermite_coefficients
 
-ROUNDS = 100
-PASSES = 8
-LEAST_UNIQUENESS = 1e-4
 MARGIN = 3.0  # on the Tracy-Widom scale, which noise passes once in about 500 times
-TAILS = 4.0  # the degrees of freedom of the weights
+TAILS = 4.0  # the degrees of freedom of the rows' weights, as heavy as daily returns have
+POWER_STEPS = 100  # of the factor's fit, which settles in far fewer unless there is no factor
+SCALING_STEPS = 8  # of the weights, which are enough to take one wild value out of a column's scale
+LEAST_UNIQUENESS = 1e-4  # so that a column which is the factor itself has a finite unit
+EIGENVALUE_TOL = 1e-6  # far below the margin
 
 
-def _one_factor(times_C: Callable[[Array], Array], p: int) -> tuple[Array, Array, Array]:
-    """Fit one factor by maximum likelihood, to the correlations C.
+class Factor(NamedTuple):
+    """The noise's standard deviations, and the two leading eigenvalues in their units.
 
-    Returns the noise's standard deviations, and the two leading eigenpairs of C in their units.
+    `direction` is the first one's eigenvector.
     """
+
+    noise: Array
+    first: float
+    second: float
+    direction: Array
+
+
+class Standardised(NamedTuple):
+    """Rows with zeros in their gaps, and each cell's share of its column's weight."""
+
+    Z: Array
+    shares: Array
+
+
+def _one_factor(C: LinearOperator, coefficients: Array | None = None) -> Factor:
+    """Fit by maximum likelihood to correlations, less what the columns' bends add to them."""
+    p = C.shape[0]
     start = 1 + np.random.default_rng(0).standard_normal(p)
-    noise, u = np.ones(p), start
-    for _ in range(ROUNDS):
-        image = times_C(u / noise) / noise
-        u = image / (size := np.linalg.norm(image))
-        noise = np.sqrt(np.maximum(1 / (1 + max(size - 1, 0) * u**2), LEAST_UNIQUENESS))
-    whitened = LinearOperator((p, p), lambda v: times_C(v / noise) / noise, dtype=float)
-    values, vectors = eigsh(whitened, 2, which="LA", v0=start, tol=1e-6)
-    return noise, values[::-1], vectors[:, ::-1]
+    noise = np.ones(p)
+    B = np.zeros((0, p))
+
+    def in_noise_units(vector: Array) -> Array:
+        v = vector / noise
+        return np.asarray((C @ v - B @ v @ B + (B**2).sum(axis=0) * v) / noise)
+
+    direction = start / np.linalg.norm(start)
+    for _ in range(POWER_STEPS):
+        image = in_noise_units(direction)
+        eigenvalue = float(np.linalg.norm(image))
+        direction = image / eigenvalue
+        signal_to_noise = np.sqrt(max(eigenvalue - 1, 0)) * direction
+        noise = np.sqrt(np.maximum(1 / (1 + signal_to_noise**2), LEAST_UNIQUENESS))
+        if coefficients is not None:
+            B = bends(coefficients, signal_to_noise * noise)
+    operator = LinearOperator((p, p), in_noise_units, dtype=float)
+    values, vectors = eigsh(operator, 2, which="LA", v0=start, tol=EIGENVALUE_TOL)
+    return Factor(noise, values[1], values[0], vectors[:, 1])
 
 
-def _weighted(Z: Array, energies: Array) -> tuple[Array, Array]:
-    """Standardise under Student-t weights. Return those rows, and the same times their weights."""
-    weights = 1 / (TAILS + energies * Z.shape[1] / np.median(energies[energies > 0]))
-    centred = Z - weights @ Z / weights.sum()
-    centred /= np.sqrt(weights @ centred**2)
-    return centred, centred * np.sqrt(weights)[:, None]
-
-
-def _of_samples(Z: Array, edge: float) -> tuple[Array, Array]:
-    """Fit the factor with weights, or a few large rows would pass for a second one."""
-    energies = np.ones(len(Z))
-    for _ in range(PASSES):
-        energies = (_weighted(Z, energies)[0] ** 2).sum(axis=1)
-    for _ in range(2):
-        centred, Y = _weighted(Z, energies)
-        noise, values, vectors = _one_factor(partial(_times_gram, Y), Y.shape[1])
-        if values[0] <= edge:
-            break
-        along = (centred / noise) @ vectors[:, 0]
-        energies = ((centred / noise) ** 2).sum(axis=1) - (1 - 1 / values[0]) * along**2
-    return values, vectors
-
-
-def _times_gram(Y: Array, v: Array) -> Array:
-    return np.asarray(Y @ v @ Y)
-
-
-def has_groups(Z: Array | None, S: Array | None, n_samples: int) -> bool:
-    """Whether centred samples, or their covariance, have a second factor or one of both signs."""
-    data = S if Z is None else Z
-    assert data is not None
-    # The largest eigenvalue of noise (Johnstone). The mean and the factor each take a sample.
-    n, p = max(n_samples - 2, 1), data.shape[1]
+def _noise_edge(p: int, n_samples: float) -> float:
+    """The largest eigenvalue of noise (Johnstone). The mean and the factor each take a sample."""
+    n = max(n_samples - 2, 1)
     root = np.sqrt(n) + np.sqrt(p)
-    edge = (root**2 + MARGIN * root * (n**-0.5 + p**-0.5) ** (1 / 3)) / n
-    if Z is None:
-        _, values, vectors = _one_factor(correlation(data)[0].dot, p)
-    else:
-        values, vectors = _of_samples(Z, edge)
-    if values[1] > edge:
+    return float((root**2 + MARGIN * root * (n**-0.5 + p**-0.5) ** (1 / 3)) / n)
+
+
+def _shows_groups(factor: Factor, n_samples: float) -> bool:
+    """Whether there is a second factor, or the first has two clear loadings of each sign."""
+    p = len(factor.noise)
+    edge = _noise_edge(p, n_samples)
+    if factor.second > edge:
         return True
-    # Nodes that load in opposite directions form two groups.
-    loadings = vectors[:, 0] * np.sqrt(max(values[0] - edge, 0) * n)
-    bar = np.sqrt(2 * np.log(p)) + 1
-    return bool(min((loadings > bar).sum(), (loadings < -bar).sum()) >= 2)
+    z_scores = factor.direction * np.sqrt(max(factor.first - edge, 0) * n_samples)
+    by_chance = np.sqrt(2 * np.log(p)) + 1  # above the largest of p standard normals
+    n_positive = (z_scores > by_chance).sum()
+    n_negative = (z_scores < -by_chance).sum()
+    return bool(min(n_positive, n_negative) >= 2)
+
+
+def _standardised(rows: Array, weights: Array) -> Standardised:
+    shares = weights[:, None] * ~np.isnan(rows)
+    shares /= shares.sum(axis=0)
+    Z = np.nan_to_num(rows - np.nansum(shares * rows, axis=0))
+    return Standardised(Z / np.sqrt((shares * Z**2).sum(axis=0)), shares)
+
+
+def _student_weights(Z: Array, present: Array) -> Array:
+    """Each row's weight, by its mean square over the cells that it has."""
+    dimensions = present.sum(axis=1)
+    sizes = (Z**2 * present).sum(axis=1) / dimensions
+    sizes /= np.median(sizes[sizes > 0])
+    return np.asarray((TAILS + dimensions) / (TAILS + dimensions * sizes))
+
+
+def _factor_of(rows: Standardised) -> Factor:
+    roots = np.sqrt(rows.shares)
+    Y = rows.Z * roots
+    if rows.shares.all():
+        C = aslinearoperator(Y.T) @ aslinearoperator(Y)  # which forms no p x p array
+    else:
+        overlaps = roots.T @ roots
+        C = aslinearoperator(Y.T @ Y / np.where(overlaps > 0, overlaps, 1.0))
+    return _one_factor(C, hermite_coefficients(rows.Z, rows.shares))
+
+
+def correlations_have_groups(C: Array, n_samples: float) -> bool:
+    """Test the correlations of Gaussian samples."""
+    return _shows_groups(_one_factor(aslinearoperator(C)), n_samples)
+
+
+def rows_have_groups(rows: Array, weights: Array, n_samples: float) -> bool:
+    """Test weighted rows that may have gaps."""
+    return _shows_groups(_factor_of(_standardised(rows, weights)), n_samples)
+
+
+def robust_weights(rows: Array, weights: Array, n_samples: float) -> Array:
+    """The weights times Student's, without which a few large rows would pass for a factor."""
+    present = ~np.isnan(rows)
+    robust = weights
+    for _ in range(SCALING_STEPS):
+        robust = weights * _student_weights(_standardised(rows, robust).Z, present)
+    scaled = _standardised(rows, robust)
+    factor = _factor_of(scaled)
+    if factor.first <= _noise_edge(rows.shape[1], n_samples):
+        return robust
+    # Measured in whitened units, a row that is large only along the factor is no outlier.
+    Z = scaled.Z / factor.noise
+    scores = Z @ factor.direction / np.maximum(present @ factor.direction**2, np.finfo(float).tiny)
+    whitened = Z - (1 - factor.first**-0.5) * np.outer(scores, factor.direction)
+    return np.asarray(weights * _student_weights(whitened, present))

@@ -18,7 +18,7 @@ from structgraph._util.errors import InfeasibleError
 from structgraph.api.problem import Problem
 from structgraph.clustering.choice import Similarity
 from structgraph.clustering.count import best_count, evidence
-from structgraph.clustering.factors import has_groups
+from structgraph.estimators.grouping import has_groups
 from structgraph.fitting import core
 from structgraph.fitting.declaring import declare_on
 from structgraph.fitting.fits import Fit
@@ -80,7 +80,7 @@ class Clusters:
         table = evidence(self.similarity, self.most)
         if self.groups is not None:
             k = min(int(self.groups.max()) + 1, self.most)
-        elif len(table) > 1 and has_groups(data.Z, data.S, data.assumed_samples):
+        elif len(table) > 1 and has_groups(data, self.order):
             k = best_count(table)
         else:
             k = 1

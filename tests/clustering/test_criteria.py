@@ -11,6 +11,7 @@ from structgraph.clustering.agreement import adjusted_rand_index, most_typical
 from structgraph.clustering.choice import NEAR_TIE, Similarity
 from structgraph.clustering.flows import cluster_flows, ever_coarser, modularity, normalised_cut
 from structgraph.clustering.louvain import louvain
+from structgraph.clustering.margins import bends, hermite_coefficients
 from structgraph.clustering.spectrum import lowest_eigenpairs
 
 KARATE = nx.karate_club_graph()
@@ -103,3 +104,18 @@ def test_the_adjusted_rand_index_against_scikit_learn():
         for second in partitions:
             expected = adjusted_rand_score(first, second)
             assert adjusted_rand_index(first, second) == pytest.approx(expected)
+
+
+def test_bends_complete_the_correlations_of_yes_no_items():
+    rng = np.random.default_rng(0)
+    n = 100_000
+    latent = np.array([0.8, 0.8, -0.7, 0.6])
+    Z = latent * rng.normal(size=(n, 1)) + np.sqrt(1 - latent**2) * rng.normal(size=(n, 4))
+    X = np.greater(Z, [1.3, 1.0, -1.2, 0.0])
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    coefficients = hermite_coefficients(X, np.full(X.shape, 1 / n))
+    loadings = coefficients[0] * latent
+    B = bends(coefficients, loadings)
+    residuals = np.triu(X.T @ X / n - np.outer(loadings, loadings), 1)
+    assert np.abs(residuals).max() > 0.05
+    assert np.abs(residuals - np.triu(B.T @ B, 1)).max() < 0.01
