@@ -1,1 +1,1 @@
-"""Find the clusters of a connected similarity graph, and how many there are."""
+"""Find the clusters of a similarity graph, and how many there are."""

@@ -40,8 +40,8 @@ def neighbour_weights(points: Points, copies: Array) -> sparse.csr_array:
     """Each point shares a weight of 1 among its neighbours, and an edge has its ends' mean share.
 
     An outlier's kernel is as wide as it must be to reach others. None is narrower than the median,
-    or a tight group would fall into parts as readily as a loose one. The points are distinct,
-    and each gives and draws weight in proportion to its number of `copies`.
+    or a tight group would fall into parts as readily as a loose one. The points are distinct, and
+    each gives and draws weight in proportion to its number of `copies`.
     """
     n = points.shape[0]
     if n == 1:

@@ -35,7 +35,7 @@ class DistinctRows(NamedTuple):
 
 
 def _distinct_rows(rows: Points) -> DistinctRows:
-    """They are sorted along one direction, so that the caller's order cannot choose among ties."""
+    """Sort them along one direction, so that the caller's order cannot choose among ties."""
     direction = np.random.default_rng(0).standard_normal(rows.shape[1])
     positions = sparse.csr_array(rows) @ direction  # BLAS could round two equal rows differently
     _, first_rows, point_of_row, copies = np.unique(
