@@ -121,8 +121,11 @@ class LassoPenalty(Sparsity):
     def has_turned(self, candidates: Sequence[GridCandidate]) -> bool:
         """Under a strong common factor, the lasso sheds edges for a while before it gains again.
 
-        So the score has turned only if it is a larger graph that made it worse.
+        So the score has turned only if it is a larger graph that made it worse. Nor do the first
+        edges tell, while the penalty still takes most of their strength.
         """
+        if candidates[-1].value > candidates[0].value / 2:
+            return False
         has_grown = candidates[-1].summary.n_edges > candidates[lowest(candidates)].summary.n_edges
         return has_grown and super().has_turned(candidates)
 

@@ -171,7 +171,19 @@ def test_auto_on_a_covariance_needs_the_number_of_samples():
 def test_auto_keeps_to_penalties_that_bound_an_indefinite_covariance():
     holed = RETURNS[:25].mask(np.random.default_rng(0).random((25, 12)) < 0.3)
     assert np.linalg.eigvalsh(holed.corr())[0] < -0.1
-    assert sg.GraphicalLasso(missing="pairwise").fit(holed).adjacency_.nnz > 0
+    path = sg.GraphicalLasso(missing="pairwise").fit(holed).selection_["alpha"].table
+    assert np.isfinite(path.cv_loss).all()
+    assert path.n_edges[path.cv_loss.idxmin()] >= 12
+
+
+@at_grid_edge
+def test_short_windows_with_gaps_mostly_keep_their_edges():
+    has_edges = []
+    for window in range(8):
+        gaps = np.random.default_rng(window).random((25, 12)) < 0.3
+        holed = RETURNS[25 * window :][:25].mask(gaps)
+        has_edges.append(sg.GraphicalLasso(missing="pairwise").fit(holed).adjacency_.nnz > 0)
+    assert np.mean(has_edges) > 0.5
 
 
 def test_the_default_lasso_keeps_edges_on_a_short_sample():

@@ -129,7 +129,6 @@ def test_a_list_of_tables_is_a_table_for_each_group():
         model.fit([np.asarray(RETURNS[:300]), np.asarray(RETURNS)[300:, 1:]])
 
 
-@pytest.mark.xfail(raises=sg.InputError, strict=True, reason="a Joint needs the same nodes")
 @pytest.mark.parametrize("coupling", ["group", "fused"])
 def test_groups_may_lack_some_columns(coupling):
     tables = [RETURNS[:250].drop(columns="A1"), RETURNS[250:].drop(columns=["B5", "C8"])]
