@@ -22,7 +22,7 @@ from structgraph.estimators.scoring import Scoring
 from structgraph.estimators.warning import ConvergenceWarning, warn_caller, warn_of_grid_edges
 from structgraph.fitting.declaring import Mask
 from structgraph.fitting.em import completed
-from structgraph.fitting.expectations import Settings
+from structgraph.fitting.expectations import Settings, raised_nu
 from structgraph.fitting.fits import Fit, Start
 from structgraph.fitting.fitter import Fitter
 from structgraph.modeling.terms import Objective, Term
@@ -221,7 +221,7 @@ class GraphEstimator(Scoring, TunedEstimator):
     def _data_warnings(self, X: TableLike, values: Array, data: Data) -> list[str]:
         """What may mislead a fit on the caller's table X, which holds `values`."""
         general = suspicions(X, values, data, self.missing, self._recipe.is_robust)
-        return [*general, *self._suspicions(values, data)]
+        return [*general, *raised_nu(self.nu, data), *self._suspicions(values, data)]
 
     def _read(self, X: TableLike, deadline: float, sample_weight: ArrayLike | None = None) -> Data:
         """Prepare the caller's data, and warn of what may mislead."""

@@ -41,23 +41,42 @@ def _matrix(fit: Fit, columns: Array) -> Array | sparse.csr_array:
     return matrix[positions][:, positions]
 
 
+def _residual_correlations(U: Array, ends: Array) -> tuple[Array, Array]:
+    """Some pairs' correlations, and the variances of their Fisher transforms."""
+    first, second = ends
+    U = U / np.linalg.norm(U, axis=0)
+    products = U[:, first] * U[:, second]
+    r = products.sum(axis=0)
+    influences = products - r / 2 * (U[:, first] ** 2 + U[:, second] ** 2)
+    return r, (influences**2).sum(axis=0) / np.maximum(1 - r**2, TINY) ** 2
+
+
+def _samples(data: Data) -> Array:
+    """The prepared rows. With gaps, those that show the tails, which are zero in the gaps."""
+    rows = data.table.rows
+    if data.Z is not None:
+        return data.Z
+    assert rows is not None
+    spreads = np.sqrt(data.covariance.diagonal()) / np.nanstd(rows, axis=0)
+    Z = np.nan_to_num(rows - np.nanmean(rows, axis=0)) * spreads
+    for weights in data.weights, data.table.weights:
+        if weights is not None:
+            Z *= np.sqrt(weights)[:, None]
+    return np.asarray(Z)
+
+
 def _estimates(data: Data, columns: Array, A: Array | sparse.csr_array, ends: Array) -> _Estimates:
     """The correlations of the residuals on some columns. `ends` are positions among those."""
     positions = _positions(data, columns)
     first, second = ends
-    n_samples = data.table.evidence.of_pairs(positions[first], positions[second])
+    evidence = data.table.evidence
+    n_samples = evidence.of_pairs(positions[first], positions[second])
+    r, variances = _residual_correlations(_samples(data)[:, positions] @ A, ends)
+    # Heavy tails give a correlation more variance than its samples would if they were normal.
+    n_samples = n_samples / np.maximum(variances * evidence.n_rows, 1.0)
     if data.Z is None:
         V = A @ data.covariance[np.ix_(positions, positions)] @ A
         r = V[first, second] / np.sqrt(V.diagonal()[first] * V.diagonal()[second])
-    else:
-        U = data.Z[:, positions] @ A
-        U /= np.linalg.norm(U, axis=0)
-        products = U[:, first] * U[:, second]
-        r = products.sum(axis=0)
-        # Heavy tails give a correlation more variance than its samples would if they were normal.
-        influences = products - r / 2 * (U[:, first] ** 2 + U[:, second] ** 2)
-        normal = np.maximum(1 - r**2, TINY) ** 2 / data.table.evidence.n_rows
-        n_samples = n_samples / np.maximum((influences**2).sum(axis=0) / normal, 1.0)
     values = np.arctanh(np.clip(r, TINY - 1, 1 - TINY))
     return _Estimates(values, 1 / np.maximum(n_samples - 3, TINY))
 

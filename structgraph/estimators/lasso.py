@@ -20,7 +20,7 @@ from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
 from structgraph.preparing.data import Data
 from structgraph.preparing.moments import pairwise_correlations
-from structgraph.preparing.noise import distance_from_definite
+from structgraph.preparing.noise import could_be_noise, distance_from_definite
 from structgraph.preparing.table import Table
 from structgraph.tuning.candidates import GridCandidate, lowest
 from structgraph.tuning.learner import Values
@@ -128,6 +128,12 @@ class LassoPenalty(Sparsity):
             return False
         has_grown = candidates[-1].summary.n_edges > candidates[lowest(candidates)].summary.n_edges
         return has_grown and super().has_turned(candidates)
+
+    def choice(self, candidates: Sequence[GridCandidate]) -> int:
+        """A search takes the luckiest of many fits, so first the data must show some dependence."""
+        if self.is_simplest_possible(candidates[0]) and could_be_noise(self.data):
+            return 0
+        return super().choice(candidates)
 
     def count_charged(self, summary: Summary) -> int:
         return summary.n_edges

@@ -5,7 +5,9 @@ row's weight and of each column's spread. With gaps, it goes on with the values 
 and their mean conditional covariance, both in units of the columns' first spreads.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_number
 from structgraph.api.result import Result
 from structgraph.fitting import core
-from structgraph.fitting.tails import NORMAL_QUARTILE, robust_spread, row_weights
+from structgraph.fitting.tails import NORMAL_QUARTILE, least_nu, robust_spread, row_weights
 from structgraph.linalg.conditioning import conditional
 from structgraph.linalg.dense import cholesky
 from structgraph.outer.tails import FIRST_NU, estimate_nu
@@ -84,6 +86,29 @@ def _first_nu(nu: float | str | None) -> float | None:
     return nu
 
 
+def _counts(data: Data) -> Array:
+    """The caller's weights of the rows, which average 1."""
+    assert data.table.rows is not None
+    given = data.table.weights
+    return np.ones(len(data.table.rows)) if given is None else given / given.mean()
+
+
+def _least_nu(data: Data) -> float:
+    rows = data.table.rows
+    return (
+        0.0 if rows is None else data.memo.recall("least nu", lambda: least_nu(rows, _counts(data)))
+    )
+
+
+def raised_nu(nu: float | str | None, data: Data) -> Iterator[str]:
+    """A message, if the fit will use a higher nu than it was given."""
+    if isinstance(nu, Real) and 0 < nu < _least_nu(data):
+        yield (
+            f"So many rows give the same answers that a fit with nu = {nu:g} would shrink onto "
+            f"them, so nu = {_least_nu(data):.3g} is used. Answers on a scale seldom need nu."
+        )
+
+
 class Expectations:
     """Turns a state into data to fit, and that fit into the next state. `nu` is its latest."""
 
@@ -99,12 +124,12 @@ class Expectations:
         self.rows = data.table.rows
         self.gaps = np.isnan(self.rows)
         self.n_present = (~self.gaps).sum(axis=1)
-        given = data.table.weights
-        self.counts = np.ones(len(self.rows)) if given is None else given / given.mean()
+        self.counts = _counts(data)
         if self.nu is None:
             self.unit: Array = np.nanstd(self.rows, axis=0)
             self.first_weights: Array = np.ones(len(self.rows))
         else:
+            self.nu = max(self.nu, _least_nu(data))
             robust = data.memo.recall("robust", self._measure_robustly)
             self.unit = robust.spread
             self.first_weights = row_weights(robust.energies, self.n_present, self.nu, self.counts)
@@ -219,6 +244,7 @@ class Expectations:
         nullity = core.nullity(result) if self.data.table.level is None else 1
         dimensions = np.maximum(self.n_present - nullity, 1)
         if self.settings.nu == "auto" and energies.any():
-            self.nu = estimate_nu(energies, dimensions, self.counts)
+            estimate = estimate_nu(energies, dimensions, self.counts)
+            self.nu = max(estimate, _least_nu(self.data))
         weights = row_weights(energies, dimensions, self.nu, self.counts)
         return np.asarray(np.maximum(weights, LEAST_WEIGHT * self.first_weights))

@@ -3,12 +3,14 @@
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph.preparing.scales import are_answers
 
 NORMAL_QUARTILE = 0.6745  # the median absolute deviation of a standard normal
 # Newton's method needs a few steps near the answer, and goes a factor of e a step far from it.
 MAX_STEPS = 50
 ROUNDING = 1e-12
 NEARLY_NORMAL = 1.2  # a kurtosis that short normal samples reach, at which nu is 14
+FAR_FROM_COLLAPSE = 4.0  # times the nu at which a fit collapses; rare answers need so much
 TINY = np.finfo(float).tiny
 
 
@@ -38,6 +40,19 @@ def row_weights(energies: Array, dimensions: Array, nu: float, counts: Array) ->
             break
         t *= np.exp(step)
     return np.asarray(weights / (counts * weights).mean())
+
+
+def least_nu(rows: Array, counts: Array) -> float:
+    """The least nu to fit answers on a scale with, or 0 for other rows. `counts` average 1.
+
+    If a share s of the rows are the same, Student's likelihood has no maximum unless nu is above
+    ``p s / (1 - s)`` (Kent and Tyler). The fit shrinks onto that row well before.
+    """
+    if not are_answers(rows):
+        return 0.0
+    _, same = np.unique(np.nan_to_num(rows, nan=np.inf), axis=0, return_inverse=True)
+    share = (np.bincount(same, counts).max() - 1) / len(rows)
+    return float(FAR_FROM_COLLAPSE * rows.shape[1] * share / (1 - share))
 
 
 def covariance_ratio(nu: float | None) -> float:

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph.preparing.scales import are_answers
+from structgraph.preparing.sorting import sort_keys
 from structgraph.preparing.table import Table
 
 BEYOND_CHANCE = 4.0  # standard errors, which chance all but never passes
@@ -24,7 +26,8 @@ def _are_copies(rows: Array, lag: int) -> Array:
 def with_runs_as_weights(table: Table) -> Table:
     """A row that was repeated in place is one row, with the weight of all its copies.
 
-    Answers on a scale also coincide by chance, but then as often in rows that are far apart.
+    Answers on a scale also coincide by chance, but then as often in rows that are far apart,
+    unless the table is sorted.
     """
     assert table.rows is not None and table.used is not None
     are_repeats = _are_copies(table.rows, 1)
@@ -34,6 +37,8 @@ def with_runs_as_weights(table: Table) -> Table:
     n_repeats = are_repeats.sum()
     n_by_chance = _are_copies(table.rows, len(table.rows) // 2).sum()
     if n_repeats - n_by_chance < BEYOND_CHANCE * np.sqrt(n_repeats + n_by_chance):
+        return table
+    if are_answers(table.rows) and sort_keys(table.rows).size:
         return table
     used = table.used.copy()
     used[used] = ~are_repeats

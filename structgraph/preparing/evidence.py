@@ -31,7 +31,7 @@ class Evidence:
     @property
     def has_memory(self) -> bool:
         """Whether rows depend on those before them."""
-        return len(self.order.autocorrelations) > 0
+        return self.order.has_memory
 
     @property
     def is_even(self) -> bool:

@@ -48,7 +48,13 @@ def _listed(cv: Splitter) -> list[_Fold] | None:
         cv = cv.split()
     if not isinstance(cv, Iterable) or isinstance(cv, str):
         return None
-    return [_Fold(np.asarray(train), np.asarray(test)) for train, test in cv]
+    try:
+        folds = [_Fold(np.asarray(train), np.asarray(test)) for train, test in cv]
+    except (TypeError, ValueError):
+        folds = []
+    if not folds:
+        raise InputError("A list for cv must hold pairs of the rows to fit and the rows to score.")
+    return folds
 
 
 def _among_used(callers_rows: Array, used: Array) -> Array:
@@ -79,9 +85,11 @@ def _fold_numbers(table: Table, count: int) -> Array:
     """
     assert table.rows is not None
     n = len(table.rows)
-    starts = table.evidence.order.class_starts
+    order = table.evidence.order
+    starts = order.class_starts
+    is_plain = len(starts) == 1 and not order.is_sorted
     sizes = _row_sizes(table.rows)
-    if table.evidence.has_memory or (len(starts) == 1 and volatility_has_memory(sizes)):
+    if order.has_memory or (is_plain and volatility_has_memory(sizes)):
         return np.concatenate(
             [_runs(stop - start, count) for start, stop in pairwise([*starts, n])]
         )

@@ -48,6 +48,13 @@ def _as_frame(X: TableLike, min_samples: int) -> pd.DataFrame:
     return pd.DataFrame(values, index, pd.Index(columns, tupleize_cols=False))
 
 
+def _places_of_numbers(numbers: Sequence[str], prefix: str) -> Array | None:
+    """Their values, unless a dash before them may be a sign, or 1.10 may come after 1.9."""
+    values = np.array(numbers, dtype=float)
+    as_versions = [tuple(map(int, numbers[k].split("."))) for k in np.argsort(values)]
+    return None if prefix.endswith("-") or as_versions != sorted(as_versions) else values
+
+
 def _places_of_text(labels: pd.Index) -> Array | None:
     """Keys that sort labels which are all dates, or differ only in one number."""
     # A month without its year may come after any other.
@@ -55,11 +62,11 @@ def _places_of_text(labels: pd.Index) -> Array | None:
     if len({tuple(dates.argsort()) for dates in readings}) == 1:
         return np.asarray(readings[0])
     pieces = [NUMBER.split(label) for label in labels]
-    if len({len(label) for label in pieces}) > 1:
-        return None
-    varying = [part for part in zip(*pieces, strict=True) if len(set(part)) > 1]
-    if len(varying) == 1 and all(map(NUMBER.fullmatch, varying[0])):
-        return np.array(varying[0], dtype=float)
+    parts = list(zip(*pieces, strict=False))
+    varying = [k for k, part in enumerate(parts) if len(set(part)) > 1]
+    is_alike = len({len(label) for label in pieces}) == 1
+    if is_alike and len(varying) == 1 and all(map(NUMBER.fullmatch, parts[varying[0]])):
+        return _places_of_numbers(parts[varying[0]], prefix=parts[varying[0] - 1][0])
     return None
 
 

@@ -1,7 +1,8 @@
-"""Tell what the order of the rows means: nothing, a sorting by class, or a series with memory.
+"""Tell what the order of the rows means: nothing, a sorting, or a series with memory.
 
-Neighbouring rows are alike in a series, and in a table that is sorted by class. Only the first
-costs evidence, so the classes are taken out before the memory is measured.
+Neighbouring rows are alike in a series, and in a table that is sorted by class or by its own
+values. Only the first costs evidence, so what a sorting explains is taken out before the memory is
+measured.
 """
 
 from itertools import pairwise
@@ -14,21 +15,30 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from structgraph._util.arrays import Array
+from structgraph.preparing.sorting import sort_keys, without_keys
 
 FALSE_ALARMS = 1e-3  # the chance that a test finds order in shuffled rows
 LONGEST_LAG = 1 / 4  # of the rows; autocorrelations at longer lags are mostly noise
 MOST_CLASSES = 12  # more runs than these are repeated measurements, which do cost evidence
+SEASON = 24  # the longest lag that is tested, which covers weeks, years of months and days of hours
 AUTOREGRESSION = 8  # lags, which are enough to average out the noise on a slow series
 
 
 class RowOrder(NamedTuple):
     """The first row of each class, and the autocorrelations that the classes do not explain.
 
-    Those have a row for each lag from 1, and no row if there is no memory.
+    Those have a row for each lag from 1, and no row if there is no memory. The table `is_sorted`
+    if its own values explain what would otherwise pass for memory.
     """
 
     class_starts: list[int]
     autocorrelations: Array
+    is_sorted: bool = False
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether rows depend on those before them."""
+        return len(self.autocorrelations) > 0
 
 
 def _in_standard_errors(terms: Array) -> Array:
@@ -37,13 +47,17 @@ def _in_standard_errors(terms: Array) -> Array:
     return np.asarray(np.abs(terms.sum(axis=0)) / np.maximum(lengths, np.finfo(float).tiny))
 
 
-def _neighbours_are_related(Z: Array, n_classes: int = 1) -> bool:
-    """Test the autocorrelation at lag 1, in all the columns together and in each alone."""
-    products = Z[1:] * Z[:-1]
-    products += n_classes / (len(Z) - n_classes) * Z[1:] ** 2  # centring makes them negative
-    if _in_standard_errors(products.sum(axis=1)) > -ndtri(FALSE_ALARMS / 2):
-        return True
+def _rows_are_related(Z: Array, n_classes: int = 1) -> bool:
+    """Test the autocorrelation of all the columns at each short lag, and of each alone at lag 1."""
+    bias = n_classes / (len(Z) - n_classes)  # centring makes every product negative by this share
+    squares = np.einsum("ti,ti->t", Z, Z)
+    for lag in range(1, min(SEASON, int(LONGEST_LAG * len(Z))) + 1):
+        pooled = np.einsum("ti,ti->t", Z[lag:], Z[:-lag]) + bias * squares[lag:]
+        false_alarms = FALSE_ALARMS if lag == 1 else FALSE_ALARMS / SEASON
+        if _in_standard_errors(pooled) > -ndtri(false_alarms / 2):
+            return True
     # Two columns with memory are enough for a false edge, however many others have none.
+    products = Z[1:] * Z[:-1] + bias * Z[1:] ** 2
     have_memory = _in_standard_errors(products) > -ndtri(FALSE_ALARMS / 2 / Z.shape[1])
     return bool(have_memory.sum() >= 2)
 
@@ -112,21 +126,37 @@ def _centred(rows: Array) -> Array:
     return np.where(gaps, 0.0, rows - means)
 
 
-def row_order(rows: Array) -> RowOrder:
-    """Find the classes and the memory in rows that may have gaps."""
-    no_memory = np.zeros((0, rows.shape[1]))
-    Z = _centred(rows)
-    scale = np.sqrt(np.einsum("ti,ti->i", Z, Z))
-    Z /= scale
-    if not _neighbours_are_related(Z):
+def _order_of(Z: Array, gaps: Array) -> RowOrder:
+    """For centred rows, which are zero in the gaps."""
+    no_memory = np.zeros((0, Z.shape[1]))
+    Z = Z / np.sqrt(np.einsum("ti,ti->i", Z, Z))
+    if not _rows_are_related(Z):
         return RowOrder([0], no_memory)
     starts = _class_starts(Z)
-    Z = np.vstack([_centred(part) for part in np.split(rows, starts[1:])]) / scale
-    if not _neighbours_are_related(Z, len(starts)):
+    classes = np.split(np.where(gaps, np.nan, Z), starts[1:])
+    Z = np.vstack([_centred(part) for part in classes])
+    if not _rows_are_related(Z, len(starts)):
         return RowOrder(starts, no_memory)
     return RowOrder(starts, _lagged_products(Z, int(LONGEST_LAG * len(Z)))[1:])
 
 
+def _is_only_sorted(rows: Array) -> bool:
+    """Whether the rows are sorted by their own values, and have no memory beside that."""
+    keys = sort_keys(rows)
+    if not keys.shape[1]:
+        return False
+    rest = without_keys(_centred(rows), _centred(keys))
+    return not rest.shape[1] or not _order_of(rest, np.zeros(rest.shape, bool)).has_memory
+
+
+def row_order(rows: Array) -> RowOrder:
+    """Find the classes and the memory in rows that may have gaps."""
+    order = _order_of(_centred(rows), np.isnan(rows))
+    if order.has_memory and _is_only_sorted(rows):
+        return RowOrder(order.class_starts, order.autocorrelations[:0], is_sorted=True)
+    return order
+
+
 def volatility_has_memory(sizes: Array) -> bool:
     """Whether large rows come in runs, as returns do although they have no other memory."""
-    return _neighbours_are_related(_centred(rankdata(sizes)[:, None]))
+    return _rows_are_related(_centred(rankdata(sizes)[:, None]))

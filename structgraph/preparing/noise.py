@@ -1,12 +1,14 @@
 """What noise alone can give: to a covariance beside its factors, and to one test among many."""
 
 import numpy as np
+from scipy.special import chdtrc
 
 from structgraph._util.arrays import Array
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.linalg.projections import project_psd
 from structgraph.preparing.data import Data
 
+FALSE_ALARMS = 0.05  # the chance that independent columns seem to be related
 STRONG = 2.0  # times the edge of the Marchenko-Pastur law, which noise alone does not reach
 # The least share of the variance that counts as noise. With under two samples to a node, the small
 # eigenvalues are near zero by chance and understate it.
@@ -42,6 +44,18 @@ def sampling_error(data: Data) -> float:
     least_share = LEAST_NOISE_IF_SHORT if is_short else LEAST_NOISE
     noise = _without_strong_factors(eigenvalues, edge)
     return float((edge - 1) * max(noise.mean(), least_share * eigenvalues.mean()))
+
+
+def could_be_noise(data: Data) -> bool:
+    """Whether neither the largest correlation nor their sum of squares is beyond chance."""
+    if data.table.rows is None or data.is_large:
+        return False
+    first, second = np.triu_indices(len(data.nodes), 1)
+    correlations = correlation(data.covariance)[0][first, second]
+    squares = correlations**2 * (data.table.evidence.of_pairs(first, second) - 1)
+    is_any_large = len(squares) * chdtrc(1, squares.max()) < FALSE_ALARMS / 2
+    are_many_large = chdtrc(len(squares), squares.sum()) < FALSE_ALARMS / 2
+    return not (is_any_large or are_many_large)
 
 
 def distance_from_definite(S: Array) -> float:
