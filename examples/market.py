@@ -20,18 +20,20 @@ returns, years = returns[sectors.index], returns.index.year
 even = np.arange(len(returns)) % 2 == 0
 
 print(f"{len(sectors)} stocks. Held-out log-likelihood a day, with a graph for each year:")
-for name, beta in ("separate", 0.0), ("fused", "auto"):
-    model = sg.JointGraph(sg.KComponentGraph(3), "fused", beta).fit(
-        returns[even], groups=years[even]
-    )
+models = {
+    beta: sg.JointGraph(sg.KComponentGraph(3), "fused", beta).fit(returns[even], groups=years[even])
+    for beta in (0.0, 0.1, "auto")
+}
+for beta, model in models.items():
     together = [f.node_labels_[:, None] == f.node_labels_ for f in model.estimators_.values()]
     moves = sum((before != after).sum() // 2 for before, after in pairwise(together))
     score = model.score(returns[~even], groups=years[~even])
+    changes = model.changes()
     print(
-        f"  {name:9} {score:.2f}; {len(model.changes())} changes of an edge; "
-        f"{moves} pairs split or joined"
+        f"  beta={beta:<5} {score:.2f}; {len(changes)} changes of an edge, "
+        f"{(changes.q_value <= 0.05).sum()} beyond chance; {moves} pairs split or joined"
     )
-save(model.plot(groups=sectors, labels=False)[0].figure, args.output)
+save(models[0.1].plot(groups=sectors, labels=False)[0].figure, args.output)
 
 print("One graph, with and without hidden factors:")
 figure, axes = plt.subplots(1, 2, figsize=(11, 5), layout="constrained")
