@@ -74,13 +74,15 @@ class GraphEstimator(Scoring, TunedEstimator):
     mean_degree
         A target for the mean number of neighbours. If given, it sets `alpha` or `rho`.
     criterion
-        How ``"auto"`` chooses `alpha`, `rho` and `rank`: ``"ebic"`` or ``"cv"``. By default a
-        precision is cross-validated if there are samples, and a Laplacian takes the extended BIC.
+        How ``"auto"`` chooses `alpha`, and GFA's `rho` and `rank`: ``"ebic"`` or ``"cv"``. By
+        default a precision is cross-validated if there are samples, and a Laplacian takes the
+        extended BIC.
     ebic_gamma
         The extended BIC's gamma. 0 gives the plain BIC, and higher values give sparser graphs.
     cv
-        The number of contiguous folds, or a scikit-learn splitter. By default there are five, of
-        which two are used above 1,000 nodes.
+        The number of folds, a scikit-learn splitter, or a list of splits of the rows of X. By
+        default there are five, of which two are used above 1,000 nodes. A number cuts a series
+        into runs, and deals other rows out by lot, in a way that their order cannot change.
     n_jobs
         Workers for the grids and folds. The result does not depend on it.
     backend, method, tol, max_iter, progress

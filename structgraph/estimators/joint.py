@@ -40,7 +40,7 @@ def _as_named(path: Path) -> Path:
 class JointGraph(TunedEstimator):
     """One graph for each group of rows, fitted together so that each borrows from the others.
 
-    Each group is centred and scaled on its own, and weighs in proportion to its number of samples.
+    Each group is centred and scaled on its own, and weighs by its effective sample size.
 
     Parameters
     ----------

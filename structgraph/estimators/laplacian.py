@@ -55,8 +55,8 @@ class LaplacianEstimator(GraphEstimator):
     ----------
     signs
         ``"learn"`` first reverses the columns that correlate negatively with those that they
-        resemble most, such as reverse-keyed items. By default they only raise a warning, and
-        ``"keep"`` silences that.
+        resemble most, such as reverse-keyed items. By default those that look like such items
+        only raise a warning, and ``"keep"`` silences that.
 
     Attributes
     ----------

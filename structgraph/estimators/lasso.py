@@ -218,7 +218,8 @@ class GraphicalLasso(LassoEstimator):
     Parameters
     ----------
     alpha
-        The penalty on the standardised data: a number, a matrix, or ``"auto"``.
+        The penalty on the standardised data: a number, a matrix, or ``"auto"``. With gaps, a
+        number is the penalty on the pair of columns that shares the most rows.
     relax
         The relaxed lasso (Meinshausen): `alpha` chooses the edges, which are then fitted with the
         penalty ``relax * alpha``. It is a number from 0 to 1, or ``"auto"``. By default it is
