@@ -253,3 +253,39 @@ def test_a_prox_by_newtons_method_holds_at_any_size(atom, slope, size, step):
     v = size * point(0)
     z = atom.prox(v, step)
     np.testing.assert_array_less(np.abs(z + step * slope(z) - v), 1e-9 * (np.abs(v) + np.abs(z)))
+
+
+@pytest.mark.parametrize(
+    ("atom", "inside", "outside"),
+    [
+        (vector_atoms.SumLargest(2.0, 2), [2, 1.5, 0.5], [2.001, 1.5, 0.499]),
+        (vector_atoms.SumLargest(2.0, 2), [2, 2, 0, 0], [2, 1.501, 0.5, -0.001]),
+        (vector_atoms.SumLargestAtMost(0.0, 2), [2, 1.5, 0.5], [2.001, 1.5, 0.499]),
+        (cones.ExponentialCones(), [1, -1, -np.exp(-2)], [1, -1, -0.999 * np.exp(-2)]),
+        (cones.ExponentialCones(), [0, 0, -1], [-1, 0, -1]),
+        (cones.ExponentialCones(), [0, -1, 0], [0, 0.001, -1]),
+        (cones.PowerCones(np.array([0.5])), [-1, -4, 4], [-1, -4, 4.001]),
+        (cones.PowerCones(np.array([0.5])), [-1, 0, 0], [-1, 0.001, 0]),
+        (cones.SecondOrderCones(np.array([3])), [-5, 3, 4], [-4.999, 3, 4]),
+    ],
+)
+def test_a_conjugate_is_finite_up_to_the_edge_of_its_domain(atom, inside, outside):
+    assert atom.conjugate(np.array(inside, dtype=float)) == 0
+    assert atom.conjugate(np.array(outside, dtype=float)) == np.inf
+
+
+@pytest.mark.parametrize(
+    "atom",
+    [atom for atom, _ in CASES if jacobians.has_jacobian(atom)],
+    ids=lambda atom: type(atom).__name__,
+)
+@pytest.mark.parametrize("size", [1e-6, 1.0])
+def test_a_jacobian_takes_several_directions_at_any_size(atom, size):
+    v = size * point(0)
+    directions = [point(seed) for seed in (1, 2, 3)]
+    expected = [
+        oracle.derivative(lambda u: u - atom.prox(u, size), v, direction, 1e-5 * size)
+        for direction in directions
+    ]
+    found = jacobians.jacobian(atom, v, size).left_over(np.transpose(directions))
+    np.testing.assert_allclose(found.T, expected, atol=1e-4)

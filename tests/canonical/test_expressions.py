@@ -209,3 +209,14 @@ def test_the_units_of_the_data_do_not_matter(name):
     expected = sg.Problem(G, LOSS + 0.1 * ATOMS[name](G.degrees)).solve().matrix
     fit = sg.Problem(G, sg.Gaussian(S / unit) + 0.1 * ATOMS[name](G.degrees / unit)).solve()
     np.testing.assert_allclose(fit.matrix / unit, expected, atol=1e-4)
+
+
+def test_a_function_of_the_weights_in_another_order_keeps_each_ones_parameters():
+    rng = np.random.default_rng(0)
+    G = sg.Laplacian(nodes=5)
+    order = rng.permutation(10)
+    factors = rng.uniform(0.5, 2.0, 10)
+    offsets = rng.uniform(-0.3, 0.0, 10)
+    problem = sg.Problem(G, LOSS + factors @ cp.exp(G.weights[order] + offsets))
+    expected = problem.solve("reference")
+    np.testing.assert_allclose(problem.solve().matrix, expected.matrix, atol=1e-4)

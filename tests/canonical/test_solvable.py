@@ -1,0 +1,64 @@
+"""Each refusal of a problem with no solution starts exactly where the solutions end."""
+
+import numpy as np
+import pytest
+
+import structgraph as sg
+from structgraph._util.errors import UnboundedError
+from tests import oracle
+
+X = oracle.clustered_samples(6)
+LOSS = sg.Gaussian(oracle.covariance(X))
+PAIRS = np.kron(np.eye(3), [[1, -1], [-1, 1]])
+
+
+def test_a_likelihood_needs_enough_neighbours_to_join_its_components():
+    with pytest.raises(sg.InfeasibleError, match="too few edges to join 6 nodes into 2"):
+        sg.Problem(sg.Laplacian(), LOSS, [sg.MaxNeighbors(1), sg.Components(2)])
+    problem = sg.Problem(sg.Laplacian(), LOSS, [sg.MaxNeighbors(1), sg.Components(3)])
+    assert sg.certify(problem, PAIRS).feasible
+
+
+def test_a_graph_without_a_likelihood_may_fall_into_pairs():
+    fit = sg.Problem(sg.Laplacian(), sg.Nearest(PAIRS), [sg.MaxNeighbors(1)]).solve()
+    np.testing.assert_allclose(fit.matrix, PAIRS, atol=1e-6)
+
+
+@pytest.mark.parametrize("objective", [LOSS, sg.Smoothness(X) + sg.LogDegree(1.0)])
+def test_a_logarithm_needs_some_budget(objective):
+    with pytest.raises(sg.InfeasibleError, match="budget of 0 is too small"):
+        sg.Problem(sg.Laplacian(), objective, [sg.OffDiagonalBudget(0.0)])
+
+
+def test_the_budget_must_cover_the_degrees():
+    with pytest.raises(sg.InfeasibleError, match="too small"):
+        sg.Problem(sg.Laplacian(), LOSS, [sg.Degree(2.0), sg.OffDiagonalBudget(11.99)])
+    fit = sg.Problem(sg.Laplacian(), LOSS, [sg.Degree(2.0), sg.OffDiagonalBudget(12.0)]).solve()
+    np.testing.assert_allclose(fit.matrix.diagonal(), 2, atol=1e-5)
+
+
+def test_a_log_degree_may_not_outweigh_the_tails():
+    with pytest.raises(UnboundedError, match=r"below nu / p = 0\.5\."):
+        sg.Problem(sg.Laplacian(), sg.StudentT(X, 3.0) + sg.LogDegree(0.5))
+    assert not sg.Problem(sg.Laplacian(), sg.StudentT(X, 3.0) + sg.LogDegree(0.49)).is_convex
+
+
+def test_the_share_of_zero_rows_that_the_tails_bear():
+    """It is nu / (nu + p), here a third of the 36 rows."""
+
+    def declare(n_zero):
+        rows = X * (np.arange(len(X)) >= n_zero)[:, None]
+        return sg.Problem(sg.Precision(), sg.StudentT(rows, 3.0))
+
+    with pytest.raises(UnboundedError, match=r"12 of the 36 rows.*33\.3%"):
+        declare(12)
+    assert not declare(11).is_convex
+
+
+def test_a_bound_on_a_forbidden_edge_is_a_conflict_only_if_zero_breaks_it():
+    G = sg.Laplacian(nodes=6)
+    support = sg.Support(sg.lattice(2, 3))
+    with pytest.raises(sg.InfeasibleError):
+        sg.Problem(G, LOSS, [support, -G.matrix[0, 5] >= 1e-3]).solve()
+    fit = sg.Problem(G, LOSS, [support, -G.matrix[0, 5] <= 1e-3]).solve()
+    assert fit.objective == pytest.approx(sg.Problem(G, LOSS, [support]).solve().objective)
