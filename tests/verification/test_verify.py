@@ -1,5 +1,6 @@
 """`verify` passes right solvers and catches planted faults."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import find
@@ -136,3 +137,27 @@ def test_a_failure_shrinks_to_a_small_problem():
     smallest = find(fuzz, lambda problem: sg.verify(ignores_degrees, problem).verdict == "disagree")
     assert len(smallest.nodes) == 2
     assert [type(term) for term in smallest.constraints] == [sg.Degree]
+
+
+def test_verify_term_measures_a_wrong_prox_of_a_matrix():
+    """At v, the prox of the square is v / (1 + 2 step). This one returns v."""
+
+    class Idle(sg.Penalty):
+        acts_on = "matrix"
+
+        def cvx(self, A):
+            return cp.sum_squares(A)
+
+        def prox(self, A, step):
+            return A
+
+    report = sg.verify_term(Idle(), n_nodes=3)
+    assert report.reason.endswith("and step 7")
+    assert report.distance == pytest.approx(14 / 15, abs=1e-5)
+    assert report.objective_gap == pytest.approx(14, rel=1e-4)
+
+
+def test_a_report_cannot_be_changed():
+    report = sg.verify(lambda _: None, LASSO)
+    with pytest.raises(AttributeError):
+        report.verdict = "agree"
