@@ -80,3 +80,9 @@ def test_a_shrunk_minorant_touches_at_the_stretched_point(variable, nullity):
     slope = -t * np.linalg.pinv(A, rcond=1e-10)
     minorant = -oracle.log_gdet(touching, nullity) + np.sum(slope * (A - touching))
     assert height_if_shrunk(space, t) == pytest.approx(-oracle.log_gdet(A, nullity) - minorant)
+
+
+def test_a_sparse_graph_that_is_not_large_gets_the_exact_height(monkeypatch):
+    monkeypatch.setattr(Edges, "is_sparse", True)
+    space, x, tilt, height = tilted(sg.Laplacian, 0.1)
+    assert height_if_tilted(space, x, tilt) == pytest.approx(height)

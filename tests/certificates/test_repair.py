@@ -1,5 +1,7 @@
 """Minorants and their repairs, on programs that are small enough to solve by hand."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -9,7 +11,7 @@ from structgraph.canonical.atoms import Box
 from structgraph.canonical.form import Part
 from structgraph.canonical.maps import Rows
 from structgraph.certificates.minorants import Minorants, Supported
-from structgraph.certificates.repair import absorbed, projected
+from structgraph.certificates.repair import absorbed, projected, shrunk
 
 SPACE = sg.Laplacian().space((0, 1, 2), None)
 COST = np.array([1.0, 2.0, 3.0])
@@ -42,6 +44,14 @@ def test_rows_that_mix_entries_are_projected_onto_the_dual_solution():
     floors = np.array([2.0, 5.0, 3.0])
     repaired = projected(above(matrix, floors, -np.ones(3)))
     assert repaired.level() == pytest.approx(COST @ np.linalg.solve(matrix, floors))
+
+
+def test_slopes_that_overshoot_are_shrunk_until_the_signs_take_up_the_rest():
+    """With ``sum(x) >= 2`` and ``x >= 0``, all goes to the cheapest entry."""
+    total = above([[1.0, 1, 1]], [2.0], [-5.0])
+    signs = above(np.eye(3), np.zeros(3), np.zeros(3))
+    both = replace(total, parts=total.parts + signs.parts, slopes=total.slopes + signs.slopes)
+    assert shrunk(both).level() == pytest.approx(2 * COST.min())
 
 
 def test_no_repair_bounds_a_program_that_falls_without_limit():

@@ -7,6 +7,8 @@ from hypothesis import find
 
 import structgraph as sg
 from structgraph import strategies
+from structgraph.certificates.bound import Bound
+from structgraph.verification import solvers
 from tests import oracle
 
 S = oracle.covariance(oracle.clustered_samples(8))
@@ -161,3 +163,28 @@ def test_a_report_cannot_be_changed():
     report = sg.verify(lambda _: None, LASSO)
     with pytest.raises(AttributeError):
         report.verdict = "agree"
+
+
+def test_verify_term_reports_an_asymmetric_projection():
+    class Lower(sg.Constraint):
+        acts_on = "matrix"
+
+        def cvx(self, A):
+            return [A >= 0]
+
+        def project(self, A):
+            return np.tril(np.maximum(A, 0))
+
+    report = sg.verify_term(Lower(), n_nodes=4)
+    assert report.verdict == "disagree"
+    assert report.violations == {"Lower": 0}
+
+
+def test_an_answer_below_the_certified_optimum_is_not_approved(monkeypatch):
+    """No true bound is above a feasible answer, so a false one stands in for a hidden violation."""
+    best = LASSO.solve()
+    monkeypatch.setattr(solvers.Judge, "_by_reference", lambda judge, model: None)
+    monkeypatch.setattr(solvers, "bound_at", lambda model, found: Bound(best.objective + 0.01))
+    report = sg.verify(lambda _: best, LASSO)
+    assert report.verdict == "disagree"
+    assert "below the certified optimum" in report.reason
