@@ -8,6 +8,7 @@ import pytest
 
 import structgraph as sg
 from structgraph.canonical import atoms, cones, couplings, elementwise, jacobians, vector_atoms
+from structgraph.canonical.prox_checks import checked_prox
 from structgraph.linalg.edges import Edges
 from structgraph.variables.symmetric import SymmetricSpace
 from tests import oracle
@@ -289,3 +290,10 @@ def test_a_jacobian_takes_several_directions_at_any_size(atom, size):
     ]
     found = jacobians.jacobian(atom, v, size).left_over(np.transpose(directions))
     np.testing.assert_allclose(found.T, expected, atol=1e-4)
+
+
+def test_a_checked_prox_keeps_a_matrix_and_its_true_slope():
+    z = point(0)
+    touching, slope = checked_prox(atoms.UserAtom(Ridge(), SPACE, 2.0), z, 1.2 * z)
+    np.testing.assert_allclose(touching, z)
+    np.testing.assert_allclose(slope, 1.2 * z)

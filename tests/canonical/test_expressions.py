@@ -220,3 +220,23 @@ def test_a_function_of_the_weights_in_another_order_keeps_each_ones_parameters()
     problem = sg.Problem(G, LOSS + factors @ cp.exp(G.weights[order] + offsets))
     expected = problem.solve("reference")
     np.testing.assert_allclose(problem.solve().matrix, expected.matrix, atol=1e-4)
+    assert not canonicalize(problem._model).has_rows
+
+
+@pytest.mark.parametrize("entry", [(0, 0), (3, 3), (1, 2)], ids=str)
+def test_the_size_of_an_entry_that_may_have_either_sign_is_read_wherever_it_stands(entry):
+    G = sg.Symmetric(nodes=P)
+    target = S - 3 * np.eye(P)
+    fit = sg.Problem(G, cp.sum_squares(G.matrix - target) + 0.2 * cp.abs(G.matrix[entry])).solve()
+    shrinkage = 0.1 if entry[0] == entry[1] else 0.05
+    expected = np.sign(target[entry]) * max(abs(target[entry]) - shrinkage, 0)
+    assert fit.matrix[entry] == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_dual_of_a_bound_on_squares_is_that_of_the_squares():
+    """The nearest point in the ball is ``target / (1 + dual / 4)``, here half of it."""
+    G = sg.Laplacian(nodes=P)
+    target = np.linspace(1, 2, 10)
+    bound = cp.quad_over_lin(G.weights, 4) <= target @ target / 16
+    fit = sg.Problem(G, cp.sum_squares(G.weights - target), [bound]).solve()
+    assert fit.dual(bound) == pytest.approx(4, abs=1e-3)

@@ -235,3 +235,14 @@ def test_each_atom_has_a_dual(problem):
     for (atom, map_), y in pairs:  # y is a subgradient at z exactly if the prox returns z
         z, step = map_.apply(model.space, solution.x), unit / size
         assert np.abs(atom.prox(z + step * y, step) - z).max() <= 1e-5 * unit
+
+
+@pytest.mark.parametrize("ridge", [0.0, 0.3])
+@pytest.mark.parametrize("has_log_det", [False, True])
+def test_the_scale_of_a_weight_is_the_optimum_on_two_nodes(has_log_det, ridge):
+    X = np.array([[0.3, -0.2], [-0.1, 0.4]])
+    loss = sg.Gaussian(oracle.covariance(X)) if has_log_det else sg.Smoothness(X)
+    problem = sg.Problem(sg.Laplacian(), loss + sg.LogDegree(0.7) + sg.SquaredFrobenius(ridge))
+    form = canonicalize(problem._model)
+    expected = -problem.solve("reference").matrix[0, 1]
+    assert form.weight_scale(form.cost) == pytest.approx([expected], rel=1e-4)

@@ -62,3 +62,14 @@ def test_a_bound_on_a_forbidden_edge_is_a_conflict_only_if_zero_breaks_it():
         sg.Problem(G, LOSS, [support, -G.matrix[0, 5] >= 1e-3]).solve()
     fit = sg.Problem(G, LOSS, [support, -G.matrix[0, 5] <= 1e-3]).solve()
     assert fit.objective == pytest.approx(sg.Problem(G, LOSS, [support]).solve().objective)
+
+
+def test_a_node_with_no_edge_is_refused_only_if_it_needs_a_degree():
+    mask = np.ones((6, 6), dtype=bool)
+    mask[5] = mask[:, 5] = False
+    support = sg.Support(mask, allow_isolated=True)
+    with pytest.raises(sg.InfeasibleError, match=r"5.* need a positive degree"):
+        sg.Problem(sg.Laplacian(), sg.Smoothness(X), [support, sg.Degree(1.0)])
+    low = np.array([1.0, 1, 1, 1, 1, 0])
+    fit = sg.Problem(sg.Laplacian(), LOSS, [support, sg.DegreeRange(low, 1.0)]).solve()
+    np.testing.assert_allclose(fit.matrix.diagonal(), low, atol=1e-5)
