@@ -1,11 +1,14 @@
 """`verify` passes right solvers and catches planted faults."""
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from hypothesis import find
 
 import structgraph as sg
 from structgraph import strategies
+from structgraph.certificates.bound import Bound
+from structgraph.verification import solvers
 from tests import oracle
 
 S = oracle.covariance(oracle.clustered_samples(8))
@@ -136,3 +139,52 @@ def test_a_failure_shrinks_to_a_small_problem():
     smallest = find(fuzz, lambda problem: sg.verify(ignores_degrees, problem).verdict == "disagree")
     assert len(smallest.nodes) == 2
     assert [type(term) for term in smallest.constraints] == [sg.Degree]
+
+
+def test_verify_term_measures_a_wrong_prox_of_a_matrix():
+    """At v, the prox of the square is v / (1 + 2 step). This one returns v."""
+
+    class Idle(sg.Penalty):
+        acts_on = "matrix"
+
+        def cvx(self, A):
+            return cp.sum_squares(A)
+
+        def prox(self, A, step):
+            return A
+
+    report = sg.verify_term(Idle(), n_nodes=3)
+    assert report.reason.endswith("and step 7")
+    assert report.distance == pytest.approx(14 / 15, abs=1e-5)
+    assert report.objective_gap == pytest.approx(14, rel=1e-4)
+
+
+def test_a_report_cannot_be_changed():
+    report = sg.verify(lambda _: None, LASSO)
+    with pytest.raises(AttributeError):
+        report.verdict = "agree"
+
+
+def test_verify_term_reports_an_asymmetric_projection():
+    class Lower(sg.Constraint):
+        acts_on = "matrix"
+
+        def cvx(self, A):
+            return [A >= 0]
+
+        def project(self, A):
+            return np.tril(np.maximum(A, 0))
+
+    report = sg.verify_term(Lower(), n_nodes=4)
+    assert report.verdict == "disagree"
+    assert report.violations == {"Lower": 0}
+
+
+def test_an_answer_below_the_certified_optimum_is_not_approved(monkeypatch):
+    """No true bound is above a feasible answer, so a false one stands in for a hidden violation."""
+    best = LASSO.solve()
+    monkeypatch.setattr(solvers.Judge, "_by_reference", lambda judge, model: None)
+    monkeypatch.setattr(solvers, "bound_at", lambda model, found: Bound(best.objective + 0.01))
+    report = sg.verify(lambda _: best, LASSO)
+    assert report.verdict == "disagree"
+    assert "below the certified optimum" in report.reason
