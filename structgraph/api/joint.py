@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_ENTRIES = inputs.MAX_NODES**2 // 4  # of the graphs' possible edges together
-TIED = 1e-9  # relative: a solver leaves rounding, at most, between entries that it has tied
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -77,9 +76,9 @@ class JointResult(BaseResult, Sequence[Result]):
 
         check_number(min_change, "min_change")
         space = self._space
-        entries = space.entries(self._proved.solution.x)
+        entries = space.entries(space.with_ties(self._proved.solution.x))
         weights = space.table([fit._space.edge_weights(fit._solution.x) for fit in self])
-        differs = np.abs(np.diff(entries)) > TIED * np.abs(entries[:, 1:])
+        differs = np.diff(entries) != 0
         differs &= space.has_pair[:, 1:] & space.has_pair[:, :-1]
         edge, k = np.nonzero(differs & (np.abs(np.diff(weights)) >= min_change))
         order = np.argsort(-np.abs(weights[edge, k + 1] - weights[edge, k]), kind="stable")

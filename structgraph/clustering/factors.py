@@ -38,8 +38,15 @@ class Standardised(NamedTuple):
     shares: Array
 
 
-def _one_factor(C: LinearOperator, coefficients: Array | None = None) -> Factor:
-    """Fit by maximum likelihood to correlations, less what the columns' bends add to them."""
+def _one_factor(
+    C: LinearOperator, coefficients: Array | None = None, gaps: Array | float = 0.0
+) -> Factor:
+    """Fit by maximum likelihood to correlations, less what the columns' bends add to them.
+
+    A column's share of `gaps` is its least uniqueness. Its correlations come from different rows,
+    so however well the factor explains it, their errors do not follow the factor.
+    """
+    least = np.maximum(gaps, LEAST_UNIQUENESS)
     p = C.shape[0]
     start = 1 + np.random.default_rng(0).standard_normal(p)
     noise = np.ones(p)
@@ -55,7 +62,7 @@ def _one_factor(C: LinearOperator, coefficients: Array | None = None) -> Factor:
         eigenvalue = float(np.linalg.norm(image))
         direction = image / eigenvalue
         signal_to_noise = np.sqrt(max(eigenvalue - 1, 0)) * direction
-        noise = np.sqrt(np.maximum(1 / (1 + signal_to_noise**2), LEAST_UNIQUENESS))
+        noise = np.sqrt(np.maximum(1 / (1 + signal_to_noise**2), least))
         if coefficients is not None:
             B = bends(coefficients, signal_to_noise * noise)
     operator = LinearOperator((p, p), in_noise_units, dtype=float)
@@ -106,7 +113,8 @@ def _factor_of(rows: Standardised) -> Factor:
     else:
         overlaps = roots.T @ roots
         C = aslinearoperator(Y.T @ Y / np.where(overlaps > 0, overlaps, 1.0))
-    return _one_factor(C, hermite_coefficients(rows.Z, rows.shares))
+    gaps = (rows.shares == 0).mean(axis=0)
+    return _one_factor(C, hermite_coefficients(rows.Z, rows.shares), gaps)
 
 
 def correlations_have_groups(C: Array, n_samples: float) -> bool:

@@ -108,7 +108,6 @@ class GraphEstimator(Scoring, TunedEstimator):
 
     sparsity_parameter: ClassVar[str] = "alpha"  # the one that a path varies
     usual_criterion: ClassVar[str] = "ebic"
-    fills_gaps: ClassVar[bool] = False  # whether its own model is that of the E-step
 
     nu: float | str | None = None
     constraints: Term | Objective | Sequence[Term | Objective] | None = ()
@@ -141,6 +140,10 @@ class GraphEstimator(Scoring, TunedEstimator):
         raise NotImplementedError
 
     # What a model may change
+
+    def _fills_gaps(self) -> bool:
+        """Whether its own model is that of the E-step."""
+        return False
 
     def _is_convex(self) -> bool:
         """Whether the problem is known to be convex at every value of its parameters."""
@@ -200,7 +203,7 @@ class GraphEstimator(Scoring, TunedEstimator):
 
     @property
     def _fitter(self) -> Fitter:
-        settings = Settings(self.nu, not self.assume_centered, self.standardize, self.fills_gaps)
+        settings = Settings(self.nu, not self.assume_centered, self.standardize, self._fills_gaps())
         return Fitter(self.backend, self.method, self.max_iter, settings)
 
     def _controls(self) -> Controls:

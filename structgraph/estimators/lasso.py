@@ -131,9 +131,9 @@ class LassoPenalty(Sparsity):
 
     def choice(self, candidates: Sequence[GridCandidate]) -> int:
         """A search takes the luckiest of many fits, so first the data must show some dependence."""
-        if self.is_simplest_possible(candidates[0]) and could_be_noise(self.data):
-            return 0
-        return super().choice(candidates)
+        position = super().choice(candidates)
+        is_doubtful = position > 0 and self.is_simplest_possible(candidates[0])
+        return 0 if is_doubtful and could_be_noise(self.data) else position
 
     def count_charged(self, summary: Summary) -> int:
         return summary.n_edges
@@ -234,11 +234,12 @@ class GraphicalLasso(LassoEstimator):
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
-    fills_gaps = True
-
     alpha: ArrayLike = "auto"
     _: KW_ONLY
     relax: float | str | None = None
+
+    def _fills_gaps(self) -> bool:
+        return True
 
 
 @dataclass(eq=False, repr=False)

@@ -59,8 +59,8 @@ class LatentGraphicalLasso(LassoEstimator):
         A penalty on the trace of the low-rank part, which then sets the number of factors and
         shrinks them. With ``"auto"``, their number is chosen instead.
     rank
-        The number of factors, or ``"auto"`` to choose it by the extended BIC. If it is given, it
-        takes the place of `beta`.
+        The most factors, or ``"auto"`` to choose that by the extended BIC. If it is given, it takes
+        the place of `beta`. A factor that adds nothing to the edges is left out of `rank_`.
     relax
         As for `GraphicalLasso`. It also weakens any `beta`, along the factors that were found.
 
@@ -76,7 +76,6 @@ class LatentGraphicalLasso(LassoEstimator):
     See `GraphEstimator` for the other parameters and the attributes.
     """
 
-    fills_gaps = True
     penalty_kind = SparsePartPenalty
 
     alpha: ArrayLike = "auto"
@@ -88,6 +87,10 @@ class LatentGraphicalLasso(LassoEstimator):
     @property
     def _has_rank(self) -> bool:
         return self.rank is not None or is_auto(self.beta)
+
+    def _fills_gaps(self) -> bool:
+        """Factors that are held fixed would feed on what they had filled in themselves."""
+        return not self._has_rank
 
     def _parameters(self, data: Data) -> list[Parameter]:
         if not self._has_rank:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from structgraph._util.driver import Monitor, Status
 from structgraph.canonical.atoms import UserAtom
-from structgraph.canonical.form import Form
+from structgraph.canonical.form import Form, JointForm
 from structgraph.canonical.prox_checks import checked_prox
 from structgraph.fast import dykstra
 from structgraph.fast.admm import solver as admm
@@ -64,4 +64,6 @@ class Dispatcher:
         for atom, map_ in form.parts:
             if isinstance(atom, UserAtom) and map_.name in best.duals:
                 checked_prox(atom, map_.apply(form.space, best.x), best.duals[map_.name])
+        if isinstance(form, JointForm):
+            return replace(best, x=form.space.with_ties(best.x))
         return best

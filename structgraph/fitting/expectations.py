@@ -95,9 +95,9 @@ def _counts(data: Data) -> Array:
 
 def _least_nu(data: Data) -> float:
     rows = data.table.rows
-    return (
-        0.0 if rows is None else data.memo.recall("least nu", lambda: least_nu(rows, _counts(data)))
-    )
+    if rows is None:
+        return 0.0
+    return data.memo.recall("least nu", lambda: least_nu(rows, _counts(data)))
 
 
 def raised_nu(nu: float | str | None, data: Data) -> Iterator[str]:

@@ -10,6 +10,8 @@ from structgraph._util.arrays import Array, Nodes
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.spaces import Space
 
+TIED = 1e-9  # relative: a solver leaves rounding, at most, between entries that it has tied
+
 
 @dataclass(frozen=True, eq=False)
 class ProductSpace:
@@ -122,6 +124,19 @@ class ProductSpace:
     def entries(self, x: Array) -> Array:
         """The table of the edges' entries, with comparable signs."""
         return np.asarray(self.table(self.split(x)) * self.signs)
+
+    def with_ties(self, x: Array, error: float = 0.0) -> Array:
+        """Make the entries equal that differ from one graph to the next by rounding and `error`."""
+        x = x.copy()
+        columns = self.table_columns()
+        entries = self.entries(x)
+        for k in range(1, len(self.members)):
+            before = entries[:, k - 1]
+            is_close = np.abs(entries[:, k] - before) <= error + TIED * np.abs(before)
+            is_tied = is_close & (entries[:, k] != 0) & (before != 0)
+            entries[is_tied, k] = before[is_tied]
+            x[columns[is_tied, k]] = self.signs[k] * before[is_tied]
+        return x
 
     def table_columns(self) -> Array:
         """Where each entry of a table stands in x, or -1 if its member lacks the edge."""

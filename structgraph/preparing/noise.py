@@ -2,11 +2,14 @@
 
 import numpy as np
 from scipy.special import chdtrc
+from scipy.stats import rankdata
 
 from structgraph._util.arrays import Array
+from structgraph._util.floats import EPS, TINY
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.linalg.projections import project_psd
 from structgraph.preparing.data import Data
+from structgraph.preparing.table import Table
 
 FALSE_ALARMS = 0.05  # the chance that independent columns seem to be related
 STRONG = 2.0  # times the edge of the Marchenko-Pastur law, which noise alone does not reach
@@ -46,13 +49,30 @@ def sampling_error(data: Data) -> float:
     return float((edge - 1) * max(noise.mean(), least_share * eigenvalues.mean()))
 
 
+def _rank_scores(table: Table) -> Array:
+    """For each pair, Fisher's transform of its rank correlation, in standard errors."""
+    assert table.rows is not None
+    ranks = rankdata(table.rows, axis=0, nan_policy="omit")
+    weights = np.ones(len(ranks)) if table.weights is None else table.weights
+    present = ~np.isnan(ranks) * weights[:, None]
+    ranks = np.nan_to_num(ranks)
+    Z = (ranks - (ranks * present).sum(axis=0) / present.sum(axis=0)) * (present > 0)
+    squares = (Z**2).T @ present  # of one column, in the rows that it shares with another
+    first, second = np.triu_indices(Z.shape[1], 1)
+    scales = np.maximum(squares * squares.T, TINY)[first, second]
+    correlations = (Z.T @ (Z * present))[first, second] / np.sqrt(scales)
+    # Heavy tails make the columns large together, which adds to the variance.
+    fourth = ((Z**2).T @ (Z**2 * present) * (present.T @ (present > 0)))[first, second]
+    kurtosis = max(float(np.mean(fourth / scales)), 1.0)
+    n = np.maximum(table.evidence.of_pairs(first, second) / kurtosis - 3, 0.0)
+    return np.asarray(np.arctanh(np.clip(correlations, EPS - 1, 1 - EPS)) * np.sqrt(n))
+
+
 def could_be_noise(data: Data) -> bool:
-    """Whether neither the largest correlation nor their sum of squares is beyond chance."""
+    """Whether neither the largest rank correlation nor their sum of squares is beyond chance."""
     if data.table.rows is None or data.is_large:
         return False
-    first, second = np.triu_indices(len(data.nodes), 1)
-    correlations = correlation(data.covariance)[0][first, second]
-    squares = correlations**2 * (data.table.evidence.of_pairs(first, second) - 1)
+    squares = _rank_scores(data.table) ** 2
     is_any_large = len(squares) * chdtrc(1, squares.max()) < FALSE_ALARMS / 2
     are_many_large = chdtrc(len(squares), squares.sum()) < FALSE_ALARMS / 2
     return not (is_any_large or are_many_large)

@@ -94,18 +94,6 @@ def _rounded(model: Model, units: Units, v: Array) -> Array:
     return v
 
 
-def _with_ties(space: ProductSpace, x: Array, unit: float) -> Array:
-    """Make the entries equal that differ from one graph to the next by only the solver's error."""
-    columns = space.table_columns()
-    entries = space.entries(x)
-    for k in range(1, len(space.members)):
-        are_used = (entries[:, k] != 0) & (entries[:, k - 1] != 0)
-        is_tied = are_used & (np.abs(entries[:, k] - entries[:, k - 1]) < ZERO * unit)
-        entries[is_tied, k] = entries[is_tied, k - 1]
-        x[columns[is_tied, k]] = space.signs[k] * entries[is_tied, k]
-    return x
-
-
 def _duals(program: Program, answer: Answer) -> dict[Hashable, Any]:
     """The duals of the degrees and of the couplings by name, and those of each constraint."""
     space = program.model.space
@@ -137,7 +125,7 @@ def _solution(program: Program, outcome: Outcome, monitor: Monitor, solver: Solv
         vs.append(_rounded(graph, units, answer.value_of(variable)))
     x = np.concatenate([units.of_x * v for units, v in zip(program.units, vs, strict=True)])
     if isinstance(model.space, ProductSpace):
-        x = _with_ties(model.space, x, program.typical)
+        x = model.space.with_ties(x, ZERO * program.typical)
     auxiliaries = program.auxiliaries.values(answer)
     if not answer.has_point:
         return Solution(x, _status(outcome, np.inf, monitor, solver), auxiliaries=auxiliaries)

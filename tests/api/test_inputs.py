@@ -162,7 +162,12 @@ def test_nan_and_infinity_name_their_columns(estimator, bad):
 def test_missing_values(estimator):
     frame = FRAME.mask(np.random.default_rng(0).random(X.shape) < 0.03)
     assert_same(graph(estimator, frame, missing="drop"), graph(estimator, frame.dropna()))
-    expected = graph(estimator, frame.corr(), covariance="precomputed")
+    options = {"covariance": "precomputed"}
+    if isinstance(estimator, sg.GraphicalLasso):  # whose penalty follows each pair's standard error
+        shared = frame.notna().astype(float).T @ frame.notna()
+        errors = np.where(np.eye(len(shared), dtype=bool), np.nan, shared**-0.5)
+        options["alpha"] = estimator.alpha * np.nan_to_num(errors / np.nanmin(errors))
+    expected = graph(estimator, frame.corr(), **options)
     assert_same(graph(estimator, frame, missing="pairwise"), expected)
 
 

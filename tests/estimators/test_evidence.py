@@ -1,5 +1,7 @@
 """The count of samples is what the rows are worth, under memory, gaps and weights."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -147,3 +149,108 @@ def test_a_series_is_held_out_in_runs(kind):
         X *= np.exp(0.1 * series(rng, 200, 1, 0.95))
     default, runs = (sg.GraphicalLasso(cv=cv).fit(X).selection_["alpha"] for cv in (None, KFold()))
     pd.testing.assert_frame_equal(default.table, runs.table)
+
+
+def related_answers(rng, n):
+    groups = np.repeat(range(3), 4)
+    scores = rng.normal(size=(n, 3))[:, groups] + rng.normal(size=(n, 12))
+    return pd.DataFrame(1.0 * (scores > 0))
+
+
+@pytest.mark.parametrize("keys", [[0], [3, 0, 7, 9], list(range(12)), "total"])
+def test_sorting_a_table_by_its_own_values_costs_no_evidence(keys):
+    X = related_answers(np.random.default_rng(0), 800)
+    ordered = X.loc[X.sum(axis=1).sort_values().index] if keys == "total" else X.sort_values(keys)
+    model = sg.GraphicalLasso(criterion="ebic")
+    expected = model.fit(X).precision_
+    np.testing.assert_allclose(model.fit(ordered).precision_, expected, atol=1e-4)
+    assert sg.KComponentGraph().fit(ordered).n_components_ == 3
+
+
+def test_a_column_that_only_rises_does_not_hide_the_memory_of_the_others():
+    X = np.c_[np.arange(300), series(np.random.default_rng(0), 300, 10, 0.9)]
+    assert evidence_of(X, None).count() < 60
+
+
+@pytest.mark.parametrize("season", [2, 7, 12])
+def test_memory_counts_at_the_lag_of_a_season(season):
+    shocks = np.random.default_rng(season).standard_normal((900, 20))
+    X = lfilter([1], np.r_[1, np.zeros(season - 1), -0.8], shocks, axis=0)[300:]
+    assert evidence_of(X, None).count() == pytest.approx(600 * 0.36 / 1.64, rel=0.3)
+
+
+@pytest.mark.parametrize("criterion", ["cv", "ebic"])
+def test_heavy_tails_alone_seldom_give_edges(criterion):
+    rng = np.random.default_rng(0)
+    tables = rng.normal(size=(10, 300, 20)) / np.sqrt(rng.chisquare(6, (10, 300, 1)))
+    model = sg.GraphicalLasso(criterion=criterion)
+    assert sum(model.fit(X).adjacency_.nnz > 0 for X in tables) <= 2
+
+
+def test_nu_does_not_shrink_onto_the_commonest_answer():
+    X = 1.0 * (np.random.default_rng(0).random((600, 10)) < 0.05)
+    with pytest.warns(sg.DataWarning, match="same answers"):
+        model = sg.GraphicalLasso(0.1, nu=4).fit(X)
+    assert model.result_.nu > 40
+    assert (model.covariance_.diagonal() > 0.6 * X.var(axis=0)).all()
+
+
+def test_a_gap_does_not_hide_heavy_tails_from_the_test_of_changes():
+    n_changes = 0
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = lfilter([1], [1, -0.5], rng.normal(size=(1200, 15)), axis=1)
+        X /= np.sqrt(rng.chisquare(4, (1200, 1)))
+        X[4:6, 3] = np.nan
+        model = sg.JointGraph(sg.GraphicalLasso(0.05, missing="em"), beta=0.02)
+        with warnings.catch_warnings(action="ignore", category=sg.DataWarning):  # of wild cells
+            n_changes += len(model.fit(X, groups=np.arange(1200) % 2).changes())
+    assert n_changes <= 2
+
+
+def one_factor_with_short_columns(seed):
+    rng = np.random.default_rng(seed)
+    loadings = rng.uniform(0.35, 0.85, 20)
+    X = loadings * rng.normal(size=(300, 1)) + np.sqrt(1 - loadings**2) * rng.normal(size=(300, 20))
+    for column in range(0, 20, 5):
+        X[rng.permutation(300) >= 40, column] = np.nan
+    return with_gaps(rng, X, 0.1)
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.DataWarning")
+def test_short_columns_add_no_clusters_to_one_factor():
+    model = sg.KComponentGraph(missing="pairwise")
+    counts = [model.fit(one_factor_with_short_columns(seed)).n_components_ for seed in range(12)]
+    assert np.count_nonzero(np.array(counts) > 1) <= 1
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.DataWarning")
+def test_hidden_factors_do_not_inflate_short_columns():
+    for seed in range(6):
+        model = sg.LatentGraphicalLasso(0.1, rank=2, missing="em")
+        assert model.fit(one_factor_with_short_columns(seed)).scale_.max() < 1.4
+
+
+@pytest.mark.parametrize("periods", [["T-3", "T-2", "T-1"], ["v1.9", "v1.10", "v1.11"]])
+def test_periods_that_could_be_read_two_ways_keep_their_order(periods):
+    X = np.random.default_rng(0).normal(size=(300, 5))
+    model = sg.JointGraph(sg.GraphicalLasso(0.1), "fused", 0.05)
+    assert list(model.fit(X, groups=np.repeat(periods, 100)).estimators_) == periods
+
+
+@pytest.mark.parametrize("cv", [[], [1, 2, 3]])
+def test_a_list_for_cv_must_hold_folds(cv):
+    with pytest.raises(sg.InputError, match="pairs of the rows"):
+        sg.GraphicalLasso(cv=cv).fit(np.random.default_rng(0).normal(size=(50, 4)))
+
+
+def test_fused_laplacians_with_fixed_degrees_have_exact_ties():
+    X, _ = sg.datasets.sector_returns(12)
+    halves = np.array_split(X.to_numpy(), 2)
+    problems = [
+        sg.Problem(sg.Laplacian(), sg.Gaussian(np.corrcoef(half.T)), [sg.Degree(1.0)])
+        for half in halves
+    ]
+    first, second = sg.Joint(problems, sg.Fused(0.03)).solve()
+    differences = np.abs(np.triu(first.matrix - second.matrix, 1))
+    assert differences[differences > 0].min() > 1e-6

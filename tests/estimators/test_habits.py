@@ -130,6 +130,7 @@ def test_measurements_may_oppose_each_other_in_silence():
 
 
 @pytest.mark.parametrize("kind", ["yes or no", "counts", "amounts", "centred scale"])
+@pytest.mark.filterwarnings("ignore:So many rows give the same answers")
 def test_rows_of_zeros_are_data_in_counts_and_answers(kind):
     rng = np.random.default_rng(0)
     Z = rng.standard_normal((400, 1)) + rng.standard_normal((400, 4))
