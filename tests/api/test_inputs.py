@@ -164,7 +164,8 @@ def test_missing_values(estimator):
     assert_same(graph(estimator, frame, missing="drop"), graph(estimator, frame.dropna()))
     options = {"covariance": "precomputed"}
     if isinstance(estimator, sg.GraphicalLasso):  # whose penalty follows each pair's standard error
-        shared = frame.notna().astype(float).T @ frame.notna()
+        present = frame.notna().to_numpy(float)
+        shared = present.T @ present
         errors = np.where(np.eye(len(shared), dtype=bool), np.nan, shared**-0.5)
         options["alpha"] = estimator.alpha * np.nan_to_num(errors / np.nanmin(errors))
     expected = graph(estimator, frame.corr(), **options)
