@@ -65,7 +65,7 @@ class Norm2(Homogeneous):
     def _shares(self, v: Array, limits: Array) -> Array:
         """What each entry is multiplied by, to bring its group's norm within the limit."""
         norms = self.norms(v)
-        return np.where(norms > limits, limits / np.maximum(norms, TINY), 1.0)[self.groups]
+        return np.where(norms > limits, limits / np.maximum(norms, limits + TINY), 1.0)[self.groups]
 
     def prox(self, v: Array, step: Numbers) -> Array:
         return np.asarray(v * (1 - self._shares(v, step * self.weights)))

@@ -133,7 +133,7 @@ class LassoPenalty(Sparsity):
         """A search takes the luckiest of many fits, so first the data must show some dependence."""
         position = super().choice(candidates)
         is_doubtful = position > 0 and self.is_simplest_possible(candidates[0])
-        return 0 if is_doubtful and could_be_noise(self.data) else position
+        return 0 if is_doubtful and could_be_noise(self.data.table) else position
 
     def count_charged(self, summary: Summary) -> int:
         return summary.n_edges

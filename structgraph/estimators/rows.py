@@ -19,9 +19,12 @@ from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph._util.threads import threads_for
 from structgraph.clustering.choice import Similarity
-from structgraph.clustering.clouds import compare_with_clouds
+from structgraph.clustering.clouds import MOST_POINTS, compare_with_clouds
 from structgraph.clustering.count import best_count, evidence
 from structgraph.clustering.neighbours import Points, neighbour_weights
+from structgraph.preparing.noise import could_be_noise
+from structgraph.preparing.scales import are_answers
+from structgraph.preparing.table import Table
 from structgraph.tuning.parameters import is_auto
 
 
@@ -77,8 +80,24 @@ def _supported_parts(coarse: Array, fine: Array, distinct: DistinctRows) -> int:
     return total
 
 
+def _are_independent_answers(distinct: DistinctRows) -> bool:
+    """Any one answer splits the rows cleanly, so on a scale only related answers make clusters."""
+    if distinct.points.shape[1] > inputs.LARGE:
+        return False
+    rng = np.random.default_rng(0)
+    sample = rng.permutation(np.sort(distinct.point_of_row))[:MOST_POINTS]
+    rows = sparse.csr_array(distinct.points[sample]).toarray()
+    rows = rows[:, np.ptp(rows, axis=0) > 0]
+    p = rows.shape[1]
+    if p < 2 or not are_answers(rows):
+        return False
+    return could_be_noise(Table(tuple(range(p)), np.ones(p, dtype=bool), rows))
+
+
 def _count(similarity: Similarity, distinct: DistinctRows) -> int:
     """The count with the best score, among those that single clouds cannot explain."""
+    if _are_independent_answers(distinct):
+        return 1
     table = evidence(similarity, len(distinct.copies) // 2)
     whole = compare_with_clouds(distinct.points, distinct.copies, int(table.index[-1]))
     if not whole.is_significant:

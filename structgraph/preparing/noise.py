@@ -6,6 +6,7 @@ from scipy.stats import rankdata
 
 from structgraph._util.arrays import Array
 from structgraph._util.floats import EPS, TINY
+from structgraph._util.inputs import LARGE
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.linalg.projections import project_psd
 from structgraph.preparing.data import Data
@@ -68,11 +69,11 @@ def _rank_scores(table: Table) -> Array:
     return np.asarray(np.arctanh(np.clip(correlations, EPS - 1, 1 - EPS)) * np.sqrt(n))
 
 
-def could_be_noise(data: Data) -> bool:
+def could_be_noise(table: Table) -> bool:
     """Whether neither the largest rank correlation nor their sum of squares is beyond chance."""
-    if data.table.rows is None or data.is_large:
+    if table.rows is None or table.rows.shape[1] > LARGE:
         return False
-    squares = _rank_scores(data.table) ** 2
+    squares = _rank_scores(table) ** 2
     is_any_large = len(squares) * chdtrc(1, squares.max()) < FALSE_ALARMS / 2
     are_many_large = chdtrc(len(squares), squares.sum()) < FALSE_ALARMS / 2
     return not (is_any_large or are_many_large)

@@ -105,3 +105,11 @@ def test_more_clusters_than_distinct_rows_are_refused():
 def test_more_rows_than_a_dense_graph_could_hold():
     X, labels = make_blobs(10_500, 5, centers=4 * np.eye(5)[:3], random_state=0)
     assert adjusted_rand_score(labels, sg.GraphClustering(3).fit_predict(X)) > 0.97
+
+
+def test_independent_answers_are_one_cluster_and_related_ones_are_not():
+    rng = np.random.default_rng(0)
+    coins = [1.0 * (rng.random((300, 10)) < 0.5) for _ in range(6)]
+    assert sum(sg.GraphClustering().fit(X).n_clusters_ > 1 for X in coins) <= 1
+    chances = np.repeat(0.1 + 0.8 * np.kron(np.eye(3), np.ones(6)), 100, axis=0)
+    assert sg.GraphClustering().fit(1.0 * (rng.random(chances.shape) < chances)).n_clusters_ == 3
