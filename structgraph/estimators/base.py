@@ -20,12 +20,11 @@ from structgraph.api.result import Result, warn_if_early
 from structgraph.estimators.driver import Controls, Outcome, TunedEstimator
 from structgraph.estimators.scoring import Scoring
 from structgraph.estimators.warning import ConvergenceWarning, warn_caller, warn_of_grid_edges
-from structgraph.fitting.declaring import Mask
+from structgraph.fitting.declaring import Constraints, Mask
 from structgraph.fitting.em import completed
 from structgraph.fitting.expectations import Settings
 from structgraph.fitting.fits import Fit, Start
 from structgraph.fitting.fitter import Fitter
-from structgraph.modeling.terms import Objective, Term
 from structgraph.preparing.data import Data
 from structgraph.preparing.folds import Splitter, split_rows
 from structgraph.preparing.moments import from_covariance
@@ -53,7 +52,9 @@ class GraphEstimator(Scoring, TunedEstimator):
         With `nu`, the mean and the scale are weighted too. Rows of zeros among returns
         (forward-filled holidays) are dropped, while in counts and answers they are data.
     constraints
-        Further constraints or penalties, on the matrix of the standardised data.
+        Further constraints or penalties: terms, or a function of the graph that returns terms or
+        CVXPY's, such as ``lambda G: [G.weights >= -0.1]``. G has the nodes of each fit, and is the
+        matrix of the *standardised* data.
     covariance
         ``"precomputed"`` if X is a covariance or a correlation matrix.
     n_samples
@@ -109,7 +110,7 @@ class GraphEstimator(Scoring, TunedEstimator):
     fills_gaps: ClassVar[bool] = False  # whether its own model is that of the E-step
 
     nu: float | str | None = None
-    constraints: Term | Objective | Sequence[Term | Objective] | None = ()
+    constraints: Constraints = ()
     covariance: str | None = None
     n_samples: int | None = None
     standardize: bool = True
@@ -140,7 +141,7 @@ class GraphEstimator(Scoring, TunedEstimator):
 
     # What a model may change
 
-    def _is_convex(self) -> bool:
+    def _is_convex(self, data: Data) -> bool:
         """Whether the problem is known to be convex at every value of its parameters."""
         return False
 
@@ -175,16 +176,6 @@ class GraphEstimator(Scoring, TunedEstimator):
         return {}
 
     # The settings, as each step takes them
-
-    @property
-    def _extra_terms(self) -> list[Term]:
-        given = self.constraints
-        if isinstance(given, Term | Objective):
-            given = [given]
-        terms: list[Term] = []
-        for part in given or ():
-            terms.extend(part.terms if isinstance(part, Objective) else [part])
-        return terms
 
     @property
     def _recipe(self) -> Recipe:
@@ -319,7 +310,7 @@ class GraphLearner:
 
     @property
     def search_tol(self) -> float:
-        return search_tolerance(self.estimator._is_convex())
+        return search_tolerance(self.estimator._is_convex(self.data))
 
     def choose(self, limits: Monitor, progress: bool | str) -> Selection:
         settings = self.estimator._search_settings(self.data, progress)

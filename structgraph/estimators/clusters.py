@@ -37,7 +37,7 @@ SIMILARITY_TOL = 1e-4
 
 
 class ConnectedModel(NamedTuple):
-    """What the connected fit takes from an estimator."""
+    """What the connected fit takes from an estimator. The masks are over the data's own nodes."""
 
     fitter: Fitter
     variable: Variable
@@ -121,7 +121,7 @@ def connected_fit(model: ConnectedModel, data: Data, limits: Monitor) -> Fit:
 
     def problem(data: Data, *, equal_degrees: bool) -> Problem:
         degrees = [Degree(1 / data.typical_variance)] if equal_degrees else []
-        return declare_on(data, model.variable, [*degrees, *model.masks])
+        return declare_on(data, model.variable, degrees, extra=model.masks)
 
     limits = limits.inner(SIMILARITY_TOL)
     if fitter.settings.nu is None:

@@ -11,7 +11,7 @@ from structgraph._util.errors import InfeasibleError
 from structgraph.estimators.clusters import ConnectedModel, clusters_of
 from structgraph.estimators.laplacian import Degrees, LaplacianEstimator
 from structgraph.fitting import core
-from structgraph.fitting.declaring import has_given_sides
+from structgraph.fitting.declaring import extra_terms, has_given_sides
 from structgraph.fitting.fits import Fit, Start
 from structgraph.modeling.constraints import Support
 from structgraph.modeling.discrete import Components
@@ -29,15 +29,16 @@ class ClusteredEstimator(LaplacianEstimator):
 
     n_components: int | str
 
-    def _connected_model(self) -> ConnectedModel:
+    def _connected_model(self, data: Data) -> ConnectedModel:
         variable = self._variable()
-        masks = [term for term in self._extra_terms if isinstance(term, Support)]
+        extra = extra_terms(self.constraints, variable, data)
+        masks = [term for term in extra if isinstance(term, Support)]
         return ConnectedModel(
             self._fitter, variable if has_given_sides(variable) else Laplacian(), masks
         )
 
     def _count_clusters(self, data: Data, limits: Monitor) -> Path:
-        return clusters_of(self._connected_model(), data, limits).count(data)
+        return clusters_of(self._connected_model(data), data, limits).count(data)
 
     def _parameters(self, data: Data) -> list[Parameter]:
         rule = partial(self._count_clusters, data)
@@ -64,7 +65,7 @@ class ClusteredEstimator(LaplacianEstimator):
         problem = self._problem(values, None, data)
         if not core.has_choice_of_clusters(problem, k):
             return None
-        clusters = clusters_of(self._connected_model(), data, limits)
+        clusters = clusters_of(self._connected_model(data), data, limits)
         support = clusters.support(k, problem)
         if support is None:
             return None
@@ -134,8 +135,8 @@ class BipartiteGraph(ClusteredEstimator):
     def _variable(self) -> Variable:
         return Bipartite(self.left)
 
-    def _degree(self) -> Degrees:
-        return None if self.left is None else super()._degree()
+    def _degree(self, extra: list[Term]) -> Degrees:
+        return None if self.left is None else super()._degree(extra)
 
     @property
     def biadjacency_(self) -> Array:

@@ -101,7 +101,7 @@ class JointFitter:
         estimator = self.estimator
         if not isinstance(estimator, ClusteredEstimator) or values["n_components"] == 1:
             return [None] * len(self.groups)
-        separate = [connected_fit(estimator._connected_model(), d, limits) for d in self.groups]
+        separate = [connected_fit(estimator._connected_model(d), d, limits) for d in self.groups]
         joint = self._joint([fit.problem for fit in separate], coupling)
         together = self._solve(joint, limits.inner(SIMILARITY_TOL), None).result
         supports: list[Mask | None] = []

@@ -9,7 +9,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.inputs import check_count, check_size
 from structgraph.api.problem import Problem
 from structgraph.estimators.precision import PrecisionEstimator
-from structgraph.fitting.declaring import Mask, declare_on
+from structgraph.fitting.declaring import Mask, declare_on, extra_terms
 from structgraph.fitting.em import tamed
 from structgraph.fitting.fits import Fit
 from structgraph.linalg.dense import correlation
@@ -148,5 +148,7 @@ class GFA(PrecisionEstimator):
         rank = values["rank"]
         check_count(rank, 'rank, if it is not "auto",', 0)
         # With no factor there is no edge, which is one factor on no budget.
-        terms = [OffDiagonalBudget(values["rho"] if rank else 0.0), *self._extra_terms]
-        return declare_on(data, FactorPrecision(max(rank, 1), self.tau), terms, support)
+        terms = [OffDiagonalBudget(values["rho"] if rank else 0.0)]
+        variable = FactorPrecision(max(rank, 1), self.tau)
+        extra = extra_terms(self.constraints, variable, data)
+        return declare_on(data, variable, terms, support, extra)

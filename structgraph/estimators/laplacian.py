@@ -13,7 +13,7 @@ from structgraph._util.driver import Monitor
 from structgraph._util.inputs import MAX_NODES, check_choice, check_number
 from structgraph.api.problem import Problem
 from structgraph.estimators.base import GraphEstimator
-from structgraph.fitting.declaring import Mask, declare_on
+from structgraph.fitting.declaring import Mask, declare_on, extra_terms
 from structgraph.fitting.em import robustly_weighted
 from structgraph.fitting.fits import Fit
 from structgraph.modeling.concave import LogPenalty
@@ -73,18 +73,17 @@ class LaplacianEstimator(GraphEstimator):
         """Any constraints on the shape of the graph."""
         return []
 
-    def _degree(self) -> Degrees:
+    def _degree(self, extra: list[Term]) -> Degrees:
         """A degree constraint among `constraints` takes the place of the default one."""
-        if any(isinstance(term, DegreeBounds) for term in self._extra_terms):
+        if any(isinstance(term, DegreeBounds) for term in extra):
             return None
         degree: Degrees = self.degree
         return degree
 
-    def _weight_unit(self, data: Data) -> float:
+    def _weight_unit(self, data: Data, degree: Degrees) -> float:
         """Weights are inverse variances, so `eps` and the default degree follow the data's unit."""
         if self.standardize:
             return 1.0
-        degree = self._degree()
         if degree is None or is_auto(degree):
             return 1 / data.typical_variance
         return _mean_of(degree)
@@ -97,15 +96,15 @@ class LaplacianEstimator(GraphEstimator):
 
     def _problem(self, values: Values, support: Mask | None, data: Data) -> Problem:
         terms: list[Term] = []
-        degree = self._degree()
+        extra = extra_terms(self.constraints, self._variable(), data)
+        degree = self._degree(extra)
         if degree is not None:
-            terms.append(Degree(self._weight_unit(data) if is_auto(degree) else degree))
+            terms.append(Degree(self._weight_unit(data, degree) if is_auto(degree) else degree))
         if np.any(values["alpha"]):
             check_number(self.eps, "eps", strict=True)
-            terms.append(LogPenalty(values["alpha"], self.eps * self._weight_unit(data)))
+            terms.append(LogPenalty(values["alpha"], self.eps * self._weight_unit(data, degree)))
         terms += self._structure(values)
-        terms += self._extra_terms
-        return declare_on(data, self._variable(), terms, support)
+        return declare_on(data, self._variable(), terms, support, extra)
 
     def _adapted(self, data: Data, table: Table, deadline: float) -> Data:
         check_choice(self.signs, "signs", (None, "learn", "keep"))

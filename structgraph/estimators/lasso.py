@@ -12,7 +12,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.inputs import MAX_NODES, check_number
 from structgraph.api.problem import Problem
 from structgraph.estimators.precision import PrecisionEstimator
-from structgraph.fitting.declaring import Mask, declare_on
+from structgraph.fitting.declaring import Mask, declare_on, extra_terms
 from structgraph.fitting.expectations import Settings
 from structgraph.fitting.fits import Fit
 from structgraph.modeling.constraints import Attractive
@@ -184,8 +184,9 @@ class LassoEstimator(PrecisionEstimator):
             alpha = np.multiply(self._under_gaps(float(np.asarray(alpha)), data), pair_scales)
             if alpha.ndim:
                 alpha = _on_every_pair(alpha, data.table)
-        terms = [L1(alpha), *self._sign_constraints(), *self._extra_terms]
-        return declare_on(data, variable, terms, support)
+        terms = [L1(alpha), *self._sign_constraints()]
+        extra = extra_terms(self.constraints, variable, data)
+        return declare_on(data, variable, terms, support, extra)
 
     def _under_gaps(self, alpha: float, data: Data) -> Array | float:
         """With gaps, alpha is the penalty on the pair of nodes that has the most rows.
@@ -201,8 +202,8 @@ class LassoEstimator(PrecisionEstimator):
         enough = np.maximum(data.typical_variance * data.chance_by_pair(), alpha)
         return np.asarray(np.minimum(alpha * data.relative_errors(), enough))
 
-    def _is_convex(self) -> bool:
-        return all(term.is_convex for term in self._extra_terms)
+    def _is_convex(self, data: Data) -> bool:
+        return all(term.is_convex for term in extra_terms(self.constraints, Precision(), data))
 
     def _relaxation(self, values: Values) -> float:
         return float(values["relax"])
