@@ -2,6 +2,7 @@
 
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.components import BipartiteGraph, KComponentGraph
+from structgraph.estimators.custom import CustomGraph
 from structgraph.estimators.gfa import GFA
 from structgraph.estimators.joint import JointGraph
 from structgraph.estimators.laplacian import LaplacianGraph
@@ -13,6 +14,7 @@ __all__ = [
     "GFA",
     "AttractiveGraph",
     "BipartiteGraph",
+    "CustomGraph",
     "GraphClustering",
     "GraphEstimator",
     "GraphicalLasso",

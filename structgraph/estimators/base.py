@@ -1,6 +1,7 @@
 """What the estimators of one graph share."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -174,6 +175,11 @@ class GraphEstimator(Scoring, TunedEstimator):
     def _model_attributes(self, fit: Fit) -> dict[str, object]:
         """The fitted attributes that belong to one kind of model."""
         return {}
+
+    def _fixed_at(self, values: Values) -> Self:
+        """A copy that takes these values as given, and does not search for them."""
+        fixed: Self = copy(self).set_params(mean_degree=None, **values)
+        return fixed
 
     # The settings, as each step takes them
 

@@ -43,7 +43,7 @@ class PrecisionEstimator(GraphEstimator):
         """The shape matrix of the fitted law. It is dense, and is computed on first use."""
         check_is_fitted(self)
         check_size(len(self.scale_), advice="The covariance is dense: read precision_ instead.")
-        factor = cholesky(self.result_.precision.copy())
+        factor = cholesky(self.result_.matrix.copy())
         assert factor is not None
         return np.asarray(inverse(factor) * np.outer(self.scale_, self.scale_))
 

@@ -9,7 +9,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph.api.result import Result
-from structgraph.fitting.density import Density
+from structgraph.fitting.density import Density, IndefiniteError
 from structgraph.fitting.tails import covariance_ratio
 from structgraph.preparing.reading import TableLike, read_rows, read_weights
 from structgraph.preparing.table import Table
@@ -27,7 +27,10 @@ class Scoring:
 
     def _density(self) -> Density:
         check_is_fitted(self)
-        return Density(self.result_, self._location, self.scale_, self._table.level)
+        density = Density(self.result_, self._location, self.scale_, self._table.level)
+        if not density.is_definite:
+            raise IndefiniteError.instead_of("score rows by", "score result_.matrix yourself")
+        return density
 
     def _signed_scale(self) -> Array:
         """What each of the caller's columns was divided by, which is negative to reverse it."""

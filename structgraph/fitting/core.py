@@ -3,6 +3,7 @@
 They reach private members only through this module, so that a change there stops here.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ from structgraph.api.joint import Joint, JointResult
 from structgraph.api.problem import Problem, declare
 from structgraph.api.result import Result
 from structgraph.canonical.canonicalize import canonicalize
+from structgraph.modeling.terms import Term
 from structgraph.outer.support.components import is_valid_partition
 from structgraph.variables.precision import PrecisionSpace
 
@@ -42,6 +44,14 @@ def solve(
     """
     solver = Backend(backend, method)
     return problem._solve(solver, monitor, start, canonical=canonical, keep_support=keep_support)
+
+
+def extended(problem: Problem, terms: Sequence[Term]) -> Problem:
+    """The problem with further penalties and constraints."""
+    if not terms:
+        return problem
+    first, *others = problem.objective.terms
+    return declare(problem.variable, first, [*others, *problem.constraints, *terms])
 
 
 def has_choice_of_clusters(problem: Problem, k: int) -> bool:
@@ -88,6 +98,11 @@ def nullity(result: Result) -> int:
     return result._space.nullity
 
 
+def is_surely_semidefinite(result: Result) -> bool:
+    """Whether every matrix that the problem allows is positive semidefinite."""
+    return result._space.is_semidefinite
+
+
 def canonical_order(result: Result) -> Array:
     """The order of the nodes in a `canonical` solve."""
     assert result._order is not None
@@ -117,6 +132,11 @@ class FittedMatrix:
             self.log_gdet = float(np.linalg.slogdet(result.precision).logabsdet)
         else:
             self.log_gdet = self._space.log_gdet(self._x)
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether it is positive definite, apart from the levels of a Laplacian's components."""
+        return bool(np.isfinite(self.log_gdet))
 
     def energies(self, Z: Array) -> Array:
         """``z' A z`` for each row z."""

@@ -10,11 +10,25 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_size
 from structgraph.api.result import Result
 from structgraph.fitting.core import FittedMatrix
 from structgraph.linalg.conditioning import conditional
 from structgraph.outer.tails import log_density
+
+
+class IndefiniteError(InputError):
+    """A fitted matrix is not positive definite, so it gives the rows no density."""
+
+    @classmethod
+    def instead_of(cls, purpose: str, way_out: str) -> "IndefiniteError":
+        """The error of a step that needs the density, with what the caller can do without it."""
+        return cls(
+            f"The fitted matrix is not positive definite, so it has no likelihood to {purpose}. "
+            "If it stands for a precision, keep it definite, as with the constraint "
+            f"G.matrix >> 0.01 * np.eye(G.n_nodes). Otherwise, {way_out}."
+        )
 
 
 class Marginals(NamedTuple):
@@ -47,7 +61,7 @@ class _WithoutLevel:
 class Density:
     """The law of samples x for which ``(x - location) / scale`` has the result's matrix.
 
-    It says nothing of x along any `level`.
+    It says nothing of x along any `level`. Unless the matrix `is_definite`, no row has any density.
     """
 
     def __init__(self, result: Result, location: Array, scale: Array, level: Array | None) -> None:
@@ -55,7 +69,9 @@ class Density:
         self.location = location
         self.scale = scale
         self.level = level
-        self.matrix: FittedMatrix | _WithoutLevel = FittedMatrix(result)
+        matrix = FittedMatrix(result)
+        self.is_definite = matrix.is_definite
+        self.matrix: FittedMatrix | _WithoutLevel = matrix
         if level is not None:
             self.matrix = _WithoutLevel(result.precision, self.matrix.log_gdet, level / scale)
 
@@ -98,10 +114,14 @@ class Density:
 
     def of_rows(self, rows: Array) -> Array:
         """The log density of each row. One with NaN gets the marginal density of what it has."""
+        if not self.is_definite:
+            return np.full(len(rows), -np.inf)
         return self._in_callers_units(self.marginals(rows))
 
     def of_covariance(self, S: Array) -> float:
         """The mean log density of any samples whose scaled values have this covariance."""
+        if not self.is_definite:
+            return -np.inf
         mean_energy = np.array([self.matrix.trace(S)])
         every_node = np.ones((1, len(S)), dtype=bool)
         marginals = Marginals(mean_energy, self.matrix.log_gdet, every_node)

@@ -15,6 +15,7 @@ from structgraph._util.errors import InputError
 from structgraph._util.inputs import check_number
 from structgraph.api.result import Result
 from structgraph.fitting import core
+from structgraph.fitting.density import IndefiniteError
 from structgraph.fitting.tails import NORMAL_QUARTILE, robust_spread, row_weights
 from structgraph.linalg.conditioning import conditional
 from structgraph.linalg.dense import cholesky
@@ -214,6 +215,10 @@ class Expectations:
     def _weights(self, Z: Array, result: Result) -> Array:
         if self.nu is None:
             return self.first_weights
+        if not (core.is_surely_semidefinite(result) or core.FittedMatrix(result).is_definite):
+            raise IndefiniteError.instead_of(
+                "weigh the rows by", 'leave nu as None, and use correlation="kendall" against tails'
+            )
         energies = core.energies(result, Z)
         # A gap filled with its conditional mean adds no energy, so it adds no dimension.
         nullity = core.nullity(result) if self.data.table.level is None else 1

@@ -1,6 +1,5 @@
 """A path over an estimator's sparsity parameter."""
 
-from copy import copy
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from structgraph.fitting.fits import Start
 from structgraph.preparing.data import Data
 from structgraph.preparing.reading import TableLike
 from structgraph.tuning.learner import Values
-from structgraph.tuning.parameters import GRID_SIZE, GridParameter, Relaxation
+from structgraph.tuning.parameters import GridParameter, Relaxation
 from structgraph.tuning.paths import Path, Summary, summarise, tabulate
 
 
@@ -61,8 +60,7 @@ def _varied_parameter(estimator: GraphEstimator, data: Data) -> GridParameter:
 
 def _holding(estimator: GraphEstimator, varied: GridParameter) -> GraphEstimator:
     """The estimator with a number for the varied parameter, so that it chooses only the others."""
-    held = copy(estimator)
-    held.set_params(mean_degree=None, **{varied.name: varied.first_value()})
+    held = estimator._fixed_at({varied.name: varied.first_value()})
     for parameter in held._parameters(varied.data):
         if isinstance(parameter, Relaxation) and parameter.is_open:
             raise InputError(
@@ -72,7 +70,9 @@ def _holding(estimator: GraphEstimator, varied: GridParameter) -> GraphEstimator
     return held
 
 
-def _grid(parameter: GridParameter, given: ArrayLike, others: Values) -> Array:
+def _grid(parameter: GridParameter, given: ArrayLike | None, others: Values) -> Array:
+    if given is None:
+        return parameter.grid(parameter.grid_size, others)
     if np.ndim(given) == 0:
         check_count(given, "The number of values")
         return parameter.grid(int(np.asarray(given)), others)
@@ -80,18 +80,20 @@ def _grid(parameter: GridParameter, given: ArrayLike, others: Values) -> Array:
     if not len(grid):
         raise InputError("values is empty.")
     ends = parameter.grid(2, others)
+    if ends.dtype.kind == np.asarray(given).dtype.kind == "i":  # the parameter may be a count
+        grid = grid.astype(int)
     return grid if ends[0] < ends[-1] else grid[::-1]
 
 
 def path(
     estimator: GraphEstimator,
     X: TableLike,
-    values: ArrayLike = GRID_SIZE,
+    values: ArrayLike | None = None,
     *,
     n_jobs: int | None = None,
     progress: bool | str = "auto",
 ) -> Path:
-    """Fit along a grid of `alpha`, or of `rho` for `GFA`.
+    """Fit along a grid of `alpha`, of `rho` for `GFA`, or of a `CustomGraph`'s first list.
 
     Each point equals a fresh fit at its value. Convex ones start from the point before. The
     estimator's `time_limit` covers the whole path, which ends early if that runs out.
@@ -104,7 +106,7 @@ def path(
         As for its `fit`.
     values
         The number of values, in a range that comes from the data, or the values themselves.
-        They are sorted in the direction of that range.
+        They are sorted in the direction of that range. By default there are 20, or all of a list.
     n_jobs, progress
         Workers, and whether to show a bar. The result does not depend on `n_jobs`.
 

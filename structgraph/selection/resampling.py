@@ -107,7 +107,7 @@ class _Bootstrap:
             raise InputError(f"block_length = {block_length} must be below the {len(frame)} rows.")
         fitted = clone(estimator).set_params(progress=False).fit(X)
         chosen = {name: path.chosen for name, path in fitted.selection_.items()}
-        tuned = clone(estimator).set_params(mean_degree=None, **chosen)
+        tuned = clone(estimator)._fixed_at(chosen)
         if estimator.missing == "drop":
             frame = frame.dropna()
         self.result: Result = fitted.result_

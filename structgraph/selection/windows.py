@@ -111,9 +111,20 @@ def _still_traded(rows: pd.DataFrame) -> pd.DataFrame:
     return rows
 
 
+def _precision(estimator: BaseEstimator) -> Array:
+    lack = f"{type(estimator).__name__} has no precision_ once it is fitted."
+    try:
+        precision: Array | None = estimator.precision_
+    except AttributeError as error:
+        raise UnsupportedError(f"{lack} {error}") from None
+    if precision is None:
+        raise UnsupportedError(lack)
+    return precision
+
+
 def _minimum_variance_weights(fit: Refit) -> Array:
     sums = np.zeros(len(fit.kept))
-    sums[fit.kept] = fit.estimator.precision_.sum(axis=1)
+    sums[fit.kept] = _precision(fit.estimator).sum(axis=1)
     return np.asarray(sums / sums.sum())
 
 
@@ -154,13 +165,11 @@ def backtest(
     check_finite(frame.to_numpy(), tuple(frame.columns), "returns", allow_nan=True)
     windows = [_still_traded(frame.iloc[end - window : end]) for end in ends]
     fits = run_chains(partial(_fit_window, estimator), windows, CHAIN, n_jobs, progress)
-    if getattr(fits[0].estimator, "precision_", None) is None:
-        raise UnsupportedError(f"{type(estimator).__name__} has no precision_ once it is fitted.")
+    weights = np.array([_minimum_variance_weights(fit) for fit in fits])
     if isinstance(estimator, GraphEstimator):
         warn_of_grid_edges(path for fit in fits for path in fit.paths)
         endings = [ending for fit in fits for ending in fit.endings]
         warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
-    weights = np.array([_minimum_variance_weights(fit) for fit in fits])
     later = frame.iloc[window:]
     held = weights[np.arange(len(later)) // hold]
     earned = (later * held).sum(axis=1)

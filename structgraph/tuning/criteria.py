@@ -20,7 +20,7 @@ from structgraph.tuning.cross_validation import CrossValidation
 from structgraph.tuning.learner import Fitted, Values
 from structgraph.tuning.parameters import Parameter
 from structgraph.tuning.paths import Summary, summarise
-from structgraph.tuning.trials import run_trial
+from structgraph.tuning.trials import Refusal, run_trial
 from structgraph.tuning.tuner import Tuner
 
 DIGITS = 9  # of a loss; relaxations that differ only past these gave the same fit
@@ -41,7 +41,10 @@ class _FullFit(NamedTuple):
 
 
 class Criterion(ABC):
-    """Judges the values of one parameter. Each fit starts from the last on the same rows."""
+    """Judges the values of one parameter. Each fit starts from the last on the same rows.
+
+    `refusal` is the last reason why all the rows had no fit.
+    """
 
     column: ClassVar[str]  # of its scores, in a path's table
     has_held_out_rows: ClassVar[bool]
@@ -50,6 +53,7 @@ class Criterion(ABC):
         self.tuner = tuner
         self.parameter = parameter
         self.start: Start | None = None
+        self.refusal: Refusal | None = None
 
     @abstractmethod
     def judge(self, values: Values, relaxations: Sequence[float]) -> Verdict | None:
@@ -65,8 +69,7 @@ class Criterion(ABC):
         limits = self.tuner.rough_limits()
         with single_threaded():  # as in the folds, so that rounding does not depend on the cores
             trial = run_trial(learner, values, relaxations, limits, self.start, self._describe)
-        if trial.refusal is not None and trial.start is None:
-            raise trial.refusal  # not even the first value has a solution
+        self.refusal = trial.refusal or self.refusal
         self.start = trial.start
         self.tuner.endings.extend(trial.endings)
         return trial.scores
@@ -98,7 +101,7 @@ class HeldOutLoss(Criterion):
 
     def __init__(self, tuner: Tuner, parameter: Parameter, values: Values) -> None:
         super().__init__(tuner, parameter)
-        self.cross_validation = CrossValidation(tuner, values, simplest_first=True)
+        self.cross_validation = CrossValidation(tuner, values, simplest_first=parameter.is_ordered)
 
     def judge(self, values: Values, relaxations: Sequence[float]) -> Verdict | None:
         held_out = self.cross_validation.scores(values, relaxations)
@@ -129,7 +132,7 @@ class ExtendedBic(Criterion):
         (data,) = tuner.learner.groups
         if data.n_samples is None:
             raise InputError(
-                f'{parameter.name}="auto" needs n_samples with a precomputed covariance. '
+                f"Choosing {parameter.name} needs n_samples with a precomputed covariance. "
                 f"Give n_samples, or a number for {parameter.name}."
             )
         self.n_samples = data.n_samples

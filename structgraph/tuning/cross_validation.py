@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from structgraph._util.driver import Monitor
-from structgraph._util.errors import InputError
 from structgraph._util.parallel import run_chains
 from structgraph.fitting.fits import Start
 from structgraph.preparing.folds import HeldOut
 from structgraph.tuning.candidates import Losses
 from structgraph.tuning.learner import Fitted, Fold, Values
-from structgraph.tuning.trials import Trial, run_trial
+from structgraph.tuning.trials import Refusal, Trial, run_trial
 from structgraph.tuning.tuner import Tuner
 
 
@@ -74,7 +73,7 @@ class CrossValidation:
         self.tasks = [
             _Task(position, fold, None) for position, fold in enumerate(tuner.folds(values))
         ]
-        self.refusal: InputError | None = None
+        self.refusal: Refusal | None = None
 
     def _run(self, values: Values, relaxations: Sequence[float]) -> list[Trial[HeldOutScore]]:
         work = partial(_try_fold, values, relaxations, self.tuner.rough_limits())

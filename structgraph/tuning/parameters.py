@@ -30,7 +30,14 @@ def is_auto(value: object) -> bool:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Parameter:
-    """A parameter's `name`, and its `value` as it was given, which may be ``"auto"``."""
+    """A parameter's `name`, and its `value` as it was given, which may be ``"auto"``.
+
+    If it `is_ordered`, its values are tried from the simplest, so that none past one with no
+    solution has any. If it `is_revisited`, it is chosen again once another such one has moved.
+    """
+
+    is_ordered: ClassVar[bool] = True
+    is_revisited: ClassVar[bool] = False
 
     name: str
     value: object
@@ -71,13 +78,18 @@ class GridParameter(Parameter):
 
     data: Data
 
+    @property
+    def grid_size(self) -> int:
+        """The usual number of values in its grid."""
+        return GRID_SIZE
+
     def grid(self, count: int, values: Values) -> Array:
         """About `count` values over its range, from those that are simplest or quickest to fit."""
         raise NotImplementedError
 
     def search_grid(self, criterion: str, values: Values) -> Array:
         """The values among which ``"auto"`` chooses."""
-        return self.grid(GRID_SIZE, values)
+        return self.grid(self.grid_size, values)
 
     def choice(self, candidates: Sequence[GridCandidate]) -> int:
         """The position of the candidate to choose."""

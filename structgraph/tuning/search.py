@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 from typing import NamedTuple
 
 from structgraph._util.driver import Ending, Monitor
@@ -21,6 +22,7 @@ from structgraph.tuning.tuner import SearchSettings, Tuner
 from structgraph.tuning.walk import choose_relaxation, walk
 
 NO_RELAXATION = Relaxation(name="relax", value=1.0)
+MAX_REVISITS = 10  # of each parameter; near ties could otherwise swap for ever
 
 
 class Selection(NamedTuple):
@@ -50,7 +52,25 @@ def search(
         for path in _choose(tuner, parameter, parameters, values):
             paths[path.parameter] = path
             values[path.parameter] = path.chosen
+    _revisit(tuner, parameters, values, paths)
     return Selection(values, paths, tuner.endings)
+
+
+def _revisit(
+    tuner: Tuner, parameters: Sequence[Parameter], values: Values, paths: dict[str, Path]
+) -> None:
+    """Update the values and paths, until each choice was made at the others' present values."""
+    revisited = [p for p in parameters if p.is_open and p.is_revisited]
+    n_settled = 1  # the last one that was chosen
+    for parameter in islice(cycle(revisited), MAX_REVISITS * len(revisited)):
+        if n_settled == len(revisited) or tuner.is_late():
+            return
+        (path,) = _choose(tuner, parameter, parameters, values)
+        if tuner.is_late():  # a turn that was cut short may have missed the present value
+            return
+        n_settled = n_settled + 1 if path.chosen == values[parameter.name] else 1
+        paths[parameter.name] = path
+        values[parameter.name] = path.chosen
 
 
 def _choose(

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, TypeAlias, TypeVar
 
 from structgraph._util.driver import Ending, Monitor
-from structgraph._util.errors import InputError, SizeError, UnboundedError
+from structgraph._util.errors import InfeasibleError, InputError, SizeError, UnboundedError
+from structgraph.fitting.density import IndefiniteError
 from structgraph.fitting.fits import Start
 from structgraph.preparing.memo import Memo
 from structgraph.tuning.learner import Fitted, Learner, Values
 
 Score = TypeVar("Score")
+Refusal: TypeAlias = InputError | InfeasibleError
 
 
 @dataclass
@@ -25,7 +27,7 @@ class Trial(Generic[Score]):
     memos: list[Memo]
     scores: dict[float, Score] = field(default_factory=dict)
     endings: list[Ending] = field(default_factory=list)
-    refusal: InputError | None = None
+    refusal: Refusal | None = None
 
 
 def run_trial(
@@ -36,7 +38,7 @@ def run_trial(
     start: Start | None,
     score: Callable[[Fitted], Score],
 ) -> Trial[Score]:
-    """Fit and score. A weak penalty may leave no solution, or too large a one; that is no error."""
+    """Fit and score. A value may leave no solution, or none that can be used; that is no error."""
     trial = Trial[Score](start, [data.memo for data in learner.groups])
     try:
         fits = learner.relaxed_fits(values, relaxations, limits, start)
@@ -49,6 +51,6 @@ def run_trial(
             trial.scores[relax] = score(fit)
             if limits.seconds_left <= 0:  # even a solve that stops at once costs its setting up
                 break
-    except (UnboundedError, SizeError) as error:
+    except (UnboundedError, InfeasibleError, SizeError, IndefiniteError) as error:
         trial.refusal = error
     return trial

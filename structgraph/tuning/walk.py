@@ -2,9 +2,12 @@
 
 from contextlib import closing
 
+import numpy as np
+
 from structgraph._util.arrays import Array
 from structgraph._util.driver import progress_bar
 from structgraph._util.errors import InputError
+from structgraph._util.inputs import listing
 from structgraph.tuning.candidates import GridCandidate
 from structgraph.tuning.criteria import Criterion, Verdict, criterion_for
 from structgraph.tuning.learner import Values
@@ -21,19 +24,19 @@ def walk(
     grid = parameter.search_grid(tuner.settings.criterion, values)
     verdicts = _judge_until_turned(criterion, parameter, grid, relaxation, values)
     if not verdicts:
-        raise InputError(f"The problem has no solution at any {parameter.name} that was tried.")
+        raise _no_solution(criterion)
 
     candidates = [verdict.best for verdict in verdicts]
     position = parameter.choice(candidates)
     chosen = candidates[position]
-    is_on_edge = position in (0, len(grid) - 1) and not parameter.is_simplest_possible(chosen)
+    is_on_edge = chosen.value in (grid[0], grid[-1]) and not parameter.is_simplest_possible(chosen)
     path = Path(
         parameter.name,
         tabulate(parameter.name, {c.value: _row(c, criterion, relaxation) for c in candidates}),
         results=tuple(candidate.result for candidate in candidates),
         chosen=chosen.value,
         on_edge=is_on_edge,
-        caution=parameter.caution(chosen),
+        caution=parameter.caution(chosen) or _left_out(tuner, parameter, grid, candidates),
     )
     if not relaxation.is_open:
         return [path]
@@ -46,8 +49,15 @@ def choose_relaxation(tuner: Tuner, relaxation: Relaxation, values: Values) -> P
     verdict = criterion.judge(values, relaxation.options)
     tuner.is_late()  # there is only one verdict, but the caller must hear if it was cut short
     if verdict is None:
-        raise InputError(f"The problem has no solution at any {relaxation.name} that was tried.")
+        raise _no_solution(criterion)
     return _relaxation_path(criterion, relaxation, verdict)
+
+
+def _no_solution(criterion: Criterion) -> Exception:
+    name = criterion.parameter.name
+    return criterion.refusal or InputError(
+        f"The problem has no solution at any {name} that was tried."
+    )
 
 
 # When to stop
@@ -70,8 +80,12 @@ def _judge_until_turned(
         for value in grid.tolist():
             verdict = criterion.judge(values | {parameter.name: value}, relaxations)
             is_late = tuner.is_late()
-            if verdict is None or (is_late and verdicts):  # a late verdict's fits were cut short
+            if is_late and verdicts:  # a late verdict's fits were cut short
                 break
+            if verdict is None:
+                if parameter.is_ordered or is_late:
+                    break
+                continue
             verdicts.append(verdict)
             if is_late:
                 break
@@ -108,6 +122,20 @@ def _still_worth_trying(
 
 
 # The evidence
+
+
+def _left_out(
+    tuner: Tuner, parameter: GridParameter, grid: Array, candidates: list[GridCandidate]
+) -> str | None:
+    """Name any values that could not be judged, if every one should have been."""
+    judged = {candidate.value for candidate in candidates if np.isfinite(candidate.score)}
+    left_out = [value for value in grid.tolist() if value not in judged]
+    if parameter.is_ordered or not left_out or tuner.limits.seconds_left <= 0:
+        return None
+    return (
+        f"The search left out {parameter.name} = {listing(left_out)}, at which a fit had no "
+        "solution, or a matrix that is not positive definite. See selection_."
+    )
 
 
 def _row(
