@@ -13,6 +13,7 @@ nav:
       - Three worked studies: studies.md
       - Adding a constraint: new-terms.md
       - Adding a loss or a variable: new-variables.md
+      - Any model as an estimator: custom-estimators.md
       - Validating a solver: validating.md
   - Maths:
       - Laplacians: maths/laplacian.md

@@ -133,7 +133,8 @@ class CustomGraph(PrecisionEstimator):
                 f"build returned a problem on the nodes {listing(problem.nodes)}, but this fit has "
                 f"{listing(data.nodes)}, in that order. Give the variable nodes=loss.nodes."
             )
-        extra = extra_terms(self.constraints, problem.variable, data)
+        graph = replace(problem.variable, nodes=data.nodes)
+        extra = extra_terms(self.constraints, graph, data)
         return core.extended(problem, [*extra, *supports(data, support)])
 
     def _adapted(self, data: Data, table: Table, deadline: float) -> Data:

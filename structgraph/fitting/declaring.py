@@ -49,7 +49,9 @@ def _term_on(data: Data, variable: Variable, term: Term) -> Term:
 
 def _variable_on(data: Data, variable: Variable) -> Variable:
     table = data.table
-    return variable if table.kept.all() else variable.on_subset(table.columns, table.kept)
+    if table.kept.all() or variable.names == data.nodes:
+        return variable
+    return variable.on_subset(table.columns, table.kept)
 
 
 # An estimator's `constraints`

@@ -216,6 +216,8 @@ class Expectations:
         if self.nu is None:
             return self.first_weights
         if not (core.is_surely_semidefinite(result) or core.FittedMatrix(result).is_definite):
+            if not result.status.solved:  # the rounds end here, with a warning of their own
+                return self.first_weights
             raise IndefiniteError.instead_of(
                 "weigh the rows by", 'leave nu as None, and use correlation="kendall" against tails'
             )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph._util.driver import Status
 from structgraph._util.errors import InputError
 from structgraph.fitting.core import FittedMatrix
 from structgraph.fitting.density import IndefiniteError
@@ -53,7 +54,9 @@ class Listed(GridParameter):
         return candidate.value == 0 or super().is_simplest_possible(candidate)
 
     def choice(self, candidates: Sequence[GridCandidate]) -> int:
-        self._check_comparable(candidates)
+        is_cut_short = any(c.result.status is Status.TIME_LIMIT for c in candidates)
+        if not is_cut_short:  # an unfinished fit says nothing against the model
+            self._check_comparable(candidates)
         return super().choice(candidates)
 
     def _check_comparable(self, candidates: Sequence[GridCandidate]) -> None:
