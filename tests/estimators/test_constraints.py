@@ -36,7 +36,8 @@ def test_constraints_penalties_and_terms_together_match_cvxpy():
         return [G.weights >= -0.4, [sg.Attractive()], evenness + sg.SquaredFrobenius(0.01)]
 
     A = cp.Variable((9, 9), symmetric=True)
-    penalty = 0.05 * cp.sum(cp.abs(cp.multiply(OFF, A))) + 0.01 / 2 * cp.sum_squares(A)
+    edges = cp.multiply(OFF, A)
+    penalty = 0.05 * cp.sum(cp.abs(edges)) + 0.01 * cp.sum_squares(edges)
     penalty += 0.1 * cp.norm1(cp.diag(A) - cp.Variable())
     bounds = [cp.upper_tri(A) >= -0.4, cp.upper_tri(A) <= 0]
     objective = cp.Minimize(cp.trace(S @ A) - cp.log_det(A) + penalty)
