@@ -23,7 +23,7 @@ from structgraph.estimators.scoring import Scoring
 from structgraph.estimators.warning import ConvergenceWarning, warn_caller, warn_of_grid_edges
 from structgraph.fitting.declaring import Constraints, Mask
 from structgraph.fitting.em import completed
-from structgraph.fitting.expectations import Settings
+from structgraph.fitting.expectations import Settings, raised_nu
 from structgraph.fitting.fits import Fit, Start
 from structgraph.fitting.fitter import Fitter
 from structgraph.preparing.data import Data
@@ -76,13 +76,15 @@ class GraphEstimator(Scoring, TunedEstimator):
     mean_degree
         A target for the mean number of neighbours. If given, it sets `alpha` or `rho`.
     criterion
-        How ``"auto"`` chooses `alpha`, `rho` and `rank`: ``"ebic"`` or ``"cv"``. By default a
-        precision is cross-validated if there are samples, and a Laplacian takes the extended BIC.
+        How ``"auto"`` chooses `alpha`, and GFA's `rho` and `rank`: ``"ebic"`` or ``"cv"``. By
+        default a precision is cross-validated if there are samples, and a Laplacian takes the
+        extended BIC.
     ebic_gamma
         The extended BIC's gamma. 0 gives the plain BIC, and higher values give sparser graphs.
     cv
-        The number of contiguous folds, or a scikit-learn splitter. By default there are five, of
-        which two are used above 1,000 nodes.
+        The number of folds, a scikit-learn splitter, or a list of splits of the rows of X. By
+        default there are five, of which two are used above 1,000 nodes. A number cuts a series
+        into runs, and deals other rows out by lot, in a way that their order cannot change.
     n_jobs
         Workers for the grids and folds. The result does not depend on it.
     backend, method, tol, max_iter, progress
@@ -218,7 +220,7 @@ class GraphEstimator(Scoring, TunedEstimator):
     def _data_warnings(self, X: TableLike, values: Array, data: Data) -> list[str]:
         """What may mislead a fit on the caller's table X, which holds `values`."""
         general = suspicions(X, values, data, self.missing, self._recipe.is_robust)
-        return [*general, *self._suspicions(values, data)]
+        return [*general, *raised_nu(self.nu, data), *self._suspicions(values, data)]
 
     def _read(self, X: TableLike, deadline: float, sample_weight: ArrayLike | None = None) -> Data:
         """Prepare the caller's data, and warn of what may mislead."""

@@ -20,7 +20,7 @@ from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
 from structgraph.preparing.data import Data
 from structgraph.preparing.moments import pairwise_correlations
-from structgraph.preparing.noise import distance_from_definite
+from structgraph.preparing.noise import could_be_noise, distance_from_definite
 from structgraph.preparing.table import Table
 from structgraph.tuning.candidates import GridCandidate, lowest
 from structgraph.tuning.learner import Values
@@ -129,6 +129,12 @@ class LassoPenalty(Sparsity):
         has_grown = candidates[-1].summary.n_edges > candidates[lowest(candidates)].summary.n_edges
         return has_grown and super().has_turned(candidates)
 
+    def choice(self, candidates: Sequence[GridCandidate]) -> int:
+        """A search takes the luckiest of many fits, so first the data must show some dependence."""
+        if self.is_simplest_possible(candidates[0]) and could_be_noise(self.data):
+            return 0
+        return super().choice(candidates)
+
     def count_charged(self, summary: Summary) -> int:
         return summary.n_edges
 
@@ -219,7 +225,8 @@ class GraphicalLasso(LassoEstimator):
     Parameters
     ----------
     alpha
-        The penalty on the standardised data: a number, a matrix, or ``"auto"``.
+        The penalty on the standardised data: a number, a matrix, or ``"auto"``. With gaps, a
+        number is the penalty on the pair of columns that shares the most rows.
     relax
         The relaxed lasso (Meinshausen): `alpha` chooses the edges, which are then fitted with the
         penalty ``relax * alpha``. It is a number from 0 to 1, or ``"auto"``. By default it is
