@@ -68,7 +68,7 @@ def _over_axes(function: cp.Expression, values: Array) -> Array:
     return np.broadcast_to(np.reshape(values, kept), shape)
 
 
-def _through_linear(node: cp.Expression, weights: Array) -> list[tuple[cp.Expression, Array]]:
+def through_linear(node: cp.Expression, weights: Array) -> list[tuple[cp.Expression, Array]]:
     """Write ``sum(weights * node)`` as such sums over the arguments of a sum or a product."""
     is_product = kind(node) == "multiply" or (
         kind(node) == "matmul" and all(argument.ndim == 1 for argument in node.args)
@@ -269,7 +269,7 @@ class Matcher:
         # Splitting a linear sum or product keeps a parameter out of what has to be compiled.
         if is_linear(node) and kind(node) not in ("add", "multiply", "matmul"):
             found.matches.append(Match(_flat(weights, node.shape), node, node))
-        elif pairs := _through_linear(node, weights):
+        elif pairs := through_linear(node, weights):
             for argument, spread in pairs:
                 self._add(argument, spread, found)
         elif is_linear(node):
@@ -335,6 +335,8 @@ class Matcher:
         left, right = node.args
         if is_linear(left) and is_linear(right):
             return _linear_bounds(node)
+        if kind(left) == "sum" and left.shape == () and kind(left.args[0]) == "abs":
+            left = cp.norm1(left.args[0].args[0])
         is_bound = kind(node) == "<=" and is_constant(right) and left.shape == node.shape
         if not (is_bound and kind(left) and is_linear(left.args[0]) and _is_real(node)):
             return None
