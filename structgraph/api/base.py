@@ -107,7 +107,8 @@ class BaseProblem(ABC, Generic[Fitted]):
         and for a `Joint`, one answer for each problem. Auxiliary variables take their best values.
         The value is infinite where a likelihood's matrix is singular.
         """
-        return objective_at(read_answer(self._in_full(), answer))
+        declared = self._in_full()
+        return declared.sign * objective_at(read_answer(declared, answer))
 
     def _program(self) -> tuple["cp.Problem", list["cp.Expression"]]:
         """The problem in CVXPY, and each graph's matrix."""
@@ -274,7 +275,7 @@ class Solved:
         """What a `BaseResult` holds, for one graph or for the whole."""
         point = self.checked.point
         model = point.model
-        weight = self.proof.declared.weight
+        weight = self.proof.declared.sign * self.proof.declared.weight
         pairs = zip(model.placed, point.values, strict=True)
         objective = weight * sum(
             value for placed, value in pairs if member in (None, placed.member)

@@ -40,6 +40,10 @@ class Bounds(NamedTuple):
         """Both, for the objective times a weight."""
         return Bounds(weight * self.objective, weight * self.lower)
 
+    def interval(self, sign: float) -> tuple[float, float]:
+        """The two ends between which the optimum lies, for the objective times a sign."""
+        return (self.lower, self.objective) if sign > 0 else (-self.objective, -self.lower)
+
 
 def close_solution(
     model: BaseModel, start: Solution | None, tol: float, time_limit: float | None = None

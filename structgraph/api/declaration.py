@@ -24,13 +24,17 @@ class Given(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
-    """A model, whose objective is the declared one over `weight`, and each graph's variable."""
+    """A model, whose objective is the declared one over `weight`, and each graph's variable.
+
+    A `sign` of -1 says that the caller maximises the negative of that, and is told values so.
+    """
 
     variables: tuple[Variable, ...]
     model: BaseModel
     weight: float
     given: tuple[Given, ...]
     identity: str = field(default_factory=lambda: uuid4().hex)
+    sign: float = 1.0
 
     def _on(self, model: BaseModel) -> Self:
         return self if model is self.model else replace(self, model=model)

@@ -127,6 +127,8 @@ def explain(declared: Declaration, backend: Backend) -> str:
         heading = f"The sum of {len(model.members)} problems, each of {forms}:"
         ties = [f"tied by     {tie.formula()}" for tie in model.ties]
         formulations = [heading, "", *formulations, *ties, ""]
+    if declared.sign < 0:
+        formulations.insert(0, "The program maximises the negative of this objective.")
     lines = list(_loops(model, backend.bcd))
     lines += _solvers(declared.with_nus([FIRST_NU] * len(model.members)), backend)
     if any(map(_has_plain_lasso_on_laplacian, model.members)):

@@ -78,7 +78,7 @@ class BaseResult:
 
     @property
     def gap(self) -> float:
-        """A proven bound on `objective` less the declared problem's optimum.
+        """A proven bound on how far `objective` is from the declared problem's optimum.
 
         It is computed when it is first read. It is infinite if the answer is not feasible, if no
         bound is found, and if the problem is not convex, except that a `Tree` may have a bound.
@@ -88,7 +88,12 @@ class BaseResult:
     @property
     def lower_bound(self) -> float:
         """A number that the declared problem's optimum is not below. It may be minus infinity."""
-        return float(self._proved.bounds.lower)
+        return float(self._proved.bounds.interval(self._proved.declared.sign)[0])
+
+    @property
+    def upper_bound(self) -> float:
+        """`lower_bound` plus `gap`. In a minimisation it is the objective, if that is feasible."""
+        return float(self._proved.bounds.interval(self._proved.declared.sign)[1])
 
     @property
     def step_gap(self) -> float:

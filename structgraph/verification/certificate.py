@@ -36,6 +36,9 @@ class Certificate:
         bound is found, as for most problems that are not convex.
     step_gap
         The gap in ``problem.convex_step(at=answer)``, which is `gap` if the problem is convex.
+    upper_bound
+        The objective, if the answer is feasible. In a program that maximises, the two bounds
+        change roles, and this one is the proof.
     notes
         What `step_gap` speaks of, if the problem is not convex.
     """
@@ -46,14 +49,17 @@ class Certificate:
     lower_bound: float
     step_gap: float
     notes: tuple[str, ...] = ()
+    upper_bound: float = np.inf
 
     @property
     def gap(self) -> float:
-        """The most that the objective exceeds the optimum by; infinite unless it is feasible."""
-        return Bounds(self.objective, self.lower_bound).gap if self.feasible else np.inf
+        """The most that the objective misses the optimum by; infinite unless it is feasible."""
+        return Bounds(self.upper_bound, self.lower_bound).gap
 
     def __str__(self) -> str:
         figures = f"objective {self.objective:.10g}, lower bound {self.lower_bound:.10g}"
+        if self.upper_bound not in (self.objective, np.inf):
+            figures = f"objective {self.objective:.10g}, upper bound {self.upper_bound:.10g}"
         if not self.feasible:
             verdict = "infeasible"
         elif self.gap < np.inf:
@@ -140,4 +146,7 @@ def certify(
         lower = weight * reconciled(objective / weight, bound, point, violation).lower
     if is_feasible and model.is_convex:
         step_gaps.append(Bounds(objective, lower).gap)
-    return Certificate(is_feasible, violations, objective, lower, max(step_gaps), notes_on(model))
+    sign = read.declared.sign
+    low, high = Bounds(objective if is_feasible else np.inf, lower).interval(sign)
+    notes = notes_on(model)
+    return Certificate(is_feasible, violations, sign * objective, low, max(step_gaps), notes, high)
