@@ -86,15 +86,28 @@ def path(selection: DrawablePath, *, ax: Axes | None = None) -> Axes:
 
 
 def comparison(table: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """Show each solver's proven gap against seconds, from the table of `compare`."""
+    """Show each solver's distance from the optimum against seconds, from the table of `compare`.
+
+    A solid line joins the feasible iterates. The others prove nothing, so theirs is dotted.
+    """
     ax = axes(ax, SIZE)
+    rounding = LEAST_RELATIVE_GAP * max(abs(np.nan_to_num(table.target)), LEAST_OBJECTIVE)
     lines = []
     names = []
     for name, solver in table.iterrows():
-        size = abs(np.nan_to_num(solver.objective, posinf=0.0))
-        rounding = LEAST_RELATIVE_GAP * max(size, LEAST_OBJECTIVE)
-        times, gaps = table.curves.get(name, ([solver.seconds], [solver.gap]))
-        lines += ax.loglog(times, np.maximum(gaps, rounding), "o-", markevery=[-1])
+        curve = table.curves[name]
+        curve = curve[np.isfinite(curve.distance)]
+        seconds = curve.seconds.to_numpy()
+        heights = np.maximum(curve.distance.to_numpy(), rounding)
+        is_feasible = curve.feasible.to_numpy()
+        last = [-1] if is_feasible.any() else None
+        (line,) = ax.plot(seconds[is_feasible], heights[is_feasible], "o-", markevery=last)
+        if not is_feasible.all():
+            ax.plot(seconds, heights, "x:", ms=3, color=line.get_color(), markevery=~is_feasible)
+        lines.append(line)
         names.append(str(name) if np.isfinite(solver.gap) else f"{name} (no gap)")
+    if any(len(line.get_xdata()) for line in ax.lines):  # an empty axis cannot be logarithmic
+        ax.set(xscale="log", yscale="log")
     set_literal_texts(ax.legend(lines, [" "] * len(lines), frameon=False), names)
-    return _labelled(ax, "seconds", "objective less the lower bound")
+    target = "proven bound" if table.is_proven else "best objective"
+    return _labelled(ax, "seconds", f"distance from the {target}")

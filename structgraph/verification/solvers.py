@@ -25,6 +25,7 @@ from structgraph.outer.subproblem import Subproblem
 from structgraph.verification.certificate import notes_on, steps_at
 from structgraph.verification.feasibility import feasibility, matrix_sizes
 from structgraph.verification.report import Report, Verdict, worst
+from structgraph.verification.runs import run_function
 
 SWAMPED = 100  # times a typical node's part in the objective
 SMALL = 1e-2  # of the largest entry: without a log-det, a smaller one's error is not resolved
@@ -148,13 +149,14 @@ class Judge:
         tol = self.objective_tol
         below = max(tol, self.feasibility_tol)  # what the violation that is allowed can gain
 
+        worse, better = ("above", "below") if self._declared.sign > 0 else ("below", "above")
         verdict: Verdict = "disagree"
         if gap > tol:
-            reason = f"the objective is above {name}"
+            reason = f"the objective is {worse} {name}"
         elif (member := self._improvable(point, best)) is not None:
             reason = f"graph {member} of {name} would lower the objective"
         elif at_most < -below and name is CERTIFIED:
-            reason = f"the objective is below {name}, which only a broken constraint allows"
+            reason = f"the objective is {better} {name}, which only a broken constraint allows"
         elif distance is not None and distance > self.matrix_tol:
             reason = f"the optimum is unique, and the matrix differs from {name}"
             if gap < 0:
@@ -225,6 +227,7 @@ def verify(
         Takes the problem, and returns a `Result` or a matrix. For a `FactorPrecision` that is
         the pair ``(M, psi)``; for its steps (7) and (9), the vector lambda or alpha. For a
         `LatentPrecision` it is the pair ``(A, Z)``, and for a `Joint` one answer for each problem.
+        Of a generator of such iterates, the last is judged.
     problem
         Any problem that a back end takes.
     objective_tol
@@ -233,6 +236,7 @@ def verify(
         The difference and the violation allowed, over the size of the entries concerned.
     time_limit
         Seconds for each solve that the check makes, after which the verdict is inconclusive.
+        A generator is stopped after as many, or by default after a minute.
 
     Examples
     --------
@@ -247,4 +251,4 @@ def verify(
     check_number(matrix_tol, "matrix_tol")
     check_number(feasibility_tol, "feasibility_tol")
     judge = Judge(problem, objective_tol, matrix_tol, feasibility_tol, time_limit)
-    return judge(solver(problem))
+    return judge(run_function(solver, problem, time_limit).answer)
