@@ -58,6 +58,7 @@ from structgraph.verification import (
 
 if TYPE_CHECKING:
     from structgraph import datasets, metrics, plot, strategies  # noqa: F401
+    from structgraph.api.program import from_cvxpy
     from structgraph.estimators import (
         GFA,
         AttractiveGraph,
@@ -152,6 +153,7 @@ __all__ = [
     "compare",
     "dykstra",
     "edge_stability",
+    "from_cvxpy",
     "lattice",
     "path",
     "project_l1_ball",
@@ -164,14 +166,15 @@ __all__ = [
 ]
 
 _SUBMODULES = ("datasets", "estimators", "metrics", "plot", "selection", "strategies")
+_HOMES = {"compare": "verification.comparison", "from_cvxpy": "api.program"}
 
 
 def __getattr__(name: str) -> Any:
-    """Load pandas, scikit-learn, matplotlib and hypothesis only when they are used."""
+    """Load CVXPY, pandas, scikit-learn, matplotlib and hypothesis only when they are used."""
     if name in _SUBMODULES:
         return import_module(f"structgraph.{name}")
-    if name == "compare":
-        return import_module("structgraph.verification.comparison").compare
+    if name in _HOMES:
+        return getattr(import_module(f"structgraph.{_HOMES[name]}"), name)
     if name in __all__:
         estimators = import_module("structgraph.estimators")
         home = estimators if name in estimators.__all__ else import_module("structgraph.selection")

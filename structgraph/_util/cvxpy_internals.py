@@ -49,6 +49,7 @@ _KINDS: dict[type, str] = {
     cp.kl_div: "kl_div",
     cp.log: "log",
     cp.log1p: "log1p",
+    cp.log_det: "log_det",
     cp.logistic: "logistic",
     cp.log_sum_exp: "log_sum_exp",
     cp.max: "max",
@@ -80,6 +81,13 @@ LINEAR = frozenset(
         *("symmetric_wrap", "skew_symmetric_wrap", "hermitian_wrap"),
     }
 )
+
+# Each entry of these is one entry of their only argument.
+PICKING = frozenset({"transpose", "reshape", "index", "special_index", "diag_mat", "upper_tri"})
+
+# Attributes of a variable
+NOT_REAL_OR_CONTINUOUS = ("integer", "boolean", "complex", "imag", "hermitian")
+NOT_OF_A_PRECISION = (*NOT_REAL_OR_CONTINUOUS, "NSD", "diag", "sparsity")
 
 _DISCRETE = "it makes a discrete choice. See Components, MaxNeighbors and Tree"
 _APPROXIMATE = "CVXPY has only an approximate conic form for it"
@@ -263,9 +271,11 @@ def is_same(first: Node, second: Node) -> bool:
 # Variables' attributes
 
 
-def unsupported_attribute(variable: cp.Variable) -> str:
-    """An attribute that makes a variable discrete or complex, or an empty string."""
-    for name in ("integer", "boolean", "complex", "imag", "hermitian"):
+def unsupported_attribute(
+    variable: cp.Variable, refused: Sequence[str] = NOT_REAL_OR_CONTINUOUS
+) -> str:
+    """The first of some attributes that a variable has, or an empty string."""
+    for name in refused:
         given = variable.attributes[name]
         is_set = len(given) > 0 if hasattr(given, "__len__") else bool(given)
         if is_set:
@@ -365,6 +375,15 @@ def numeric(node: cp.Expression, arguments: Sequence[Any]) -> Any:
         is_void = ((first == 0) & np.isinf(second)) | ((second == 0) & np.isinf(first))
         value = np.where(is_void, 0.0, value)  # a term with no weight, at the edge of its domain
     return value if sparse.issparse(value) else np.reshape(value, node.shape)
+
+
+def picked_entries(node: cp.Expression) -> Array | None:
+    """Where each entry of a node stands in its argument, in row-major order, if it is `PICKING`."""
+    if class_name(node) not in PICKING:
+        return None
+    (argument,) = node.args
+    places = np.arange(argument.size).reshape(argument.shape)
+    return dense(numeric(node, [places])).astype(np.intp)
 
 
 def domain(node: cp.Expression) -> list[cp.Constraint]:

@@ -250,11 +250,16 @@ def as_symmetric(data: Any, what: str) -> tuple[Array, Nodes]:
     return read_only(_symmetric_part(values, nodes, what)), nodes
 
 
+def has_variance(covariance: Array) -> Array:
+    """Flag the nodes whose variance is positive by more than rounding."""
+    variances = covariance.diagonal()
+    return np.asarray(variances > ROUNDING_VARIANCE * np.abs(variances).max())
+
+
 def as_covariance(data: object, what: str = "S") -> tuple[Array, Nodes]:
     """Convert a covariance, which may be singular or indefinite."""
     values, nodes = as_symmetric(data, what)
-    variances = values.diagonal()
-    check_varies(variances <= ROUNDING_VARIANCE * np.abs(variances).max(), nodes)
+    check_varies(~has_variance(values), nodes)
     return values, nodes
 
 

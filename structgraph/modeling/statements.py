@@ -212,7 +212,8 @@ def _parameters_in(node: Node) -> list[cp.Parameter]:
     return [leaf for leaf in internals.walk(node) if isinstance(leaf, cp.Parameter)]
 
 
-def _present_value(parameter: cp.Parameter) -> Array:
+def present_value(parameter: cp.Parameter) -> Array:
+    """A copy of a parameter's value."""
     if parameter.value is None:
         raise InputError(f"The cp.Parameter {parameter.name()} has no value yet.")
     value = np.array(internals.dense(parameter.value))
@@ -273,7 +274,7 @@ class Statement:
     def with_values(self, values: Iterable[Array | None]) -> Self:
         """The statement with numbers for its parameters. None stands for the present value."""
         pairs = zip(self.parameters, values, strict=True)
-        numbers = [_present_value(live) if value is None else value for live, value in pairs]
+        numbers = [present_value(live) if value is None else value for live, value in pairs]
         settings = tuple(zip(_parameters_in(self.node), numbers, strict=True))
         constants = {id(parameter): cp.Constant(value) for parameter, value in settings}
         node = internals.rebuilt(self.node, lambda n: internals.exact(constants.get(id(n), n)))

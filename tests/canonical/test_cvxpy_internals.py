@@ -221,6 +221,7 @@ def test_kinds_and_settings():
         "divide": x / 2,
         "matmul": x @ np.ones(3),
         "huber": cp.huber(x, 3),
+        "log_det": cp.log_det(x[:, :2]),
         "pnorm": cp.pnorm(x, 3),
         "power": cp.power(x, 3),
         "quad_over_lin": cp.sum_squares(x),
@@ -235,6 +236,38 @@ def test_kinds_and_settings():
     assert (x >= 1).args[1] is x
     assert internals.reduced_axes(cp.sum(x, axis=-1)) == (1,)
     assert internals.reduced_axes(cp.norm1(x)) == (0, 1)
+
+
+@pytest.mark.parametrize("name", sorted(internals.PICKING))
+def test_a_picking_node_takes_each_entry_from_its_argument(name):
+    example = AFFINE[name](cp.Constant(M))
+    nodes = [node for node in internals.walk(example) if internals.class_name(node) == name]
+    assert nodes
+    for node in nodes:
+        picked = np.ravel(node.args[0].value)[internals.picked_entries(node)]
+        np.testing.assert_array_equal(picked, np.reshape(node.value, node.shape))
+    assert internals.picked_entries(cp.diag(cp.Variable(3))) is None
+
+
+def test_a_trace_of_a_product_never_forms_the_product():
+    trace = cp.trace(M @ cp.Variable((P, P)))
+    assert "matmul" not in map(internals.kind, internals.walk(trace))
+
+
+def test_the_attributes_that_are_listed_exist():
+    assert set(internals.NOT_OF_A_PRECISION) <= set(cp.Variable().attributes)
+    for attributes in {"diag": True}, {"NSD": True}, {"sparsity": ([0], [1])}:
+        variable = cp.Variable((2, 2), **attributes)
+        assert internals.unsupported_attribute(variable, internals.NOT_OF_A_PRECISION) in attributes
+        assert not internals.unsupported_attribute(variable)
+
+
+def test_a_semidefinite_constraint_holds_the_difference_of_its_sides():
+    X = cp.Variable((2, 2), PSD=True)
+    for constraint in X >> 0, *X.domain:
+        (side,) = constraint.args
+        assert internals.class_name(constraint) == "PSD" and internals.kind(side) == "add"
+        assert side.args[0] is X and not side.args[1].value.any()
 
 
 def test_a_subclass_is_not_taken_for_its_base():
