@@ -12,6 +12,7 @@ nav:
   - Tutorials:
       - Three worked studies: studies.md
       - Adding a constraint: new-terms.md
+      - Published models: models.md
       - Adding a loss or a variable: new-variables.md
       - Validating a solver: validating.md
   - Maths:
