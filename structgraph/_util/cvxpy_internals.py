@@ -8,7 +8,7 @@ each assumption that is made here.
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps as wraps_function
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -18,6 +18,7 @@ from cvxpy.atoms.affine.add_expr import AddExpression
 from cvxpy.atoms.affine.promote import Promote
 from cvxpy.atoms.affine.sum import Sum
 from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.elementwise.elementwise import Elementwise
 from cvxpy.atoms.elementwise.huber import HuberAtom
 from cvxpy.atoms.elementwise.power import Power, PowerApprox
 from cvxpy.atoms.pnorm import Pnorm, PnormApprox
@@ -47,6 +48,8 @@ _KINDS: dict[type, str] = {
     cp.exp: "exp",
     HuberAtom: "huber",
     cp.kl_div: "kl_div",
+    cp.lambda_max: "lambda_max",
+    cp.lambda_sum_largest: "lambda_sum_largest",
     cp.log: "log",
     cp.log1p: "log1p",
     cp.log_det: "log_det",
@@ -57,6 +60,7 @@ _KINDS: dict[type, str] = {
     cp.minimum: "minimum",
     cp.norm1: "norm1",
     cp.norm_inf: "norm_inf",
+    cp.normNuc: "normNuc",
     Pnorm: "pnorm",
     PnormApprox: "pnorm",
     Power: "power",
@@ -64,8 +68,10 @@ _KINDS: dict[type, str] = {
     QuadForm: "quad_form",
     cp.quad_over_lin: "quad_over_lin",
     cp.rel_entr: "rel_entr",
+    cp.sigma_max: "sigma_max",
     cp.sum_largest: "sum_largest",
     cp.transforms.indicator: "indicator",
+    cp.constraints.PSD: ">>",
     cp.constraints.Equality: "==",
     cp.constraints.Inequality: "<=",
 }
@@ -234,11 +240,40 @@ def is_constant(root: Node) -> bool:
     return not any(isinstance(node, cp.Variable) for node in walk(root))
 
 
+def holds_sparse(root: Node) -> bool:
+    """Whether any constant of a tree is a sparse array."""
+    return any(isinstance(n, cp.Constant) and sparse.issparse(n.value) for n in walk(root))
+
+
 def is_linear(root: cp.Expression) -> bool:
     """Whether an expression is certain to compile to a real matrix and an offset."""
     if is_leaf(root) or is_constant(root):
         return not root.is_complex()
     return class_name(root) in LINEAR and root.is_affine() and all(map(is_linear, root.args))
+
+
+def is_entrywise(node: Node) -> bool:
+    """Whether each entry of a function or a constraint depends only on its arguments' own."""
+    is_arithmetic = kind(node) in ("add", "negate", "multiply", "divide", "<=", "==")
+    return is_arithmetic or (isinstance(node, Elementwise) and bool(class_name(node)))
+
+
+def is_symmetric(root: cp.Expression) -> bool:
+    """Whether a linear expression is certain to be a symmetric matrix.
+
+    CVXPY's own test trusts `symmetric_wrap`, and allows a constant some asymmetry.
+    """
+    if root.size == 1 or class_name(root) in ("Promote", "diag_vec"):
+        return root.size == 1 or (root.shape == root.shape[::-1] and not getattr(root, "k", 0))
+    if root.ndim != 2:
+        return False
+    if is_constant(root):
+        value = dense(root.value)
+        return np.array_equal(value, value.T)
+    if is_leaf(root):
+        return bool(root.is_symmetric())
+    keeps_symmetry = is_entrywise(root) or class_name(root) == "transpose"
+    return keeps_symmetry and all(map(is_symmetric, root.args))
 
 
 def reduced_axes(node: cp.Expression) -> tuple[int, ...]:
@@ -249,13 +284,34 @@ def reduced_axes(node: cp.Expression) -> tuple[int, ...]:
     return tuple(sorted(int(axis) % ndim for axis in np.atleast_1d(node.axis)))
 
 
+def reverses_axes(transpose: cp.Expression) -> bool:
+    """Whether a transpose of up to two axes swaps them."""
+    return transpose.axes is None or tuple(axis % 2 for axis in transpose.axes) == (1, 0)
+
+
+def order(reshape: cp.Expression) -> Literal["C", "F"]:
+    """The order in which a reshape reads and writes."""
+    return "C" if reshape.order == "C" else "F"
+
+
+def picked_positions(node: cp.Expression) -> Array:
+    """For each entry of an index or of a diagonal, its row-major position in the argument."""
+    shape = node.args[0].shape
+    if class_name(node) == "index" and len(shape) == 1:
+        (key,) = (key for key in node.key if key is not None)
+        return np.arange(key.start, key.stop, key.step).reshape(node.shape)
+    grids = np.indices(shape, sparse=True)
+    coordinates = [numeric(node, [np.broadcast_to(grid, shape)]) for grid in grids]
+    return np.asarray(np.ravel_multi_index(np.array(coordinates, dtype=np.intp), shape))
+
+
 def setting(node: cp.Expression) -> float:
     """The p of a norm or a power, Huber's M, or the k of a sum of the largest entries."""
     if kind(node) == "huber":
         return float(node.M.value)
     if kind(node) == "power":
         return float(node.p.value)
-    return float(node.k if kind(node) == "sum_largest" else node.p)
+    return float(node.k if kind(node).endswith("sum_largest") else node.p)
 
 
 def is_same(first: Node, second: Node) -> bool:
@@ -423,7 +479,8 @@ def excess(constraint: cp.Constraint, arguments: Sequence[Array]) -> Array:
         case "Zero":
             return np.asarray(np.abs(first))
         case "PSD":
-            return np.asarray(-np.linalg.eigvalsh((first + np.swapaxes(first, -1, -2).conj()) / 2))
+            hermitian = (first + np.swapaxes(first, -1, -2).conj()) / 2
+            return np.asarray(-np.linalg.eigvalsh(hermitian)[..., :1])
         case "SOC":
             return np.asarray(
                 np.linalg.norm(np.atleast_1d(others[0]), axis=constraint.axis) - first

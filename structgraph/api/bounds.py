@@ -77,7 +77,7 @@ def closer_solutions(model: BaseModel, start: Solution) -> Iterator[Solution]:
         if found is None:
             return
         yield found
-        if not found.status.solved:
+        if not found.status.solved or found.residual <= CLOSER[-1]:
             return
 
 

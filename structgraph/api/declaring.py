@@ -168,14 +168,22 @@ def _bound(term: Term, variable: Variable, nodes: Nodes) -> Term:
     return as_defined(bound)
 
 
+def _may_stay_sparse(term: Term) -> bool:
+    """What is stated in CVXPY is refused later, if it cannot be restated on the support."""
+    has_prox = hasattr(term, "project") or hasattr(term, "prox")
+    is_stated = term.is_convex and hasattr(term, "cvx") and not (term.has_atoms or has_prox)
+    return term.is_entrywise or is_stated or bool(term.cvx_statements)
+
+
 def _check_dense_size(variable: Variable, nodes: Nodes, terms: Sequence[Term]) -> None:
     """Refuse a large problem, unless it has a sparse support and no term needs a dense matrix."""
-    dense = [term.display_name for term, _ in map(unweighted, terms) if not term.is_entrywise]
+    dense = [term.display_name for term, _ in map(unweighted, terms) if not _may_stay_sparse(term)]
     if not variable.stays_sparse or variable.constraints():
         dense.append(type(variable).__name__)
+    has_support = any(isinstance(term, Support) and sparse.issparse(term.mask) for term in terms)
     if dense:
-        advice = f"{dense[0]} needs them. {inputs.TRANSPOSE}"
-    elif not any(isinstance(term, Support) and sparse.issparse(term.mask) for term in terms):
+        advice = f"{dense[0]} needs them." + ("" if has_support else f" {inputs.TRANSPOSE}")
+    elif not has_support:
         advice = (
             f"{inputs.TRANSPOSE} Larger problems need a sparse Support "
             "(n_neighbors, in an estimator), or a lasso."

@@ -79,7 +79,8 @@ def _with_forbidden_edges(declared: Declaration, step: ConvexStep, support: Plac
     new = replace(old, edges=space_within(declared.variables[member], old.nodes, others).edges)
     if new.nullity != old.nullity:
         raise UnsupportedError("A Support that splits a Laplacian's graph has no dual.")
-    graphs[member] = replace(graphs[member], space=new)
+    terms = [t.without_support() if t.cvx_statements else t for t in graphs[member].terms]
+    graphs[member] = replace(graphs[member], space=new, terms=tuple(terms))
     points = step.model.space.split(step.solution.x)
     points[member] = new.transfer(old, points[member])
     solution = replace(step.solution, x=np.concatenate(points), memory=None)
@@ -130,6 +131,15 @@ def _read(placed: Placed, x: Array, pairs: list[tuple[Translation, Sequence[Arra
     raise AssertionError("Every constraint has a translation.")
 
 
+def _in_declared_shapes(duals: list[Any], terms: list[Placed]) -> list[Any]:
+    """A constraint that was restated on a sparse support has had fewer rows."""
+    statements = [statement for placed in terms for statement in placed.term.cvx_statements]
+    if not statements:
+        return duals
+    pairs = zip(duals, statements, strict=True)
+    return [y if s.restriction is None else s.restriction.spread(y) for y, s in pairs]
+
+
 def dual(declared: Declaration, step: ConvexStep, terms: list[Placed]) -> Any:
     """The dual of the constraint that these terms stand for, or a list if it has several parts."""
     first = terms[0]
@@ -146,6 +156,7 @@ def dual(declared: Declaration, step: ConvexStep, terms: list[Placed]) -> Any:
         with threads_for(step.model.space.width), np.errstate(all="ignore"):
             pairs = _slopes(step)
             duals = [part for placed in terms for part in _read(placed, step.solution.x, pairs)]
+    duals = _in_declared_shapes(duals, terms)
     weight = declared.weight
     duals = [[weight * p for p in d] if isinstance(d, list) else weight * d for d in duals]
     return duals[0] if len(duals) == 1 else duals

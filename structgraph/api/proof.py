@@ -130,6 +130,7 @@ class Proof:
         import cvxpy as cp
 
         from structgraph._util.cvxpy_internals import is_same
+        from structgraph.modeling.sparse_statements import on_support
         from structgraph.modeling.statements import Copier, ValuesAt, value_of
 
         if not isinstance(expression, cp.Expression):
@@ -159,5 +160,7 @@ class Proof:
             if value is None:
                 raise InputError(f"The variable {slot.name()} is not in the problem.")
             auxiliaries[key] = value
+        if expression.size <= len(self.solution.x):  # else it has an entry for every pair anyway
+            statement = on_support(statement, self.fitted.space)
         found = value_of(statement.node, ValuesAt(self.fitted.space, self.solution.x, auxiliaries))
         return np.array(found)[()]

@@ -211,6 +211,10 @@ class Box(Atom):
         highest = np.where(np.isfinite(self.high), np.inf, 0.0)
         return np.asarray(np.clip(y, lowest, highest))
 
+    def multiplier(self, y: Array) -> float:
+        """That of one bound on the largest entry, or on the largest size."""
+        return float(np.abs(y).sum())
+
     def merged(self, other: "Box") -> "Box":
         return Box(np.maximum(self.low, other.low), np.minimum(self.high, other.high))
 

@@ -44,6 +44,11 @@ def copies(entries: Entries) -> Array | int:
     return np.bincount(entries.columns)[entries.columns]
 
 
+def has_no_cost(cost: Array) -> Array:
+    """Flag the entries whose cost is zero, or what rounding leaves of a difference."""
+    return np.asarray(np.abs(cost) <= ROUNDING * np.abs(cost).max(initial=0))
+
+
 def _is_close(old: Array, new: Array) -> bool:
     return bool(np.abs(new - old).max(initial=0) <= SETTLED * np.abs(new).max(initial=0))
 

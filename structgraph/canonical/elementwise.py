@@ -165,14 +165,16 @@ class Exponential(Atom):
     weights: Array
 
     separable = True
+    is_smooth = True
 
     def value(self, z: Array) -> float:
-        with np.errstate(over="ignore"):
-            return float(self.weights @ np.exp(z))
+        return float(self.gradient(z).sum())
 
-    def curvature(self, z: Array) -> Array:
-        """The second derivative in each entry."""
-        return np.asarray(self.weights * np.exp(z))
+    def gradient(self, z: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.asarray(self.weights * np.exp(z))
+
+    curvature = gradient
 
     def prox(self, v: Array, step: Numbers) -> Array:
         log_pull = np.log(step * self.weights)

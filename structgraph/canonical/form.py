@@ -216,6 +216,12 @@ class Form:
         ball = self.find(L1Ball, EDGES)
         return np.inf if ball is None else 2 * ball.radius
 
+    def scale_into_budgets(self, x: Array) -> None:
+        """Scale each graph's edges in place, so that its budget holds exactly."""
+        for member, graph in enumerate(self.members):
+            weights = graph.space.weights(x[self.space.columns(member)])
+            weights *= min(graph.budget / (2 * np.abs(weights).sum() or 1.0), 1.0)
+
     @property
     def separates(self) -> bool:
         """Whether the graph's components can be solved apart."""

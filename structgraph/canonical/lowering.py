@@ -17,9 +17,11 @@ from structgraph._util.arrays import Array
 from structgraph._util.cvxpy_internals import Node
 from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic, Shifted
 from structgraph.canonical.form import Part, Tail
-from structgraph.canonical.maps import DEGREES, EDGES, Map, OnMember, Rows
+from structgraph.canonical.maps import DEGREES, EDGES, Map, OnMember, Products, Rows
+from structgraph.canonical.products import Product
 from structgraph.canonical.reading import Affine, Conic, Entry, Item, Reading, Request, read
 from structgraph.canonical.translation import Cost, Expansion, Translation
+from structgraph.linalg.operators import Chain, Factored
 from structgraph.modeling.cvx_terms import CvxConstraint, CvxPenalty
 from structgraph.modeling.model import Placed
 from structgraph.modeling.product import AnySpace
@@ -36,7 +38,7 @@ class Located(NamedTuple):
     `nodes` has the node whose degree each row of the matrix is, or -1 where it is none's.
     """
 
-    matrix: sparse.csr_array
+    matrix: Any  # a sparse array, or a `Factored` if it holds products
     offset: Array
     member: int | None
     nodes: Array
@@ -56,7 +58,7 @@ class Locator:
         self.space = space
         items = [item for entry in reading.entries for item in entry.items]
         items += [] if reading.conic is None else reading.conic.items
-        blocks = [pair for item in items for pair in item.argument.blocks.items()]
+        blocks = [pair for item in items for pair in item.argument.all_blocks()]
         # Where rows mix many degrees, those get variables, or each row would hold every edge.
         self.mixed = list(dict.fromkeys(key for key, b in blocks if self._mixes_degrees(key, b)))
         fillings = dict(reading.fillings)
@@ -104,13 +106,25 @@ class Locator:
             nodes[single] = np.argsort(graph.positions)[block.indices[block.indptr[single]]]
         return nodes
 
-    def __call__(self, argument: Affine) -> Located:
+    def _with_products(self, argument: Affine, rest: Located) -> Located:
+        chains = []
+        offset = rest.offset
+        for key, block in argument.blocks.items():
+            if isinstance(key, Product):
+                operand = self(argument.operands[key], on_whole=True)
+                chains.append(Chain(block, key.multiplication, operand.matrix))
+                offset = offset + block @ key.multiplication(operand.offset)
+        return Located(Factored(rest.matrix, tuple(chains)), offset, None, np.full(len(offset), -1))
+
+    def __call__(self, argument: Affine, on_whole: bool = False) -> Located:
         blocks = {
             str(key) if self._mixes_degrees(key, block) else key: block
             for key, block in argument.blocks.items()
+            if not isinstance(key, Product)
         }
+        has_products = len(blocks) < len(argument.blocks)
         graphs = {key.graph if isinstance(key, GraphView) else None for key in blocks}
-        member = graphs.pop() if len(graphs) == 1 else None
+        member = graphs.pop() if len(graphs) == 1 and not (on_whole or has_products) else None
         n_rows = len(argument.offset)
         if member is None:
             matrix = sparse.csr_array((n_rows, self.length))
@@ -122,7 +136,8 @@ class Locator:
             matrix = matrix + block @ operators(key)
         matrix.eliminate_zeros()
         nodes = self._nodes(blocks, n_rows)
-        return Located(matrix, argument.offset, None if member is None else int(member), nodes)
+        rows = Located(matrix, argument.offset, None if member is None else int(member), nodes)
+        return self._with_products(argument, rows) if has_products else rows
 
     def degree_links(self) -> list[Item]:
         """The equalities that define the degrees' own variables."""
@@ -163,9 +178,11 @@ class _Builder:
         )
 
     def add_rows(self, atom: Atom, rows: Located, are_degrees: bool = False) -> None:
-        map_ = Rows(
-            f"{self.name}.{len(self.parts)}", rows.matrix, rows.nodes if are_degrees else None
-        )
+        name = f"{self.name}.{len(self.parts)}"
+        if isinstance(rows.matrix, Factored):
+            map_: Map = Products(name, rows.matrix)
+        else:
+            map_ = Rows(name, rows.matrix, rows.nodes if are_degrees else None)
         self.add_part(Shifted.of(atom, rows.offset), map_, rows.member)
 
     def _on_degrees(self, atom: Atom, rows: Located, graph: Space) -> bool:
@@ -233,6 +250,9 @@ class _Builder:
             self.constant += float(atom @ rows.offset)
             return "a linear cost"
         text = f"the atom {type(atom).__name__}"
+        if isinstance(rows.matrix, Factored):
+            self.add_rows(atom, rows)
+            return f"{text} on a product of matrices"
         if atom.separable:  # an entry that a support has fixed would only slow ADMM
             moves = np.diff(rows.matrix.indptr) > 0
             self.constant += atom.select(~moves).value(rows.offset[~moves])
@@ -277,12 +297,17 @@ class _Builder:
         """Take boxes. What is returned gives their rows' slopes, from those of the new parts."""
         ends = np.cumsum([len(rows.offset) for _, rows in bounds])
         places = []
-        for member in dict.fromkeys(rows.member for _, rows in bounds):
-            own = [i for i, (_, rows) in enumerate(bounds) if rows.member == member]
-            box, rows = _stacked([bounds[i] for i in own])
-            index = np.concatenate(
-                [np.arange(ends[i] - len(bounds[i][1].offset), ends[i]) for i in own]
-            )
+        by_member: dict[int | None, list[int]] = {}
+        indices = np.split(np.arange(ends[-1]), ends[:-1])
+        for i, (box, rows) in enumerate(bounds):
+            if isinstance(rows.matrix, Factored):
+                self.add_rows(*_without_offset(box, rows))
+                places.append(indices[i])
+            else:
+                by_member.setdefault(rows.member, []).append(i)
+        for own in by_member.values():
+            box, rows = _without_offset(*_stacked([bounds[i] for i in own]))
+            index = np.concatenate([indices[i] for i in own])
             for name, flags in self._row_groups(box, rows).items():
                 self.add_rows(box.select(flags), rows.rows(flags), name == "degrees")
                 places.append(index[flags])
@@ -307,14 +332,22 @@ def _if_even_on_edges(weights: Array, graph: Space) -> float | None:
 
 
 def _stacked(bounds: Sequence[tuple[Box, Located]]) -> tuple[Box, Located]:
-    """All the rows together, with the offsets moved into the bounds."""
-    with np.errstate(invalid="ignore"):  # an infinite offset meets the side that has no bound
-        low = np.concatenate([box.low - rows.offset for box, rows in bounds])
-        high = np.concatenate([box.high - rows.offset for box, rows in bounds])
-    box = Box(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
+    """All the rows together."""
+    low = np.concatenate([box.low for box, _ in bounds])
+    high = np.concatenate([box.high for box, _ in bounds])
     matrix = sparse.vstack([rows.matrix for _, rows in bounds], format="csr")
+    offset = np.concatenate([rows.offset for _, rows in bounds])
     nodes = np.concatenate([rows.nodes for _, rows in bounds])
-    return box, Located(matrix, np.zeros(len(low)), bounds[0][1].member, nodes)
+    return Box(low, high), Located(matrix, offset, bounds[0][1].member, nodes)
+
+
+def _without_offset(box: Box, rows: Located) -> tuple[Box, Located]:
+    """Move the rows' offset into their bounds."""
+    with np.errstate(invalid="ignore"):  # an infinite offset meets the side that has no bound
+        low = box.low - rows.offset
+        high = box.high - rows.offset
+    moved = Box(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
+    return moved, rows._replace(offset=np.zeros(len(low)))
 
 
 def _gathered(places: Sequence[Array], n_rows: int, slopes: Sequence[Array]) -> Array:
@@ -374,6 +407,8 @@ class _Lowering:
 
         def read_duals(slopes: Sequence[Array]) -> list[Any]:
             """A constraint that is constant has no part, and no dual."""
+            if slopes and internals.kind(entry.node) == ">>":
+                return [-slopes[0].reshape(entry.node.shape)]
             dual = builder.parts[0].atom.multiplier(slopes[0]) if slopes else 0.0
             return [np.full(entry.node.shape, dual)[()]]
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
+from structgraph.linalg.operators import Factored, on_columns, widened
 from structgraph.modeling.product import AnySpace, ProductSpace, member_prefix
 from structgraph.modeling.spaces import Space
 
@@ -31,9 +32,7 @@ class Map:
 
     def padded(self, space: AnySpace, length: int) -> sparse.csr_array:
         """The operator on an x of this length."""
-        operator = self.operator(space)
-        arrays = (operator.data, operator.indices, operator.indptr)
-        return sparse.csr_array(arrays, shape=(operator.shape[0], length))
+        return on_columns(self.operator(space), lambda matrix: widened(matrix, length))
 
     def apply(self, space: Any, x: Array) -> Array:
         """The image of x."""
@@ -123,6 +122,22 @@ class Rows(Map):
 
     def on_columns(self, index: Array) -> "Rows":
         return replace(self, matrix=self.matrix[:, index[index < self.matrix.shape[1]]])
+
+
+@dataclass(frozen=True, eq=False)
+class Products(Map):
+    """Rows that hold products with dense factors, on x with its tail."""
+
+    matrix: Factored
+
+    def operator(self, space: AnySpace) -> Factored:
+        return self.matrix
+
+    def apply(self, space: AnySpace, x: Array) -> Array:
+        return self.matrix @ x
+
+    def on_columns(self, index: Array) -> "Products":
+        return replace(self, matrix=self.matrix.on_columns(lambda matrix: matrix[:, index]))
 
 
 @dataclass(frozen=True, eq=False)

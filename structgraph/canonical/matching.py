@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from structgraph._util import cvxpy_internals as internals
 from structgraph._util.arrays import Array
 from structgraph._util.cvxpy_internals import Node, Slot, is_constant, is_linear, kind
 from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic
+from structgraph.canonical.eigenvalues import OfEigenvalues
 from structgraph.canonical.elementwise import (
     Exponential,
     FallingPower,
@@ -25,6 +25,7 @@ from structgraph.canonical.elementwise import (
 from structgraph.canonical.vector_atoms import (
     Ball,
     BallOfSquares,
+    LargestSize,
     LogSumExp,
     Norm2,
     SumLargest,
@@ -142,6 +143,42 @@ def _entrywise_atom(node: cp.Expression, weights: Array) -> Atom | None:
     return None
 
 
+def _is_of_eigenvalues(node: cp.Expression) -> bool:
+    """The singular values of a symmetric matrix are the sizes of its eigenvalues."""
+    names = ("lambda_max", "lambda_sum_largest", "normNuc", "sigma_max")
+    return kind(node) in names and _is_symmetric(node.args[0])
+
+
+def _is_symmetric(matrix: cp.Expression) -> bool:
+    return matrix.ndim == 2 and is_linear(matrix) and internals.is_symmetric(matrix)
+
+
+def _count_of_eigenvalues(node: cp.Expression) -> float:
+    """How many of the largest a function sums, if they are not all."""
+    k = internals.setting(node) if kind(node) == "lambda_sum_largest" else 1.0
+    return k if k < node.args[0].shape[0] else 0.0
+
+
+def _atom_of_eigenvalues(node: cp.Expression, weight: float) -> Atom | None:
+    if kind(node) == "normNuc":
+        return Norm1(weight)
+    if kind(node) == "sigma_max":
+        return LargestSize(weight)
+    k = _count_of_eigenvalues(node)
+    return SumLargest(weight, k) if k else None
+
+
+def _set_of_eigenvalues(node: cp.Expression, limit: float) -> Atom | None:
+    if kind(node) == "lambda_max":
+        return Box(-np.inf, limit)
+    if kind(node) == "lambda_sum_largest":
+        k = _count_of_eigenvalues(node)
+        return SumLargestAtMost(limit, k) if k else None
+    if limit < 0:
+        return None
+    return L1Ball(limit) if kind(node) == "normNuc" else Box(-limit, limit)
+
+
 def _atom(node: cp.Expression, weights: Array) -> Atom | None:
     """The atom for ``sum(weights * node)`` on the first argument of `node`, if there is one."""
     shape = node.args[0].shape
@@ -161,6 +198,10 @@ def _atom(node: cp.Expression, weights: Array) -> Atom | None:
         return SumLargest(total, k)
     if total and kind(node) == "log_sum_exp" and node.size == 1:
         return LogSumExp(total)
+    if total and kind(node) == "norm_inf" and node.size == 1:
+        return LargestSize(total)
+    if total and _is_of_eigenvalues(node) and (atom := _atom_of_eigenvalues(node, total)):
+        return OfEigenvalues(atom)
     return None
 
 
@@ -172,6 +213,9 @@ def _set(node: cp.Expression, bound: Array) -> Atom | None:
     limit = float(bound.sum())
     if bound.size > 1 or not np.isfinite(limit):
         return None
+    if _is_of_eigenvalues(node):
+        atom = _set_of_eigenvalues(node, limit)
+        return None if atom is None else OfEigenvalues(atom)
     if kind(node) == "max":
         return Box(_flat(-np.inf, shape), _flat(limit, shape))
     if kind(node) == "norm_inf":
@@ -306,7 +350,8 @@ class Matcher:
             return True
         if not (is_convex and is_constant(second)):
             return False
-        if kind(node) == "quad_form" and not _is_sparse(second):  # CVXPY finds a sparse factor
+        # For a sparse matrix, CVXPY finds a sparse factor.
+        if kind(node) == "quad_form" and not internals.holds_sparse(second):
             values, vectors = np.linalg.eigh(weights.sum() * _numbers(second))
             top = float(values[-1])
             if top <= 0:
@@ -330,9 +375,15 @@ class Matcher:
 
     def constraint(self, node: cp.Constraint) -> Match | None:
         """Match a constraint, if it is linear or bounds a known function."""
+        if kind(node) == ">>" and node.args[0].ndim == 2 and is_linear(node.args[0]):
+            (matrix,) = node.args
+            symmetric = matrix if _is_symmetric(matrix) else (matrix + matrix.T) / 2
+            return Match(OfEigenvalues(Box(0.0, np.inf)), symmetric, node)
         if kind(node) not in ("<=", "=="):
             return None
         left, right = node.args
+        if is_constant(left) and kind(right) == "negate" and kind(node) == "<=":
+            left, right = right.args[0], -left  # CVXPY writes the smallest as minus a largest
         if is_linear(left) and is_linear(right):
             return _linear_bounds(node)
         if kind(left) == "sum" and left.shape == () and kind(left.args[0]) == "abs":
@@ -342,8 +393,3 @@ class Matcher:
             return None
         atom = _set(left, np.broadcast_to(_numbers(right), node.shape))
         return None if atom is None else Match(atom, left.args[0], node)
-
-
-def _is_sparse(constant: cp.Expression) -> bool:
-    leaves = (node for node in internals.walk(constant) if isinstance(node, cp.Constant))
-    return any(sparse.issparse(leaf.value) for leaf in leaves)

@@ -4,8 +4,9 @@ CVXPY gives the matrix of each argument that `matching` has picked out, and the 
 rest, whose cones are atoms too.
 """
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -19,6 +20,7 @@ from structgraph._util.errors import InfeasibleError, InputError, InternalError,
 from structgraph.canonical import cones
 from structgraph.canonical.atoms import Atom, Box
 from structgraph.canonical.matching import Match, Matcher, Sum
+from structgraph.canonical.products import Product, without_products
 from structgraph.modeling.product import AnySpace
 from structgraph.modeling.statements import (
     Statement,
@@ -33,10 +35,22 @@ from structgraph.modeling.terms import Auxiliaries
 
 
 class Affine(NamedTuple):
-    """``sum(block @ slot) + offset``, with a block for each slot's key."""
+    """``sum(block @ slot) + offset``, with a block for each slot's key.
+
+    A key that is a `Product` has its own operand among the `operands`.
+    """
 
     blocks: dict[Hashable, sparse.csr_array]
     offset: Array
+    operands: Mapping[Product, "Affine"] = MappingProxyType({})
+
+    def all_blocks(self) -> Iterator[tuple[Hashable, sparse.csr_array]]:
+        """Each key with its block, those within products included."""
+        for key, block in self.blocks.items():
+            if isinstance(key, Product):
+                yield from self.operands[key].all_blocks()
+            else:
+                yield key, block
 
     def rows(self, rows: slice) -> "Affine":
         """Some of the rows."""
@@ -101,7 +115,7 @@ class _Compilation:
         return Affine(self.blocks(-self.program.data["A"]), self.program.data["b"])
 
 
-def _compiled_arguments(arguments: Sequence[cp.Expression]) -> list[Affine]:
+def _compiled(arguments: Sequence[cp.Expression]) -> list[Affine]:
     """The matrices of linear expressions, from one call of CVXPY."""
     equalities = [cp.Zero(cp.vec(argument, order="F")) for argument in arguments]
     compilation = _Compilation(cp.Constant(0.0), equalities)
@@ -112,6 +126,26 @@ def _compiled_arguments(arguments: Sequence[cp.Expression]) -> list[Affine]:
     negated = Affine({key: -block for key, block in slack.blocks.items()}, -slack.offset)
     pairs = zip(ends, arguments, strict=True)
     return [negated.rows(slice(end - argument.size, end)) for end, argument in pairs]
+
+
+def _as_affine(arguments: Sequence[cp.Expression]) -> list[Affine]:
+    """Linear expressions, with their products kept apart. A bare slot needs no compiling."""
+    products: list[Product] = []
+    stated = [without_products(argument, products) for argument in arguments]
+    stated += [product.operand for product in products]
+    others = [expression for expression in stated if not isinstance(expression, Slot)]
+    compiled = iter(_compiled(others) if others else ())
+    operands: dict[Product, Affine] = {}
+    found = []
+    for expression in stated:
+        if isinstance(expression, Slot):
+            identity = sparse.eye_array(expression.size, format="csr")
+            affine = Affine({expression.key: identity}, np.zeros(expression.size))
+        else:
+            affine = next(compiled)
+        found.append(affine._replace(operands=operands))
+    operands.update(zip(products, found[len(arguments) :], strict=True))
+    return found[: len(arguments)]
 
 
 class Conic:
@@ -225,14 +259,9 @@ class Reading:
         """Give each match its matrix. `known` holds each argument, so that its id is not reused."""
         arguments = {id(match.argument): match.argument for _, match in self._matches}
         found = {key: known[key] for key in arguments if key in known}
-        for key, argument in arguments.items():
-            if isinstance(argument, Slot):
-                identity = sparse.eye_array(argument.size, format="csr")
-                found[key] = (argument, Affine({argument.key: identity}, np.zeros(argument.size)))
         new = [argument for key, argument in arguments.items() if key not in found]
-        if new:
-            for argument, affine in zip(new, _compiled_arguments(new), strict=True):
-                found[id(argument)] = (argument, affine)
+        for argument, affine in zip(new, _as_affine(new), strict=True):
+            found[id(argument)] = (argument, affine)
         known.clear()
         known.update(found)
         for entry, match in self._matches:

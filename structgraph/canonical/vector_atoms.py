@@ -11,7 +11,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.floats import EPS, ROUNDING, TINY
 from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, Homogeneous, Numbers, zero_if
 from structgraph.canonical.elementwise import NEWTON_STEPS
-from structgraph.linalg.projections import project_simplex
+from structgraph.linalg.projections import project_l1_ball, project_simplex, water_level
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +112,26 @@ class BallOfSquares(Ball):
         if not self.radius:  # the square has no slope there
             return np.inf if y.any() else 0.0
         return super().multiplier(y) * self.divisor / (2 * self.radius)
+
+
+@dataclass(frozen=True, eq=False)
+class LargestSize(Homogeneous):
+    """``weight * max|z|``. Its slopes are those of an l1 ball."""
+
+    weight: float
+
+    def value(self, z: Array) -> float:
+        return self.weight * float(np.abs(z).max())
+
+    def prox(self, v: Array, step: Numbers) -> Array:
+        level = max(water_level(np.abs(v), step * self.weight), 0.0)
+        return np.asarray(np.clip(v, -level, level))
+
+    def conjugate(self, y: Array) -> float:
+        return zero_if(np.abs(y).sum() <= (1 + SLOPE_ROUNDING) * self.weight)
+
+    def nearest_slope(self, y: Array) -> Array:
+        return project_l1_ball(y, self.weight)
 
 
 def _root(falling: Callable[[float], float], low: float, high: float) -> float:

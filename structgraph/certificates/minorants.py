@@ -12,6 +12,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, zero_if
+from structgraph.canonical.duals import has_no_cost
 from structgraph.canonical.form import Part
 from structgraph.certificates.log_det import height_if_shrunk, height_if_tilted
 from structgraph.modeling.product import AnySpace
@@ -114,7 +115,9 @@ class Minorants:
             map_.add_magnitudes(self.space, y, magnitudes)
         for tangent in self.tangents:
             magnitudes[tangent.columns] += tangent.weight * np.abs(tangent.gradient)
-        floor = np.where(self.cost == 0, NEGLIGIBLE * (magnitudes @ self.sizes) / self.sizes, 0.0)
+        floor = np.where(
+            has_no_cost(self.cost), NEGLIGIBLE * (magnitudes @ self.sizes) / self.sizes, 0.0
+        )
         return np.asarray(CANCELLED * magnitudes + floor)
 
     @property

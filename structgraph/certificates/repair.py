@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import LinearOperator, lsqr, splu
 
 from structgraph._util.arrays import Array
+from structgraph._util.floats import TINY
 from structgraph.canonical.atoms import Atom, Shifted
 from structgraph.canonical.duals import add_to_entries, copies
+from structgraph.canonical.maps import Products
 from structgraph.canonical.scaling import row_units
 from structgraph.certificates.minorants import Minorants, Supported
 from structgraph.linalg.anderson import Anderson
@@ -17,6 +19,8 @@ from structgraph.linalg.anderson import Anderson
 MAX_PROJECTIONS = 400
 MEMORY = 10
 PATIENCE = 60  # projections in which the leftover does not halve
+MAX_FACES = 6
+MAX_STEPS = 1000  # of the least squares on one face
 DWARFED = 1e-6  # about where rounding in a slope comes to matter as much as a solve's tolerance
 RIDGE = 1e-13  # relative: it keeps the least squares solvable where the rows depend on each other
 
@@ -160,6 +164,58 @@ def projected(minorants: Minorants) -> Minorants | None:
     return None
 
 
+def _least_change(minorants: Minorants, positions: list[int], entries: Array) -> Minorants:
+    """Change some parts' slopes to cancel the leftover on some entries. A kink's zeros stay."""
+    space = minorants.space
+    maps = [minorants.parts[position].map for position in positions]
+    slopes = list(minorants.slopes)
+    # A slope moves by a share of its part's typical one.
+    units = []
+    for position in positions:
+        may_move = minorants.parts[position].atom.is_smooth | (slopes[position] != 0)
+        units.append(np.abs(slopes[position]).max(initial=0) * may_move)
+    ends = np.cumsum([len(unit) for unit in units])
+    scales = minorants.tolerances[entries] + TINY
+
+    def effect(change: Array) -> Array:
+        total = np.zeros(len(minorants.x))
+        for map_, unit, own in zip(maps, units, np.split(change, ends[:-1]), strict=True):
+            map_.add_adjoint(space, unit * own, total)
+        return np.asarray(total[entries] / scales)
+
+    def adjoint(errors: Array) -> Array:
+        x = np.zeros(len(minorants.x))
+        x[entries] = errors / scales
+        return np.concatenate([u * m.apply(space, x) for m, u in zip(maps, units, strict=True)])
+
+    wanted = -minorants.leftover[entries] / scales
+    operator = LinearOperator((len(entries), ends[-1]), effect, adjoint, dtype=float)
+    change = lsqr(operator, wanted, atol=0, btol=1 / np.linalg.norm(wanted), iter_lim=MAX_STEPS)[0]
+    for position, unit, own in zip(positions, units, np.split(change, ends[:-1]), strict=True):
+        slopes[position] = minorants.parts[position].atom.nearest_slope(
+            slopes[position] + unit * own
+        )
+    return minorants.with_slopes(slopes)
+
+
+def on_face(minorants: Minorants) -> Minorants | None:
+    """Let the other parts cancel what those on single entries cannot, by least squares.
+
+    Unlike `projected`, this needs only products with the maps.
+    """
+    on_entries = _on_single_entries(minorants)
+    positions = [k for k in range(len(minorants.parts)) if k not in on_entries]
+    is_held = minorants.is_rigid & (minorants.x != 0)
+    current = minorants
+    for _ in range(MAX_FACES):
+        nearly = absorbed(current)
+        if nearly.cancel:
+            return nearly
+        is_held |= nearly.is_rigid & (np.abs(nearly.leftover) > nearly.tolerances)
+        current = _least_change(nearly, positions, np.flatnonzero(is_held))
+    return None
+
+
 def _sharpened(minorants: Minorants) -> Minorants | None:
     """Give each atom whose offset dwarfs its rows the slope that it has near its point.
 
@@ -184,7 +240,9 @@ def _cancelled(minorants: Minorants) -> Iterator[Minorants]:
         yield nearly
     if (smaller := shrunk(minorants)) is not None:
         yield smaller
-    if not nearly.cancel and (found := projected(minorants)) is not None:
+    has_products = any(isinstance(part.map, Products) for part in minorants.parts)
+    repair = on_face if has_products else projected
+    if not nearly.cancel and (found := repair(minorants)) is not None:
         yield found
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from structgraph.canonical.canonicalize import expand, form_of
-from structgraph.canonical.duals import Duals
+from structgraph.canonical.duals import Duals, has_no_cost
 from structgraph.certificates.audit import AGREEMENT, Probes, audit, misreading
 from structgraph.modeling.domain import MinusLogDet
 from structgraph.modeling.model import BaseModel
@@ -27,7 +27,9 @@ def imbalance(point: Point, solution: Solution) -> float:
         leftover = np.abs(duals.leftover)
         sizes = np.abs(duals.x)
         negligible = ROUGHLY * point.scale / len(point.model.space.nodes) / sizes.max()
-        at_entries = leftover / (duals.magnitudes() + np.where(duals.cost == 0, negligible, 0.0))
+        at_entries = leftover / (
+            duals.magnitudes() + np.where(has_no_cost(duals.cost), negligible, 0.0)
+        )
         return float(np.nan_to_num(max(leftover @ sizes / point.scale, at_entries.max())))
 
 

@@ -33,6 +33,13 @@ def onto_rows(
     x: Array, A: sparse.csr_array, target: Array, is_free: Array, residual: float
 ) -> Array:
     """Move x's free entries the shortest way to ``A x = target``. All are in units near 1."""
+    single = np.flatnonzero(np.diff(A.indptr) == 1)
+    columns = A.indices[A.indptr[single]]
+    x = x.copy()
+    x[columns] = target[single] / A.data[A.indptr[single]]
+    is_free = is_free.copy()
+    is_free[columns] = False
+
     errors = target - A @ x
     free = np.flatnonzero(is_free & (np.bincount(A.indices, minlength=len(x)) > 0))
     if not len(free):
@@ -42,6 +49,5 @@ def onto_rows(
         return x
     moved = x[free] + move
     has_vanished = np.abs(moved) <= VANISHED * np.abs(errors).max() + ROUNDING
-    x = x.copy()
     x[free] = np.where(has_vanished, 0.0, moved)
     return x

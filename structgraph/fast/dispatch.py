@@ -6,12 +6,13 @@ from structgraph._util.driver import Monitor, Status
 from structgraph.canonical.atoms import UserAtom
 from structgraph.canonical.form import Form, JointForm
 from structgraph.canonical.prox_checks import checked_prox
-from structgraph.fast import dykstra
+from structgraph.fast import dykstra, linear
 from structgraph.fast.admm import solver as admm
 from structgraph.fast.engine import Engine
 from structgraph.fast.gfa import factored, vectors
 from structgraph.fast.glasso import budget, dual, latent, selected
 from structgraph.fast.joint import columns
+from structgraph.fast.lagrangian import solver as lagrangian
 from structgraph.fast.laplacian import interior, multipliers, newton
 from structgraph.linalg import storage
 from structgraph.modeling.solution import Solution
@@ -27,6 +28,8 @@ ENGINES = (
     latent.ENGINE,
     budget.ENGINE,
     columns.ENGINE,
+    linear.ENGINE,
+    lagrangian.ENGINE,
     admm.ENGINE,
 )
 

@@ -45,12 +45,15 @@ class Goal(NamedTuple):
         A value for ``r'Mr``.
     reduction
         A factor for the root of ``r'Mr``, from where it began.
+    weights
+        What r is multiplied by for `squares`, if its entries are of different sizes.
     """
 
     max_steps: int
     squares: float = 0.0
     energy: float = 0.0
     reduction: float = 0.0
+    weights: Array | None = None
 
 
 class Step(NamedTuple):
@@ -59,6 +62,12 @@ class Step(NamedTuple):
     move: Array
     change: Array
     energy: float
+
+
+def weighted_squares(residual: Array, weights: Array | None) -> float:
+    """The squared length of a residual, as a `Goal` measures it."""
+    weighted = residual if weights is None else weights * residual
+    return float(weighted @ weighted)
 
 
 def forcing_term(residual: float, tol: float, loosest: float) -> float:
@@ -81,7 +90,7 @@ def conjugate_gradients(hessian: Product, face: Face, residual: Array, goal: Goa
     energy = 0.0
     previous = np.inf
     for iteration in range(goal.max_steps):
-        if goal.squares and residual @ residual <= goal.squares:
+        if goal.squares and weighted_squares(residual, goal.weights) <= goal.squares:
             break
         scaled = face.precondition(residual)
         energy = float(scaled @ residual)

@@ -25,6 +25,7 @@ MOST_PER_NODE = 12  # edges of a screened lasso; with more, even the ordering is
 # Edges over p squared, below which a pass over the edges beats BLAS on the whole matrix
 PRODUCTS_DENSITY = 0.005
 FORMS_DENSITY = 0.02  # higher, since BLAS cannot halve this work by symmetry
+SANDWICH_DENSITY = 0.1
 HESSIAN_DENSITY = 0.3  # higher still, since each edge works on whole rows, as BLAS does
 HESSIAN_NODES = 32  # up to which a row is a few vector instructions, and less than a call of BLAS
 
@@ -35,6 +36,11 @@ ENTRIES_PER_EDGE = 100
 # The system of ADMM's rows is factored densely up to this many, and wherever it would fill anyway.
 DENSE_ROWS = 500
 FILLED = 10  # the system's entries over those of its rows
+
+# A product with a dense factor is written out as a sparse matrix up to this many entries, which
+# cost about as much to apply as the calls that keeping it apart takes.
+MOST_WRITTEN_OUT = 20_000
+WRITTEN_SHARE = 0.01  # BLAS does about a hundred products in the time of one in a sparse matrix
 
 # Writing down a dense matrix's columns is slow once it outgrows the cache.
 MANY_WRITES = 100_000
@@ -118,6 +124,22 @@ def multiplies_densely(n_nodes: int, n_edges: int) -> bool:
 def factors_rows_densely(n_rows: int, n_entries: int) -> bool:
     """Whether to form the Gram matrix of some sparse rows, which have this many entries."""
     return n_rows <= DENSE_ROWS or n_rows**2 <= FILLED * n_entries
+
+
+def sandwiches_densely(n_nodes: int, n_edges: int) -> bool:
+    """Whether a product ``W D W`` should form D, rather than pass over its edges."""
+    return n_edges > SANDWICH_DENSITY * n_nodes**2
+
+
+def writes_out(n_entries: float, factor: Array, count: int) -> bool:
+    """Whether a sparse matrix of so many entries is cheaper than a product with a dense factor."""
+    return n_entries < WRITTEN_SHARE * factor.size * count
+
+
+def keeps_factor(factor: Array, count: int) -> bool:
+    """Whether a product of a dense factor with `count` vectors should stay a product."""
+    n_entries = int(np.count_nonzero(factor))
+    return count > 1 and n_entries * count > max(MOST_WRITTEN_OUT, 2 * factor.size)
 
 
 def skips_zeros(entries: Array) -> bool:

@@ -16,6 +16,7 @@ from structgraph._util.errors import UnsupportedError
 from structgraph.modeling.methods import CvxMethod
 from structgraph.modeling.product import AnySpace
 from structgraph.modeling.spaces import Space
+from structgraph.modeling.sparse_statements import on_support
 from structgraph.modeling.statements import Copier, GraphView, Statement, ValuesAt, view_slot
 from structgraph.modeling.terms import (
     Auxiliaries,
@@ -82,6 +83,11 @@ class CvxTerm(Term):
 
     def with_auxiliaries(self, auxiliaries: Auxiliaries) -> Self:
         return replace(self, auxiliaries=auxiliaries) if self.statement.auxiliaries else self
+
+    def without_support(self) -> Self:
+        """The term as it was before `on_support`, for a space with further edges."""
+        restriction = self.statement.restriction
+        return self if restriction is None else replace(self, statement=restriction.whole)
 
     def on_subset(self, nodes: Nodes, kept: Array) -> Self:
         """The same term of a graph whose other nodes have no edge."""
@@ -217,7 +223,7 @@ def fixed_terms(given: Term, space: AnySpace) -> list[Term]:
     """
     term, weight = unweighted(given)
     if isinstance(term, CvxTerm):
-        statement = term.statement.fixed()
+        statement = on_support(term.statement.fixed(), space)
         if statement is term.statement:
             return [given]
         return [weighted(replace(term, statement=statement), weight)]
@@ -227,5 +233,5 @@ def fixed_terms(given: Term, space: AnySpace) -> list[Term]:
     if term.is_convex and hasattr(term, "cvx") and (is_set or not has_prox):
         terms = stated(term, space)
         if not has_prox or _are_linear_constraints(terms):
-            return [weighted(part, weight) for part in terms]
+            return [fixed for part in terms for fixed in fixed_terms(weighted(part, weight), space)]
     return [weighted(_with_frozen_attributes(term), weight)]

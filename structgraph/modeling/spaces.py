@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -29,6 +29,17 @@ class OnEdges:
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> Array:
         return self.edges.symmetric(self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class SomeEntries:
+    """Some entries of a view, by their ascending flat positions, and then a zero at -1."""
+
+    view: str
+    positions: Array
+
+
+View: TypeAlias = str | SomeEntries
 
 
 class Domain(NamedTuple):
@@ -338,15 +349,19 @@ class Space(ABC):
 
     # What terms see
 
-    def shape(self, view: str) -> tuple[int, ...]:
+    def shape(self, view: View) -> tuple[int, ...]:
         """The shape of a view."""
+        if isinstance(view, SomeEntries):
+            return view.positions.shape
         p = len(self.nodes)
         if view == "weights":
             return (p * (p - 1) // 2,)
         return (p,) if view == "degrees" else (p, p)
 
-    def view(self, view: str, x: Array) -> Array:
+    def view(self, view: View, x: Array) -> Array:
         """One of `VIEWS`, or the ``"loss_matrix"``, as a new array in the declared order."""
+        if isinstance(view, SomeEntries):
+            return np.asarray(self.operator(view) @ x[: self.size])
         if view == "degrees":
             return self.declared_edges.degrees(self.weights(x))
         if view == "weights":
@@ -359,13 +374,11 @@ class Space(ABC):
         back = np.argsort(self.order)
         return matrix[np.ix_(back, back)]
 
-    def operator(self, view: str) -> sparse.csr_array:
-        """The sparse matrix of `view`, flattened."""
+    def _listed(self, view: str) -> sparse.coo_array:
+        """The map from x to the flattened weights or matrix, as a list of its entries."""
         edges = self.declared_edges
         every = np.arange(len(edges))
         p = len(self.nodes)
-        if view == "degrees":
-            return sparse.csr_array(self.degree_operator()[np.argsort(self.positions)])
         if view == "weights":
             rows = edges.triangle_index()
             columns = every
@@ -378,7 +391,23 @@ class Space(ABC):
             columns = np.concatenate([every, every, diagonal.col])
             values = np.append(np.full(2 * len(edges), self.off_diagonal_sign), diagonal.data)
         shape = (int(np.prod(self.shape(view))), self.size)
-        return sparse.csr_array((values, (rows, columns)), shape=shape)
+        return sparse.coo_array((values, (rows, columns)), shape=shape)
+
+    def support(self, view: str) -> Array:
+        """The flat positions at which the weights or the matrix may be other than zero."""
+        return np.unique(self._listed(view).row).astype(np.intp)
+
+    def operator(self, view: View) -> sparse.csr_array:
+        """The sparse matrix of `view`, flattened."""
+        if view == "degrees":
+            return sparse.csr_array(self.degree_operator()[np.argsort(self.positions)])
+        if not isinstance(view, SomeEntries):
+            return sparse.csr_array(self._listed(view))
+        listed = self._listed(view.view)
+        rows = np.searchsorted(view.positions[:-1], listed.row)
+        is_seen = view.positions[rows] == listed.row
+        entries = (listed.data[is_seen], (rows[is_seen], listed.col[is_seen]))
+        return sparse.csr_array(entries, shape=(len(view.positions), self.size))
 
     def own_operator(self, name: str) -> sparse.csr_array:
         """A linear map of x, with the nodes in the space's order. Its ``"matrix"`` is the loss's.

@@ -19,8 +19,9 @@ from structgraph._util import cvxpy_internals as internals
 from structgraph._util.arrays import Array, read_only
 from structgraph._util.cvxpy_internals import Node, Slot
 from structgraph._util.errors import InputError, UnsupportedError
+from structgraph._util.inputs import MAX_NODES
 from structgraph.modeling.product import AnySpace
-from structgraph.modeling.spaces import Space
+from structgraph.modeling.spaces import Space, View
 
 LONGEST_TEXT = 90
 # An argument that is this close to a function's domain, for its size, counts as on its boundary.
@@ -35,7 +36,7 @@ class GraphView(NamedTuple):
     """The key of a view. `graph` is a variable's identity, or in a statement its position."""
 
     graph: str | int
-    view: str
+    view: View
 
 
 def view_slot(key: GraphView, space_type: type[Space], n_nodes: int) -> Slot:
@@ -222,6 +223,25 @@ def present_value(parameter: cp.Parameter) -> Array:
     return read_only(value)
 
 
+class Restriction(NamedTuple):
+    """The statement that another restates on a sparse support.
+
+    If it is a constraint on single entries, `rows` has the flat positions of all the other's rows
+    but the last, which stands for the rest.
+    """
+
+    whole: "Statement"
+    rows: Array | None
+
+    def spread(self, dual: Array) -> Array | sparse.coo_array:
+        """A dual in the whole constraint's shape. It is sparse if a dense one would not fit."""
+        if self.rows is None:
+            return dual
+        shape = self.whole.node.shape
+        whole = sparse.coo_array((dual[:-1], np.unravel_index(self.rows, shape)), shape=shape)
+        return whole.toarray() if self.whole.node.size <= MAX_NODES**2 else whole
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
     """One expression or constraint over slots.
@@ -236,6 +256,8 @@ class Statement:
         Where each parameter of `node` gets its value. A deep copy has copies here.
     settings
         The parameters that have been replaced by numbers, each with its number.
+    restriction
+        If it is on a sparse support, what it restates.
     compiled
         The fast back end's matrices, which stay the same as long as no parameter is in them.
     """
@@ -245,6 +267,7 @@ class Statement:
     where: str = ""
     parameters: tuple[cp.Parameter, ...] = ()
     settings: tuple[tuple[cp.Parameter, Array], ...] = ()
+    restriction: Restriction | None = None
     compiled: dict[Hashable, Any] = field(default_factory=dict)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -259,7 +282,7 @@ class Statement:
     @property
     def text(self) -> str:
         """The statement in a line."""
-        return shortened(self.node)
+        return shortened(self.node) if self.restriction is None else self.restriction.whole.text
 
     @cached_property
     def slots(self) -> list[Slot]:

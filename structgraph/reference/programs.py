@@ -23,6 +23,7 @@ from structgraph.modeling.couplings import Coupling
 from structgraph.modeling.cvx_terms import stated
 from structgraph.modeling.domain import NonNegative, OwnCost, Semidefinite
 from structgraph.modeling.model import BaseModel, Model, Placed
+from structgraph.modeling.spaces import View
 from structgraph.modeling.statements import GraphView
 from structgraph.modeling.terms import DataLoss
 from structgraph.reference.units import Units
@@ -105,7 +106,7 @@ class Program:
         # SCS takes no problem without a constraint.
         self.problem = cp.Problem(cp.Minimize(objective), constraints or [cp.Constant(0) <= 1])
 
-    def view(self, member: int, view: str) -> cp.Expression:
+    def view(self, member: int, view: View) -> cp.Expression:
         """What a term sees of a graph."""
         space = self.model.space.members[member]
         return cp.reshape(space.operator(view) @ self.xs[member], space.shape(view), order="C")

@@ -13,7 +13,7 @@ from structgraph._util.arrays import Array, Nodes, symmetrise
 from structgraph._util.errors import InputError
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.losses import Nearest
-from structgraph.modeling.spaces import Domain, Fields, Space
+from structgraph.modeling.spaces import Domain, Fields, Space, View
 from structgraph.modeling.terms import Term
 from structgraph.variables.base import Variable, allowed_edges
 from structgraph.variables.precision import PrecisionSpace
@@ -95,7 +95,7 @@ class LatentSpace(PrecisionSpace):
         picks = sparse.eye_array(operator.shape[1], self.size, k=self.sparse_size, format="csr")
         return operator @ picks
 
-    def operator(self, view: str) -> sparse.csr_array:
+    def operator(self, view: View) -> sparse.csr_array:
         if view != "loss_matrix":
             return super().operator(view)
         return super().operator(view) - self._on_low_rank(self.low_rank_space.operator(view))

@@ -8,7 +8,9 @@ import pytest
 
 import structgraph as sg
 from structgraph.canonical import atoms, cones, couplings, elementwise, jacobians, vector_atoms
+from structgraph.canonical.eigenvalues import OfEigenvalues
 from structgraph.canonical.prox_checks import checked_prox
+from structgraph.fast.admm.lifting import Graph
 from structgraph.linalg.edges import Edges
 from structgraph.variables.symmetric import SymmetricSpace
 from tests import oracle
@@ -34,6 +36,13 @@ def square(z):
     return cp.reshape(z, (3, 3), order="C")
 
 
+SWAP = np.arange(9).reshape(3, 3).T.ravel()
+
+
+def symmetric(z):
+    return (square(z) + square(z).T) / 2
+
+
 # Each atom, its expression and its constraints, written from its docstring.
 CASES = [
     (atoms.Box(-WEIGHTS, 0.5), lambda z: (0, [z >= -WEIGHTS, z <= 0.5])),
@@ -56,6 +65,8 @@ CASES = [
     (vector_atoms.LogSumExp(0.7), lambda z: (0.7 * cp.log_sum_exp(z), [])),
     (vector_atoms.SumLargest(0.7, 2.5), lambda z: (0.7 * cp.sum_largest(z, 2.5), [])),
     (vector_atoms.SumLargestAtMost(0.2, 3), lambda z: (0, [cp.sum_largest(z, 3) <= 0.2])),
+    (vector_atoms.LargestSize(0.7), lambda z: (0.7 * cp.norm_inf(z), [])),
+    (OfEigenvalues(atoms.Norm1(0.7)), lambda z: (0.7 * cp.normNuc(symmetric(z)), [z == z[SWAP]])),
     (vector_atoms.Ball(0.7), lambda z: (0, [cp.norm(z) <= 0.7])),
     (
         cones.SecondOrderCones(np.array([4, 5])),
@@ -108,6 +119,7 @@ def subclasses(kind):
 def test_every_atom_with_a_prox_is_listed():
     kinds = {kind for kind in subclasses(atoms.Atom) if kind.prox is not atoms.Atom.prox}
     kinds.remove(cones.PackedSemidefiniteCone)  # nine entries are no triangle: see below
+    kinds.remove(Graph)  # it is ADMM's own, and tested with the products
     kinds.remove(couplings.Coupled)  # its kernel is tested with the joint problems
     assert {type(atom) for atom, _ in CASES} == kinds
 
@@ -225,7 +237,7 @@ def test_the_jacobian_of_the_prox(atom, seed):
     if atom is PACKED:
         v, direction = v[:6], direction[:6]
     expected = oracle.derivative(lambda u: u - atom.prox(u, step), v, direction)
-    found = jacobians.jacobian(atom, v, step).left_over(direction[:, None])
+    found = jacobians.prox_of(atom, v, step).complement()(direction[:, None])
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-5)
 
 
@@ -235,7 +247,7 @@ def test_the_jacobian_of_a_separable_sum():
     expected = oracle.derivative(
         lambda v: v - atoms.separable_prox(summands, v, 0.3), point(2), direction
     )
-    found = jacobians.separable_jacobian(summands, point(2), 0.3).left_over(direction[:, None])
+    found = jacobians.prox_of_sum(summands, point(2), 0.3).complement()(direction[:, None])
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-6)
 
 
@@ -288,7 +300,7 @@ def test_a_jacobian_takes_several_directions_at_any_size(atom, size):
         oracle.derivative(lambda u: u - atom.prox(u, size), v, direction, 1e-5 * size)
         for direction in directions
     ]
-    found = jacobians.jacobian(atom, v, size).left_over(np.transpose(directions))
+    found = jacobians.prox_of(atom, v, size).complement()(np.transpose(directions))
     np.testing.assert_allclose(found.T, expected, atol=1e-4)
 
 

@@ -12,10 +12,11 @@ from structgraph._util.floats import SMALLEST
 from structgraph.canonical.atoms import Atom, LogDet, Numbers, prox_is_known, separable_prox
 from structgraph.canonical.couplings import Coupled
 from structgraph.canonical.form import Form, JointForm, Part
-from structgraph.canonical.jacobians import Jacobian, LowRank, separable_jacobian
+from structgraph.canonical.jacobians import prox_of_sum
 from structgraph.canonical.maps import Map, on_graph
 from structgraph.canonical.scaling import row_units
 from structgraph.fast.admm.units import Units
+from structgraph.linalg.curvature import Curvature, LowRank
 from structgraph.modeling.solution import DualsByName, usable_dual
 
 
@@ -36,9 +37,9 @@ class Block(NamedTuple):
         """The prox of the atoms' sum."""
         return separable_prox(self.atoms, v, step)
 
-    def jacobian(self, v: Array, step: float) -> Jacobian:
-        """The Jacobian of that prox."""
-        return separable_jacobian(self.atoms, v, step)
+    def complement(self, v: Array, step: float) -> Curvature:
+        """The identity less the Jacobian of that prox."""
+        return prox_of_sum(self.atoms, v, step).complement()
 
 
 class EntryBlock:
@@ -93,13 +94,11 @@ class EntryBlock:
             self._couple(v, step, z)
         return z
 
-    def jacobian(self, v: Array, step: float) -> Jacobian:
-        """The Jacobian of that prox, if nothing couples the entries."""
-        diagonal = np.ones(len(v))
+    def complement(self, v: Array, step: float) -> Curvature:
+        """The identity less the Jacobian of that prox, if nothing couples the entries."""
+        diagonal = np.zeros(len(v))
         for columns, atoms in self.groups.values():
-            found = separable_jacobian(atoms, v[columns], step)
-            assert isinstance(found, LowRank)
-            diagonal[columns] = found.diagonal
+            diagonal[columns] = prox_of_sum(atoms, v[columns], step).complement().diagonal
         return LowRank(diagonal)
 
 

@@ -113,7 +113,7 @@ class NewtonIteration(BaseIteration):
         for block, rows, weight in zip(stack.blocks, stack.slices, stack.weights, strict=True):
             A = self.A[rows]
             if (log_det := _log_det(block)) is None:
-                hessian += weight * A.T @ block.jacobian(point.v[rows], 1 / weight).left_over(A)
+                hessian += weight * A.T @ block.complement(point.v[rows], 1 / weight)(A)
             else:
                 slope = as_square(point.multipliers[rows])
                 images = slope @ A.T.reshape(-1, *slope.shape) @ slope

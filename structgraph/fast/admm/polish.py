@@ -66,12 +66,9 @@ def polished(blocks: Blocks, iteration: BaseIteration, residual: float) -> Array
     if not len(target):
         return x
 
-    is_fixed = (x == 0) | _within_bounds(blocks, x)[1]
-    single = np.flatnonzero(np.diff(A.indptr) == 1)
-    columns = A.indices[A.indptr[single]]
     if not np.isfinite(residual):
-        x[columns[target[single] == 0]] = 0.0
+        single = np.flatnonzero((np.diff(A.indptr) == 1) & (target == 0))
+        x[A.indices[A.indptr[single]]] = 0.0
         return _within_bounds(blocks, x)[0]
-    x[columns] = target[single] / A.data[A.indptr[single]]
-    is_fixed[columns] = True
+    is_fixed = (x == 0) | _within_bounds(blocks, x)[1]
     return _within_bounds(blocks, onto_rows(x, A, target, ~is_fixed, residual))[0]

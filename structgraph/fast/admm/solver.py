@@ -15,6 +15,7 @@ from structgraph.canonical.maps import LOW_RANK, on_graph
 from structgraph.fast.admm import newton, units
 from structgraph.fast.admm.blocks import Blocks
 from structgraph.fast.admm.iteration import BaseIteration, Iteration
+from structgraph.fast.admm.lifting import lifted
 from structgraph.fast.admm.polish import polished
 from structgraph.fast.engine import Engine
 from structgraph.modeling.solution import RunawayError, Solution
@@ -172,8 +173,9 @@ class _Solve:
         for member, graph in enumerate(form.members):
             columns = form.space.columns(member)
             x[columns] = graph.space.clipped(x[columns])
-            weights = graph.space.weights(x[columns])
-            weights *= min(graph.budget / (2 * np.abs(weights).sum() or 1.0), 1.0)
+        form.scale_into_budgets(x)
+        for member, graph in enumerate(form.members):
+            columns = form.space.columns(member)
             if graph.log_det is not None:
                 inside = graph.space.definite(x[columns], self.blocks.units.of_x[columns])
                 if ending.status.solved and not np.array_equal(inside, x[columns]):
@@ -184,7 +186,7 @@ class _Solve:
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Constraints hold to that tolerance too."""
-    state = _Solve(form, start, monitor.tol)
+    state = _Solve(lifted(form), start, monitor.tol)
     max_iter = MAX_ITER if monitor.tol < ROUGH else MAX_ITER // 10
     found = state.answer(monitor.run(state.iterations(), max_iter))
     if state.far is not None and not found.status.solved:

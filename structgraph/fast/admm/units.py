@@ -23,8 +23,11 @@ class Units(NamedTuple):
     objective: float
 
 
-def _guessed_entries(graph: Form, of_constants: float) -> Array:
-    """`of_constants` is the size that users' terms suggest, which serves if the data has none."""
+def guessed_entries(graph: Form, of_constants: float = 0.0) -> Array:
+    """The size that one graph's data suggests for each of its entries.
+
+    `of_constants` is the size that users' terms suggest, which serves if the data has none.
+    """
     space = graph.space
     curvature = graph.curvature(named(space.diagonal_map))
     if of_constants and graph.log_det is None and not (curvature or graph.low.any()):
@@ -79,7 +82,7 @@ def _completed(form: Form, of_graphs: list[Array], at_least: Array) -> Units:
 def guessed(form: Form) -> Units:
     """The units that the data suggests."""
     of_constants = size_of_constants(form.parts, form.space)
-    of_graphs = [_guessed_entries(graph, of_constants) for graph in form.members]
+    of_graphs = [guessed_entries(graph, of_constants) for graph in form.members]
     return _completed(form, of_graphs, np.zeros(form.tail.size))
 
 

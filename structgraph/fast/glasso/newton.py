@@ -17,13 +17,8 @@ from structgraph._util.floats import CLEAR_CHANGE, LONG_ROUNDING
 from structgraph.canonical.boundedness import NO_PRECISION
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import EDGES
-from structgraph.linalg.conjugate_gradients import (
-    Face,
-    Goal,
-    Product,
-    conjugate_gradients,
-    forcing_term,
-)
+from structgraph.linalg.box_quadratic import BoxQuadratic, block_of
+from structgraph.linalg.conjugate_gradients import Product, forcing_term
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.line_search import ANY_GAIN, line_search
 
@@ -40,13 +35,6 @@ FIRST_DAMPING = 0.2
 DAMPING_FALL = 3
 DAMPING_RISE = 4
 
-# A new face may be wrong, so it gets few steps and a modest goal. One that holds is solved through.
-MAX_FACES = 20
-FACE_REDUCTION = 0.25
-NEW_FACE_STEPS = 25
-HELD_FACE_STEPS = 200
-SHARES = 0.3 ** np.arange(12)  # of a step, to try until its projection descends
-
 
 class LogDet(Protocol):
     """``-log det`` at one matrix. Vectors hold entries on some edges, and then the diagonal."""
@@ -61,51 +49,6 @@ class LogDet(Protocol):
 
 
 Point = TypeVar("Point", bound=LogDet)
-
-
-def _face(free: Array, inverse: Product) -> Face:
-    """The flagged entries, preconditioned by their block of an inverse on all the entries."""
-    (index,) = free.nonzero()
-    padded = np.zeros(len(free))
-
-    def precondition(residual: Array) -> Array:
-        padded[index] = residual
-        return np.asarray(inverse(padded)[index], dtype=float)
-
-    return Face(len(free), index, precondition)
-
-
-def minimise_in_orthant(
-    hessian: Product, inverse: Product, x: Array, gradient: Array, signs: Array, reduction: float
-) -> Array:
-    """Minimise ``gradient'd + d'Hd/2`` inexactly, where ``signs * (x + d)`` is not negative."""
-    face_holds = False
-    for round_ in range(MAX_FACES):
-        face = _face((x != 0) | (signs * gradient <= 0), inverse)
-        residual = gradient[face.free]
-        squares = float(residual @ residual)
-        if round_ == 0:
-            enough = reduction**2 * squares
-        if squares <= enough:
-            break
-        if face_holds:
-            goal = Goal(HELD_FACE_STEPS, squares=enough)
-        else:
-            goal = Goal(NEW_FACE_STEPS, squares=max(enough, FACE_REDUCTION**2 * squares))
-        step = conjugate_gradients(hessian, face, residual, goal)
-
-        for share in SHARES:
-            crossing = signs * (x + share * step.move) < 0
-            face_holds = not crossing.any()
-            move = np.where(crossing, -x, share * step.move)
-            change = share * step.change if face_holds else hessian(move)
-            if move @ (gradient + change / 2) < 0:
-                x = x + move
-                gradient = gradient + change
-                break
-        else:
-            break
-    return x
 
 
 class Newton(Generic[Point]):
@@ -203,7 +146,9 @@ class Newton(Generic[Point]):
         hessian, inverse = self._model(index, edges, residual)
         reduction = forcing_term(residual, self.tol, LOOSEST)
         orthant = signs[index] * has_kink
-        target = minimise_in_orthant(hessian, inverse, x, gradient, orthant, reduction)
+        bounds = (np.where(orthant > 0, 0.0, -np.inf), np.where(orthant < 0, 0.0, np.inf))
+        model = BoxQuadratic(hessian, block_of(inverse, len(x)), *bounds)
+        target = model.minimise(x, gradient, reduction)
         before = self.value
 
         def move(t: float) -> float:

@@ -32,6 +32,7 @@ from structgraph.linalg.sparse_cholesky import inverse_derivative
 LANES = 32  # rows are padded to this, so that vector loops have no remainder
 PANEL = 128  # columns of Sigma that are worked on together, once it outgrows the cache
 ONE_PANEL = 512  # nodes up to which it fits there whole
+EDGE_FLOOR = 1e-4  # of an edge's own curvature: the metric needs some on every edge
 SINGLE_PRECISION_RANGE = 1e3  # float32 serves while resistances are not far below Sigma
 
 
@@ -66,6 +67,19 @@ def unsigned(edges: Edges) -> tuple[Array, Array]:
 def distances(sigma: Array, edges: Edges) -> Array:
     """As `Edges.distances` of a semidefinite matrix, but compiled, and never quite zero."""
     return _resistances(sigma, *unsigned(edges))
+
+
+def metric_parts(edges: Edges, degrees: Array, resistances: Array) -> tuple[Array, Array]:
+    """The h and s for which ``Diag(h) + D' Diag(s) D`` is near the Hessian on some edges.
+
+    If Sigma were Diag(v), the Hessian would be that, with ``h = 2 v_i v_j`` and ``s = v^2``.
+    """
+    v = 1 / np.where(degrees > 0, degrees, 1.0)
+    head = v[edges.head]
+    tail = v[edges.tail]
+    diagonal = resistances**2
+    rest = np.maximum(diagonal - head**2 - tail**2, np.minimum(head * tail, diagonal))
+    return np.maximum(rest, EDGE_FLOOR * diagonal), v**2
 
 
 class DenseLogDet:

@@ -63,8 +63,10 @@ class Metric(NamedTuple):
 
 
 @kernel
-def solve_nodes(head: Array, tail: Array, inverse_h: Array, inverse_s: Array, rhs: Array) -> Array:
-    """Solve ``(D Diag(inverse_h) D' + Diag(inverse_s)) y = rhs`` roughly.
+def solve_nodes(
+    head: Array, tail: Array, inverse_h: Array, inverse_s: Array, rhs: Array, tolerance: float
+) -> Array:
+    """Solve ``(D Diag(inverse_h) D' + Diag(inverse_s)) y = rhs`` to a relative tolerance.
 
     These are conjugate gradients, preconditioned by the diagonal. They run within other kernels,
     where a step costs less than a call from Python, so they cannot be those of `linalg`.
@@ -89,7 +91,7 @@ def solve_nodes(head: Array, tail: Array, inverse_h: Array, inverse_s: Array, rh
             size += residual[i] ** 2 * inverse[i]
         if iteration == 0:
             first = previous = size
-        if size <= NODE_TOLERANCE**2 * first:
+        if size <= tolerance**2 * first:
             break
         for i in range(p):
             direction[i] = residual[i] * inverse[i] + size / previous * direction[i]
@@ -112,7 +114,13 @@ def solve_nodes(head: Array, tail: Array, inverse_h: Array, inverse_s: Array, rh
 
 @kernel
 def precondition(
-    head: Array, tail: Array, inverse_h: Array, inverse_s: Array, duals: Array, r: Array
+    head: Array,
+    tail: Array,
+    inverse_h: Array,
+    inverse_s: Array,
+    duals: Array,
+    tolerance: float,
+    r: Array,
 ) -> Array:
     """Return ``P^-1 r``, holding the degrees whose `inverse_s` is zero.
 
@@ -123,7 +131,7 @@ def precondition(
     for e in range(len(r)):
         rhs[head[e]] += inverse_h[e] * r[e]
         rhs[tail[e]] += inverse_h[e] * r[e]
-    y = solve_nodes(head, tail, inverse_h, inverse_s, rhs)
+    y = solve_nodes(head, tail, inverse_h, inverse_s, rhs, tolerance)
     absorbed = rhs  # whose room is free again
     for i in range(len(y)):
         absorbed[i] = y[i] if inverse_s[i] == 0 else 0.0
@@ -276,7 +284,9 @@ def _project(
         for i in range(p):
             is_inside = _is_inside(metric, i, wanted[i])
             slack[i] = inverse_s[i] if is_inside else DAMPING * error * diagonal[i]
-        step = solve_nodes(free.head[:n], free.tail[:n], free.inverse_h[:n], slack, dual.excess)
+        step = solve_nodes(
+            free.head[:n], free.tail[:n], free.inverse_h[:n], slack, dual.excess, NODE_TOLERANCE
+        )
         slope = 0.0
         for i in range(p):
             slope += dual.excess[i] * step[i]

@@ -12,7 +12,12 @@ from structgraph.canonical.form import Form
 from structgraph.canonical.maps import DEGREES, EDGES
 from structgraph.fast.laplacian.augmented import AugmentedTerm
 from structgraph.fast.laplacian.concave import ConcaveTerms
-from structgraph.fast.laplacian.log_det import LogDetDerivatives, log_det_derivatives, unsigned
+from structgraph.fast.laplacian.log_det import (
+    LogDetDerivatives,
+    log_det_derivatives,
+    metric_parts,
+    unsigned,
+)
 from structgraph.fast.laplacian.metric import Metric
 from structgraph.fast.laplacian.spectral import SpectralDerivatives, Spectrum
 from structgraph.fast.laplacian.start import bound_violation, solver_bounds
@@ -21,9 +26,7 @@ from structgraph.linalg.determinant import LaplacianFactor, SparseLaplacianFacto
 from structgraph.linalg.edges import Edges
 
 COST_FLOOR = 1e-9  # of the largest cost: a size for the slope of an edge whose terms all vanish
-# The metric needs some curvature on every degree and on every edge.
-NODE_FLOOR = 1e-3  # of that on the edges, where there is no log-det
-EDGE_FLOOR = 1e-4  # of the log-det's own
+NODE_FLOOR = 1e-3  # of the curvature on the edges: the metric needs some on every degree too
 
 Factor: TypeAlias = LaplacianFactor | SparseLaplacianFactor | Spectrum
 
@@ -187,14 +190,9 @@ class Derivatives:
             h = np.full(len(edges), on_edges)
             s = self.curvature + NODE_FLOOR * on_edges
         else:
-            # If Sigma were Diag(v), the Hessian would be Diag(2 v_i v_j) + D' Diag(v^2) D.
-            v = 1 / np.where(self.degrees > 0, self.degrees, 1.0)
-            head = v[edges.head]
-            tail = v[edges.tail]
-            diagonal = self.resistances[index] ** 2
-            rest = np.maximum(diagonal - head**2 - tail**2, np.minimum(head * tail, diagonal))
-            h = on_edges + np.maximum(rest, EDGE_FLOOR * diagonal)
-            s = self.curvature + v**2
+            h, s = metric_parts(edges, self.degrees, self.resistances[index])
+            h += on_edges
+            s += self.curvature
         return Metric(*unsigned(edges), 1 / h, 1 / s, *solver_bounds(self.objective.form))
 
     def hessian(self, index: Array, edges: Edges) -> Product:

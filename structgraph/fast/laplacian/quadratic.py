@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph.fast.laplacian.metric import Metric, Projected, precondition
+from structgraph.fast.laplacian.metric import NODE_TOLERANCE, Metric, Projected, precondition
 from structgraph.linalg.conjugate_gradients import Face, Goal, Product, conjugate_gradients
 from structgraph.linalg.edges import Edges
 
@@ -213,7 +213,9 @@ class _Rounds:
         head = self.metric.head[free]
         tail = self.metric.tail[free]
         inverse_h = self.metric.inverse_h[free]
-        inverse = partial(precondition, head, tail, inverse_h, inverse_s, self.duals)
+        inverse = partial(
+            precondition, head, tail, inverse_h, inverse_s, self.duals, NODE_TOLERANCE
+        )
         face = Face(len(origin.w), free, inverse, room=origin.w)
         residual = origin.gradient[free] + self.duals[head] + self.duals[tail]
         goal = Goal(MAX_CG_STEPS, energy=self.goal, reduction=FACE_REDUCTION)

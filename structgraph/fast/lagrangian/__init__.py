@@ -1,0 +1,1 @@
+"""Newton's method for users' terms, within the method of multipliers."""

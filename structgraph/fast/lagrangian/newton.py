@@ -1,0 +1,88 @@
+"""One step of Newton's method, on a working set of entries.
+
+The step takes the entries that lie at no bound or kink, and those of the others that most break
+optimality. Each is kept to the piece on which the lasso is linear, and the quadratic model is
+minimised in that box.
+"""
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.floats import LONG_ROUNDING
+from structgraph._util.threads import single_threaded
+from structgraph.fast.lagrangian.model import Model
+from structgraph.fast.lagrangian.objective import Point
+from structgraph.linalg.box_quadratic import BoxQuadratic
+from structgraph.linalg.conjugate_gradients import forcing_term
+from structgraph.linalg.line_search import ANY_GAIN, line_search
+
+MOST_PRODUCTS = 300  # with the Hessian in one step; by then the model is too far from the objective
+LOOSEST = 0.1  # the reduction asked of the model's residual, far from the solution
+FEW_PER_NODE = 4  # new entries that may always join; otherwise the working set at most doubles
+
+# Levenberg and Marquardt's damping, which falls after a full step and rises after any other
+FIRST_DAMPING = 0.2
+DAMPING_FALL = 3
+DAMPING_RISE = 4
+
+
+def _working_set(point: Point) -> Array:
+    objective = point.objective
+    is_free = ~objective.kinks.are_met(point.x)
+    for barrier in objective.barriers:  # a precision's derivatives go by its whole diagonal
+        graph = objective.form.space.members[barrier.member]
+        if graph.diagonal_map == "nodes":
+            is_free[barrier.columns][graph.part("nodes")] = True
+    wanted = np.flatnonzero((point.slopes != 0) & ~is_free)
+    n_nodes = sum(len(graph.nodes) for graph in objective.form.space.members)
+    count = max(int(is_free.sum()), FEW_PER_NODE * n_nodes)
+    if len(wanted) > count:
+        wanted = wanted[np.argpartition(-point.relative_slopes[wanted], count)[:count]]
+    is_free[wanted] = True
+    return np.flatnonzero(is_free)
+
+
+class Newton:
+    """The current point and the damping."""
+
+    def __init__(self, point: Point) -> None:
+        self.point = point
+        self.damping = FIRST_DAMPING
+
+    @property
+    def residual(self) -> float:
+        """The largest relative slope."""
+        return float(self.point.relative_slopes.max())
+
+    def step(self, tol: float) -> bool:
+        """Take one step, and say whether it has descended."""
+        before = self.point
+        index = _working_set(before)
+        x = before.x[index]
+        slopes = before.slopes[index]
+        model = Model(before, index, self.damping * min(self.residual, 1.0))
+        bounds = before.objective.kinks.piece(index, x, slopes)
+        reduction = forcing_term(self.residual, tol, LOOSEST)
+        quadratic = BoxQuadratic(
+            model.hessian,
+            model.preconditioner,
+            *bounds,
+            sizes=before.sizes[index],
+            is_spent=lambda: model.n_products > MOST_PRODUCTS,
+        )
+        with single_threaded():
+            target = quadratic.minimise(x, slopes, reduction)
+
+        def move(t: float) -> float:
+            moved = before.x.copy()
+            moved[index] = target if t == 1 else x + t * (target - x)
+            self.point = Point(before.objective, moved)
+            return float(self.point.value - before.value)
+
+        rounding = LONG_ROUNDING * before.magnitude
+        t = line_search(move, float(slopes @ (target - x)), rounding, sufficient=ANY_GAIN)
+        if t == 1:
+            self.damping /= DAMPING_FALL
+        else:
+            self.damping = max(DAMPING_RISE * self.damping, FIRST_DAMPING)
+        return t > 0
