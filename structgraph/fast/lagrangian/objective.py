@@ -31,8 +31,8 @@ class Objective:
 
     Attributes
     ----------
-    runs
-        Where each graph stands in x, and then each auxiliary variable.
+    guessed
+        The sizes of what has no curvature of its own, and may be zero or near it.
     """
 
     def __init__(self, form: Form, start: Array) -> None:
@@ -55,14 +55,12 @@ class Objective:
             for k, graph in enumerate(form.members)
             if (atom := graph.log_det) is not None
         ]
-        self.runs = [form.space.columns(k) for k in range(len(form.members))]
-        size = form.space.size
-        self.runs += [slice(size + s.start, size + s.stop) for s in form.tail.places.values()]
+        self.guessed = units.guessed(form)
 
-    @cached_property
-    def guessed(self) -> units.Units:
-        """The sizes that the data suggests, for what is still zero."""
-        return units.guessed(self.form)
+    def follow(self, x: Array) -> None:
+        """Guess the auxiliary variables' sizes again, from the graph's at a point."""
+        if self.form.tail.size:
+            self.guessed = units.at_iterate(self.form, x, self.guessed)
 
 
 class Point:
@@ -141,11 +139,16 @@ class Point:
             curvature[barrier.columns] = barrier.weight * at.curvature
         for term, here in zip(objective.smooth, self.terms, strict=False):
             term.add_adjoint(here.hessian().diagonal, curvature, squared=True)
-        with_log_det = [barrier.columns for barrier in objective.barriers]
-        for run in objective.runs:
-            if run not in with_log_det:
-                size = np.abs(self.x[run]).max(initial=0) or objective.guessed.of_x[run].max()
+        space = objective.form.space
+        guessed = objective.guessed.of_x
+        for k, graph in enumerate(objective.form.members):
+            if graph.log_det is None:
+                run = space.columns(k)
+                size = np.abs(self.x[run]).max(initial=0) or guessed[run].max()
                 curvature[run] = np.maximum(curvature[run], self.unit / size**2)
+        tail = slice(space.size, None)
+        sizes = np.maximum(np.abs(self.x[tail]), guessed[tail])
+        curvature[tail] = np.maximum(curvature[tail], self.unit / sizes**2)
         return curvature + TINY
 
     @cached_property

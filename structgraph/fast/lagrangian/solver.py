@@ -71,6 +71,7 @@ class _Rounds:
 
     def _weighed(self, point: Point) -> Point:
         """Give the envelopes their weights in a point's units, and evaluate it again."""
+        point.objective.follow(point.x)
         self.sizes = [_row_sizes(envelope, point) for envelope in self.envelopes]
         for k, envelope in enumerate(self.envelopes):
             squares = self.sizes[k] ** 2
