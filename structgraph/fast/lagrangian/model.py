@@ -12,7 +12,7 @@ from structgraph.fast.lagrangian.log_dets import (
 )
 from structgraph.fast.lagrangian.objective import Point
 from structgraph.fast.lagrangian.restricted import restricted
-from structgraph.fast.lagrangian.stars import Stars, WeightedRows, on_stars
+from structgraph.fast.lagrangian.stars import StarInverse, Stars, WeightedRows
 from structgraph.linalg.box_quadratic import Preconditioner, block_of
 from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.curvature import LowRank
@@ -21,6 +21,9 @@ from structgraph.modeling.spaces import Space
 STAR_FLOPS = (
     20  # times p cubed: the most that inverting the stars may take, which is a few products
 )
+# The system of so many rows, which overlap so little, costs a few products to form and factor.
+EXACT_ROWS_PER_NODE = 2
+EXACT_ROWS_PER_ENTRY = 4
 
 
 class _Curvatures:
@@ -135,7 +138,11 @@ class Model:
         if has_few and (W is not None or (at is None and terms.rows)):
             rows = [WeightedRows(B[:, run], weights) for B, weights in terms.rows]
             diagonal = (terms.diagonal + terms.of_others)[run]
-            return block_of(on_stars(stars, diagonal, rows, W, weight), len(own))
+            n_rows = sum(np.count_nonzero(weights) for _, weights in rows)
+            are_short = sum(B.nnz for B, _ in rows) <= EXACT_ROWS_PER_ENTRY * len(own)
+            if W is not None and 0 < n_rows <= EXACT_ROWS_PER_NODE * p and are_short:
+                return StarInverse(stars, diagonal, [], W, weight).with_rows(rows)
+            return block_of(StarInverse(stars, diagonal, rows, W, weight), len(own))
         if not isinstance(at, OfPrecision):
             return None
         inverse = at.inverse

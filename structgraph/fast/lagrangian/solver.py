@@ -178,6 +178,14 @@ def _has_many_envelope_rows(part: Part, form: Form) -> bool:
     return n_rows > FEW_ROWS_PER_NODE * len(form.space.nodes)
 
 
+def _caps_a_precision(graph: Form) -> bool:
+    """Clipped to such bounds, the lasso's solution is too poor a start."""
+    if graph.log_det is None or graph.space.has_nonnegative_weights():
+        return False
+    bounds = np.append(graph.edge_bounds.low, graph.edge_bounds.high)
+    return bool(bounds[np.isfinite(bounds)].any())
+
+
 def _is_faster_than_admm(form: Form) -> bool:
     """ADMM's iterations are dense, and see a product only through further variables.
 
@@ -192,6 +200,8 @@ def _is_faster_than_admm(form: Form) -> bool:
         return False
     if all(graph.has_nonnegative_weights() for graph in graphs):
         return True
+    if any(map(_caps_a_precision, form.members)):
+        return False
     return not any(_has_many_envelope_rows(part, form) for part in form.parts)
 
 

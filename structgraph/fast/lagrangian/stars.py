@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve
 
 from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
+from structgraph.linalg.box_quadratic import Preconditioner, block_of
 from structgraph.linalg.conjugate_gradients import Product
 
 
@@ -117,16 +119,73 @@ def _apply(stars: Stars, places: Array, blocks: Array, residual: Array) -> Array
     return out
 
 
-def on_stars(
-    stars: Stars, diagonal: Array, rows: list[WeightedRows], W: Array | None, weight: float
-) -> Product:
+@kernel
+def _add_between_rows(
+    stars: Stars,
+    places: Array,
+    blocks: Array,
+    columns: tuple[Array, Array, Array],
+    is_free: Array,
+    system: Array,
+) -> None:
+    """Add ``C M C'``, for the blocks' sum M and some rows C, on the free entries."""
+    starts, entries, _ = stars
+    indptr, rows, data = columns
+    for i in range(len(starts) - 1):
+        own = entries[starts[i] : starts[i + 1]]
+        n = len(own)
+        for a in np.flatnonzero(is_free[own]):
+            for b in range(n):
+                entry = blocks[places[i] + a * n + b] * is_free[own[b]]
+                for y in range(indptr[own[a]], indptr[own[a] + 1]):
+                    for z in range(indptr[own[b]], indptr[own[b] + 1]):
+                        system[rows[y], rows[z]] += data[y] * entry * data[z]
+
+
+class StarInverse:
     """For a diagonal, plus some rows, plus a weighted log-det if it has the covariance W."""
-    places = np.append(0, np.cumsum(np.diff(stars.starts) ** 2))
-    blocks = np.zeros(places[-1])
-    if W is not None:
-        _add_log_det(stars, places, W, weight, blocks)
-    for B, weights in rows:
-        columns = (B.indptr.astype(np.intp), B.indices.astype(np.intp), B.data)
-        _add_rows(stars, places, columns, weights, blocks)
-    _invert(stars, places, diagonal, blocks)
-    return lambda residual: _apply(stars, places, blocks, residual)
+
+    def __init__(
+        self,
+        stars: Stars,
+        diagonal: Array,
+        rows: list[WeightedRows],
+        W: Array | None,
+        weight: float,
+    ) -> None:
+        self.stars = stars
+        self.size = len(diagonal)
+        self.places = np.append(0, np.cumsum(np.diff(stars.starts) ** 2))
+        self.blocks = np.zeros(self.places[-1])
+        if W is not None:
+            _add_log_det(stars, self.places, W, weight, self.blocks)
+        for B, weights in rows:
+            columns = (B.indptr.astype(np.intp), B.indices.astype(np.intp), B.data)
+            _add_rows(stars, self.places, columns, weights, self.blocks)
+        _invert(stars, self.places, diagonal, self.blocks)
+
+    def __call__(self, residual: Array) -> Array:
+        return _apply(self.stars, self.places, self.blocks, residual)
+
+    def with_rows(self, rows: list[WeightedRows]) -> Preconditioner:
+        """Add a few stiff rows exactly, on each face, by Woodbury's formula."""
+        C = sparse.vstack([B[w > 0] * np.sqrt(w[w > 0])[:, None] for B, w in rows], format="csc")
+        columns = (C.indptr.astype(np.intp), C.indices.astype(np.intp), C.data)
+
+        def on_face(free: Array) -> Product:
+            is_free = np.zeros(self.size, dtype=bool)
+            is_free[free] = True
+            system = np.eye(C.shape[0])
+            _add_between_rows(self.stars, self.places, self.blocks, columns, is_free, system)
+            factor = cho_factor(system, check_finite=False)
+            inverse = block_of(self, self.size)(free)
+            B = C[:, free]
+            adjoint = B.T
+
+            def precondition(residual: Array) -> Array:
+                multipliers = cho_solve(factor, B @ inverse(residual), check_finite=False)
+                return inverse(residual - adjoint @ multipliers)
+
+            return precondition
+
+        return on_face
