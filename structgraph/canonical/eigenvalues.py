@@ -36,8 +36,16 @@ class OfEigenvalues(Atom):
         return np.asarray(self.atom.excess(_eigenvalues(z)).max(keepdims=True))
 
     def prox(self, v: Array, step: Numbers) -> Array:
-        moves = map_eigenvalues(as_square(v), lambda values: values - self.atom.prox(values, step))
-        return np.asarray((symmetrise(as_square(v)) - moves).ravel())
+        """A matrix that stays, or vanishes, does so exactly."""
+        matrix = symmetrise(as_square(v))
+        values, vectors = np.linalg.eigh(matrix)
+        moved = self.atom.prox(values, step)
+        if not moved.any():
+            return np.zeros(len(v))
+        active = np.flatnonzero(moved != values)
+        some = vectors[:, active]
+        moves = (some * (values - moved)[active]) @ some.T
+        return np.asarray((matrix - symmetrise(moves)).ravel())
 
     def conjugate(self, y: Array) -> float:
         """Rounding moves every eigenvalue a little, which may not leave the atom's own domain."""

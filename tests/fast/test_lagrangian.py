@@ -91,6 +91,15 @@ def test_the_zeros_that_a_group_norm_forces_are_exact():
 
 
 @pytest.mark.usefixtures("only_newton")
+def test_a_semidefinite_variable_that_is_not_needed_is_zero():
+    G = sg.Laplacian(nodes=P)
+    Z = cp.Variable((P, P), PSD=True)
+    objective = sg.Gaussian(S) + 0.1 * cp.sum_squares(G.matrix - Z) + 5 * cp.trace(Z)
+    fit, _ = assert_agrees(sg.Problem(G, objective))
+    assert not fit.value(Z).any()
+
+
+@pytest.mark.usefixtures("only_newton")
 def test_graphs_that_a_cvxpy_term_ties_together():
     G, H = sg.Laplacian(nodes=P), sg.Precision(nodes=P)
     problems = [sg.Problem(G, sg.Gaussian(S)), sg.Problem(H, sg.Gaussian(S) + sg.L1(0.1))]

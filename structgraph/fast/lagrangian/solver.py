@@ -23,7 +23,6 @@ from structgraph.fast.lagrangian.newton import Newton
 from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.start import starts
 from structgraph.fast.lagrangian.terms import Envelope, is_kink
-from structgraph.linalg.curvature import LowRank
 from structgraph.linalg.operators import Factored
 from structgraph.modeling.solution import Solution, usable_dual
 from structgraph.variables.generalized_laplacian import GeneralizedLaplacianSpace
@@ -134,9 +133,8 @@ class _Rounds:
         point = self.newton.point
         rows = [sparse.csr_array((0, len(point.x)))]
         targets = [np.zeros(0)]
-        hessians = point.hessians[len(point.objective.smooth) :]
-        for envelope, hessian, sizes in zip(self.envelopes, hessians, self.sizes, strict=True):
-            if isinstance(envelope.matrix, Factored) or not isinstance(hessian, LowRank):
+        for envelope, sizes in zip(self.envelopes, self.sizes, strict=True):
+            if isinstance(envelope.matrix, Factored):
                 continue
             v = envelope.input_at(point.x)
             active = np.flatnonzero(are_active(envelope.prox, v, sizes))
