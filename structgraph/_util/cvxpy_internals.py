@@ -300,9 +300,12 @@ def picked_positions(node: cp.Expression) -> Array:
     if class_name(node) == "index" and len(shape) == 1:
         (key,) = (key for key in node.key if key is not None)
         return np.arange(key.start, key.stop, key.step).reshape(node.shape)
-    grids = np.indices(shape, sparse=True)
-    coordinates = [numeric(node, [np.broadcast_to(grid, shape)]) for grid in grids]
-    return np.asarray(np.ravel_multi_index(np.array(coordinates, dtype=np.intp), shape))
+    grids = (np.broadcast_to(grid, shape) for grid in np.indices(shape, sparse=True))
+    if class_name(node) == "diag_mat":  # whose own value would copy the whole argument
+        coordinates = [np.diagonal(grid, node.k) for grid in grids]
+    else:
+        coordinates = [numeric(node, [grid]) for grid in grids]
+    return np.asarray(np.ravel_multi_index(coordinates, shape))
 
 
 def setting(node: cp.Expression) -> float:

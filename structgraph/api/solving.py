@@ -77,7 +77,8 @@ def _is_stationary(point: Point, solution: Solution, limit: float) -> bool:
         return True
     if imbalance(point, solution) <= max(ROUGHLY, limit):
         return True
-    return point.objective - bound_at(model, solution).value <= limit * point.scale
+    scale = point.scale if point.x.any() else abs(point.objective)  # zero has no scale of its own
+    return point.objective - bound_at(model, solution).value <= limit * scale
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ from structgraph.modeling.statements import constant_value
 
 DENSE = 8  # copies of a sum, past which it gets a variable
 
+NORMS_OF_SIZES = {"sum": cp.norm1, "max": cp.norm_inf}
+
 
 class Match(NamedTuple):
     """An atom, or the weights of a linear cost, on a linear argument in column-major order."""
@@ -386,8 +388,8 @@ class Matcher:
             left, right = right.args[0], -left  # CVXPY writes the smallest as minus a largest
         if is_linear(left) and is_linear(right):
             return _linear_bounds(node)
-        if kind(left) == "sum" and left.shape == () and kind(left.args[0]) == "abs":
-            left = cp.norm1(left.args[0].args[0])
+        if kind(left) in NORMS_OF_SIZES and left.shape == () and kind(left.args[0]) == "abs":
+            left = NORMS_OF_SIZES[kind(left)](left.args[0].args[0])
         is_bound = kind(node) == "<=" and is_constant(right) and left.shape == node.shape
         if not (is_bound and kind(left) and is_linear(left.args[0]) and _is_real(node)):
             return None

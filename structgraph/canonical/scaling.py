@@ -10,7 +10,8 @@ from structgraph._util.floats import CLEAR_CHANGE
 from structgraph.canonical.atoms import Atom, LogDet, Numbers, SemidefiniteCone, Shifted
 from structgraph.canonical.cones import Cones
 from structgraph.canonical.form import Part, Tail
-from structgraph.canonical.maps import Rows, on_graph
+from structgraph.canonical.jacobians import has_hessian, hessian
+from structgraph.canonical.maps import Products, Rows, on_graph
 from structgraph.modeling.product import AnySpace
 
 DEPTH = 6  # of functions within functions, through which a size is passed on
@@ -79,13 +80,29 @@ def size_of_constants(parts: Sequence[Part], space: AnySpace) -> float:
     squares = 0.0
     for atom, map_ in parts:
         rows, member = on_graph(map_)
-        if isinstance(rows, Rows):
+        if isinstance(rows, Rows | Products):
             width = space.size if rows is map_ else space.members[member].size
-            lengths = np.sqrt(rows.matrix[:, :width].power(2).sum(axis=1))
+            is_of_graph = np.arange(rows.matrix.shape[1]) < width
+            lengths = np.sqrt(rows.matrix**2 @ is_of_graph.astype(float))
             constants = _constants(atom, len(lengths))
             products += float(constants @ lengths)
             squares += float((constants > 0) @ lengths**2)
     return products / squares if squares else 0.0
+
+
+def size_against_cost(parts: Sequence[Part], space: AnySpace, cost: Array) -> float:
+    """How far the entries go against their cost until the smooth rows curve back, or else zero."""
+    if not cost.any():
+        return 0.0
+    direction = -cost / np.abs(cost).max()
+    curvature = 0.0
+    for atom, map_ in parts:
+        if isinstance(on_graph(map_)[0], Rows | Products) and has_hessian(atom):
+            z = map_.apply(space, direction)
+            with np.errstate(all="ignore"):
+                own = float(z @ hessian(atom, np.zeros(len(z)))(z))
+            curvature += own if np.isfinite(own) else 0.0
+    return -float(cost @ direction) / curvature if curvature > 0 else 0.0
 
 
 def row_units(part: Part, operator: sparse.csr_array, space: AnySpace, units: Array) -> Numbers:

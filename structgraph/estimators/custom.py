@@ -127,7 +127,10 @@ class CustomGraph(PrecisionEstimator):
     def _problem(self, values: Values, support: Mask | None, data: Data) -> Problem:
         problem = self.build(data.loss(keep_samples=True), **values)
         if not isinstance(problem, Problem):
-            raise InputError(f"build must return an unsolved sg.Problem, not {problem!r}.")
+            raise InputError(
+                f"build must return an unsolved sg.Problem, not {problem!r}. Write a CVXPY "
+                "program's terms in the matrix of sg.Precision(nodes=loss.nodes)."
+            )
         if problem.nodes != data.nodes:
             raise InputError(
                 f"build returned a problem on the nodes {listing(problem.nodes)}, but this fit has "

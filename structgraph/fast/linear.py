@@ -1,4 +1,4 @@
-"""A linear program with products, such as CLIME, by the simplex method on a working set.
+"""A linear program, such as CLIME, by the simplex method on a working set.
 
 Its solution has few entries other than zero, and as few rows at a bound, so only those are written
 out for HiGHS. A round adds the rows that the last answer breaks, or the entries whose reduced cost
@@ -202,14 +202,14 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
 
 def _suits(form: Form) -> bool:
     products = [part.map.matrix for part in form.parts if isinstance(part.map, Products)]
-    if not products or any(matrix.is_nested for matrix in products):
+    if not form.has_rows or any(matrix.is_nested for matrix in products):
         return False
     return all(is_kink(part, form) or type(part.atom) is Box for part in form.parts)
 
 
 ENGINE = Engine(
     "the simplex method of HiGHS, on a working set of rows and entries. "
-    "The problem is a linear program, whose products are too large to write out.",
+    "The problem is a linear program.",
     solve,
     spaces=None,
     takes=None,

@@ -118,7 +118,7 @@ class BoxQuadratic:
             x, gradient, _ = point
             may_fall = (x > self.low) | (gradient <= 0)
             may_rise = (x < self.high) | (gradient >= 0)
-            free = np.flatnonzero(may_fall & may_rise)
+            free = np.flatnonzero(may_fall & may_rise & (self.low < self.high))
             squares = weighted_squares(gradient[free], self._weights(free))
             if round_ == 0:
                 enough = reduction**2 * squares

@@ -142,6 +142,11 @@ def keeps_factor(factor: Array, count: int) -> bool:
     return count > 1 and n_entries * count > max(MOST_WRITTEN_OUT, 2 * factor.size)
 
 
+def lifts_products(n_entries: int) -> bool:
+    """Whether ADMM gives products variables of their own, though it then needs more iterations."""
+    return n_entries > 10 * MOST_WRITTEN_OUT
+
+
 def skips_zeros(entries: Array) -> bool:
     """Whether to pick out the entries that are not zero before writing them into a dense matrix."""
     if len(entries) <= MANY_WRITES:

@@ -168,7 +168,10 @@ class _Evaluation:
             for position, argument in enumerate(node.args):
                 if internals.kind(condition) == "<=" and argument is condition.args[1]:
                     arguments[position] = np.maximum(*self.arguments(condition))
-        return internals.numeric(node, arguments)
+        try:
+            return internals.numeric(node, arguments)
+        except np.linalg.LinAlgError:  # CVXPY's domains are closed, so they hold singular matrices
+            return outside
 
 
 def value_of(expression: cp.Expression, values: Values) -> Array:

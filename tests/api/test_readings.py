@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import structgraph as sg
+from structgraph.modeling.solution import Solution
 from tests import oracle
 
 P = 5
@@ -102,3 +103,23 @@ def test_what_cannot_be_taken_is_refused_by_name(constraint, cause):
     G = sg.Laplacian(nodes=P)
     with pytest.raises(sg.UnsupportedError, match=cause):
         sg.Problem(G, sg.Gaussian(S), [constraint(G.degrees)])
+
+
+def test_a_function_that_is_singular_at_the_zero_matrix():
+    v = np.arange(P) / P
+    A = cp.Variable((P, P), symmetric=True)
+    objective = cp.trace(S @ A) - cp.log_det(A) + cp.matrix_frac(v, A)
+    expected = cp.Problem(cp.Minimize(objective)).solve("CLARABEL")
+    G = sg.Precision(nodes=P)
+    fit = sg.Problem(G, sg.Gaussian(S) + cp.matrix_frac(v, G.matrix)).solve()
+    assert fit.objective == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_solve_that_never_leaves_zero_is_not_optimal(monkeypatch):
+    def stuck(self, form, start, monitor):
+        return Solution(np.zeros(form.space.size), sg.Status.OPTIMAL, 0.0)
+
+    monkeypatch.setattr("structgraph.fast.dispatch.Dispatcher.solve", stuck)
+    G = sg.Symmetric(nodes=P)
+    objective = 1e9 * cp.sum_squares(S @ G.matrix) - cp.trace(G.matrix)
+    assert sg.Problem(G, objective).solve_quietly().status == "stalled"

@@ -80,7 +80,7 @@ def test_each_engine_agrees_with_plain_cvxpy(model, engine, monkeypatch):
 
 
 @pytest.mark.usefixtures("as_operators")
-@pytest.mark.parametrize("unit", [1e-5, 1e4])
+@pytest.mark.parametrize("unit", [1e-8, 1e4])
 def test_a_linear_program_in_any_unit(unit):
     def solve(unit):
         G = sg.Symmetric(nodes=P)
@@ -113,3 +113,24 @@ def test_memory_grows_with_the_square_of_the_nodes(model):
     tracemalloc.stop()
     assert fit.status == "optimal"
     assert peak < 12 * p**3  # what one sparse matrix of the product would take
+
+
+@pytest.mark.parametrize("engine", [lagrangian, admm], ids=["Newton", "ADMM"])
+@pytest.mark.parametrize("unit", [1e-8, 1e8])
+def test_a_loss_of_products_in_any_unit(unit, engine, as_operators, monkeypatch):
+    monkeypatch.setattr(dispatch, "ENGINES", (engine.ENGINE,))
+
+    def solve(unit):
+        G = sg.Symmetric(nodes=P)
+        fit = cp.sum_squares(np.sqrt(unit / len(X)) * X @ G.matrix) / 2
+        return unit * sg.Problem(G, fit - cp.trace(G.matrix) + sg.L1(0.1)).solve().matrix
+
+    np.testing.assert_allclose(solve(unit), solve(1.0), atol=1e-4)
+
+
+def test_too_few_samples_leave_the_d_trace_unbounded():
+    samples = np.random.default_rng(0).normal(size=(16, 26))
+    G = sg.Symmetric(nodes=26)
+    fit = cp.sum_squares(samples @ G.matrix) / 32 - cp.trace(G.matrix)
+    with pytest.raises(sg.InputError, match="no solution"):
+        sg.Problem(G, fit + sg.L1(0.02)).solve()

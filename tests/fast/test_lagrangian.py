@@ -23,6 +23,7 @@ MODELS = {
     "a soft maximum": lambda G: (cp.log_sum_exp(G.degrees), []),
     "a cone": lambda G: (cp.quad_over_lin(G.degrees, cp.trace(G.matrix)), []),
     "bounds": lambda G: (0.1 * cp.norm1(G.weights), [cp.abs(G.weights) <= 0.2]),
+    "a cap on the diagonal": lambda G: (0, [cp.diag(G.matrix) <= 1.3]),
     "rows": lambda G: (0, [G.weights[:5] == G.weights[5:10], cp.sum(cp.diag(G.matrix)) <= 9]),
     "the largest eigenvalue": lambda G: (0, [cp.lambda_max(G.matrix) <= 2]),
     "a semidefinite bound": lambda G: (0, [G.matrix >> 0.7 * (np.eye(P) - 1 / P)]),

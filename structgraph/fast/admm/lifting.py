@@ -11,6 +11,7 @@ from structgraph._util.arrays import Array
 from structgraph.canonical.atoms import Atom, Numbers
 from structgraph.canonical.form import Form, Part, Tail
 from structgraph.canonical.maps import Products, Rows
+from structgraph.linalg import storage
 from structgraph.linalg.operators import Factored, Multiplication, Operator, widened
 
 
@@ -49,6 +50,10 @@ class _Lifting:
         """An operator as sparse rows, on x with the variables so far."""
         if not isinstance(operator, Factored):
             return operator
+        n_entries = sum(m.factor.size * m.n_vectors for _, m, _ in operator.chains)
+        if not (operator.is_nested or storage.lifts_products(n_entries)):
+            written = operator.written_out(np.arange(operator.shape[0]), if_cheaper=False)
+            return sparse.csr_array(written)
         total = operator.rest
         for outer, multiplication, inner in operator.chains:
             operand = self.rows(inner)
@@ -75,7 +80,7 @@ def lifted(form: Form) -> Form:
         )
         for atom, map_ in form.parts
     ]
-    if not lifting.graphs:
+    if not any(isinstance(part.map, Products) for part in form.parts):
         return form
     tail = Tail({**form.tail.fillings, **lifting.fillings})
     tail_cost = np.append(form.tail_cost, np.zeros(tail.size - form.tail.size))

@@ -28,6 +28,9 @@ from structgraph.linalg.dense import cholesky
 from structgraph.linalg.line_search import search_by_slope
 
 MOST_ENTRIES = 4_000_000  # of the blocks' operators as dense arrays
+# A solve forms some hundreds of Hessians, which BLAS does far faster than ADMM's sparse products.
+OVERHEAD = 300
+FLOPS_PER_ITERATION = 150_000
 MAX_ROUNDS = 60
 MAX_STEPS = 50  # in a round
 INEXACT = 0.1  # the error that a round may leave in the multipliers, over their change
@@ -37,10 +40,21 @@ MAX_WEIGHT = 1e13  # past this, rounding in x would decide the multipliers
 DAMPING = 1e-3  # at first, and then times the residual
 
 
+def _shape(blocks: Blocks) -> tuple[int, int]:
+    """The numbers of rows and of columns of all the blocks' operators."""
+    n = len(blocks.cost)
+    return n + sum(block.operator.shape[0] for block in blocks.others), n
+
+
+def cost_in_iterations(blocks: Blocks) -> int:
+    """About how many iterations of ADMM take as long as a whole solve by this method."""
+    n_rows, n = _shape(blocks)
+    return OVERHEAD + n_rows * n**2 // FLOPS_PER_ITERATION
+
+
 def suits(blocks: Blocks) -> bool:
     """Whether a problem is small enough, and all its atoms have a Jacobian."""
-    n = len(blocks.cost)
-    n_rows = n + sum(block.operator.shape[0] for block in blocks.others)
+    n_rows, n = _shape(blocks)
     are_known = all(isinstance(atom, LogDet) or has_jacobian(atom) for atom, _ in blocks.form.parts)
     return are_known and n * n_rows <= MOST_ENTRIES
 

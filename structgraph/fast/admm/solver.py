@@ -22,10 +22,6 @@ from structgraph.modeling.solution import RunawayError, Solution
 
 MAX_ITER = 20_000
 ROUGH = 1e-2  # a solve to a looser tolerance only steers a search, and gets a tenth of those
-RUNAWAY = 1e12  # times the guessed units
-# Newton's method costs about this many iterations of ADMM, and one more per so many of n cubed.
-NEWTON_OVERHEAD = 300
-NEWTON_FLOPS = 1_000_000
 UNFINISHED = Ending(Status.MAX_ITER, np.inf)
 
 
@@ -48,11 +44,11 @@ class _Solve:
     iteration: BaseIteration
 
     def __init__(self, form: Form, start: Solution | None, tol: float) -> None:
-        self.form = form
+        self.form = lifted(form)
         self.tol = tol
         self.far: Solution | None = None
-        guessed = units.guessed(form)
-        self.limit = RUNAWAY * guessed.of_x
+        self.guessed = guessed = units.guessed(self.form, units.size_of_rows(form))
+        self.limit = units.RUNAWAY * guessed.of_x
         memory = start.memory if start is not None else None
         if not (isinstance(memory, _Memory) and len(memory.units.of_x) == len(guessed.of_x)):
             self._begin(guessed, start, None)
@@ -124,7 +120,7 @@ class _Solve:
         if new is old or self._has_run_away():
             return False
         falls = new.of_x[0] < old.of_x[0] and not self.form.members[0].log_det
-        if falls and (residual > ROUGH or new.of_x[0] < self.limit[0] / RUNAWAY**2):
+        if falls and (residual > ROUGH or new.of_x[0] < self.limit[0] / units.RUNAWAY**2):
             return False
         self._begin(new, self._solution(self._x(), UNFINISHED), None)
         return True
@@ -140,10 +136,10 @@ class _Solve:
     def iterations(self) -> Iterator[Progress]:
         """ADMM. Once that has cost as much as Newton's method would, that has a try."""
         admm = self._watched(self._admm())
-        yield from islice(admm, NEWTON_OVERHEAD + len(self.limit) ** 3 // NEWTON_FLOPS)
+        yield from islice(admm, newton.cost_in_iterations(self.blocks))
         if newton.suits(self.blocks):
             paused = (self.blocks, self.iteration)
-            self.blocks = Blocks(self.form, units.guessed(self.form))  # ADMM may have strayed
+            self.blocks = Blocks(self.form, self.guessed)  # ADMM may have strayed
             self.iteration = newton.NewtonIteration(self.blocks, self.tol)
             yield from self._watched(self.iteration.iterations())
             self.blocks, self.iteration = paused  # ADMM can tell whether the problem is infeasible
@@ -186,7 +182,7 @@ class _Solve:
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Constraints hold to that tolerance too."""
-    state = _Solve(lifted(form), start, monitor.tol)
+    state = _Solve(form, start, monitor.tol)
     max_iter = MAX_ITER if monitor.tol < ROUGH else MAX_ITER // 10
     found = state.answer(monitor.run(state.iterations(), max_iter))
     if state.far is not None and not found.status.solved:

@@ -11,8 +11,9 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import EDGES, named
-from structgraph.canonical.scaling import size_of_constants, with_tail
+from structgraph.canonical.scaling import size_against_cost, size_of_constants, with_tail
 
+RUNAWAY = 1e12  # times the guessed units
 SIMILAR = 30.0  # sizes within this factor share one unit
 
 
@@ -79,10 +80,18 @@ def _completed(form: Form, of_graphs: list[Array], at_least: Array) -> Units:
     return Units(units, _objective(form, of_graphs, units))
 
 
-def guessed(form: Form) -> Units:
-    """The units that the data suggests."""
-    of_constants = size_of_constants(form.parts, form.space)
-    of_graphs = [guessed_entries(graph, of_constants) for graph in form.members]
+def size_of_rows(form: Form) -> float:
+    """The size that the rows of users' terms suggest for the graphs' entries, or else zero."""
+    if all(graph.log_det for graph in form.members):
+        return 0.0
+    against_cost = size_against_cost(form.parts, form.space, form.full_cost)
+    return max(size_of_constants(form.parts, form.space), against_cost)
+
+
+def guessed(form: Form, of_rows: float | None = None) -> Units:
+    """The units that the data suggests. A lifted form needs the `size_of_rows` of its original."""
+    of_rows = size_of_rows(form) if of_rows is None else of_rows
+    of_graphs = [guessed_entries(graph, of_rows) for graph in form.members]
     return _completed(form, of_graphs, np.zeros(form.tail.size))
 
 

@@ -43,11 +43,12 @@ def _working_set(point: Point) -> Array:
 
 
 class Newton:
-    """The current point and the damping."""
+    """The current point, the damping, and the number of products with the Hessian so far."""
 
     def __init__(self, point: Point) -> None:
         self.point = point
         self.damping = FIRST_DAMPING
+        self.n_products = 0
 
     @property
     def residual(self) -> float:
@@ -61,7 +62,9 @@ class Newton:
         x = before.x[index]
         slopes = before.slopes[index]
         model = Model(before, index, self.damping * min(self.residual, 1.0))
-        bounds = before.objective.kinks.piece(index, x, slopes)
+        low, high = before.objective.kinks.piece(index, x, slopes)
+        is_held = before.objective.kinks.are_met(before.x)[index] & (slopes == 0)
+        bounds = (np.where(is_held, x, low), np.where(is_held, x, high))
         reduction = forcing_term(self.residual, tol, LOOSEST)
         quadratic = BoxQuadratic(
             model.hessian,
@@ -72,6 +75,9 @@ class Newton:
         )
         with single_threaded():
             target = quadratic.minimise(x, slopes, reduction)
+        self.n_products += model.n_products
+        if np.array_equal(target, x):
+            return False
 
         def move(t: float) -> float:
             moved = before.x.copy()

@@ -17,6 +17,7 @@ from structgraph.canonical.atoms import LogDet
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import Products
 from structgraph.fast.active_rows import are_active, onto_rows
+from structgraph.fast.admm.units import RUNAWAY
 from structgraph.fast.engine import Engine
 from structgraph.fast.lagrangian import log_dets
 from structgraph.fast.lagrangian.newton import Newton
@@ -24,12 +25,13 @@ from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.start import starts
 from structgraph.fast.lagrangian.terms import Envelope, is_kink
 from structgraph.linalg.operators import Factored
-from structgraph.modeling.solution import Solution, usable_dual
+from structgraph.modeling.solution import RunawayError, Solution, usable_dual
 from structgraph.variables.generalized_laplacian import GeneralizedLaplacianSpace
 
 # What takes more is usually infeasible or unbounded, which ADMM can tell.
 MAX_ROUNDS = 25
 ROUND_STEPS = 60
+PRODUCTS_PER_NODE = 100  # with the Hessian; where stiff rows need more, ADMM is the cheaper way
 
 # An envelope's weight, over the objective's own curvature along its rows
 FIRST_PENALTY = 5.0
@@ -59,6 +61,7 @@ class _Rounds:
 
     def __init__(self, point: Point, start: Solution | None, tol: float) -> None:
         self.tol = tol
+        self.limit = RUNAWAY * point.objective.guessed.of_x
         self.envelopes = point.objective.envelopes
         for envelope in self.envelopes:
             given = usable_dual(start.duals, envelope.name, envelope.n_rows) if start else None
@@ -110,9 +113,25 @@ class _Rounds:
         change = float((self.penalties * violations).max())
         return max(min(LEAD * change, ROUGHEST), self.tol / 2)
 
+    def _is_far(self, point: Point) -> bool:
+        return not (np.abs(point.x) <= self.limit).all()
+
+    def far_point(self) -> Solution | None:
+        """A point far beyond the sizes of the data, if the objective falls all the way to it."""
+        point = self.newton.point
+        objective = point.objective
+        while not self._is_far(point):
+            farther = Point(objective, objective.kinks.clipped(10 * point.x))
+            if not farther.value < point.value:
+                return None
+            point = farther
+        form = objective.form
+        return Solution(point.x[: form.space.size], auxiliaries=form.tail.values(point.x))
+
     def iterations(self) -> Iterator[Progress]:
         """Report after each step of Newton's method."""
         newton = self.newton
+        most_products = PRODUCTS_PER_NODE * len(newton.point.objective.form.space.nodes)
         n_rounds = 0
         n_steps = 0
         while True:
@@ -124,7 +143,9 @@ class _Rounds:
                 n_rounds += 1
                 n_steps = 0
                 self._next_round(violations)
-            if n_rounds > MAX_ROUNDS or n_steps > ROUND_STEPS or not newton.step(goal):
+            if n_rounds > MAX_ROUNDS or n_steps > ROUND_STEPS or newton.n_products > most_products:
+                return
+            if not newton.step(goal) or self._is_far(newton.point):
                 return
             n_steps += 1
 
@@ -165,7 +186,10 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
             if np.isfinite(point.value):
                 rounds = _Rounds(point, start, monitor.tol)
                 limit = (MAX_ROUNDS + 1) * (ROUND_STEPS + 1)  # the rounds end first, as if stalled
-                return rounds.answer(monitor.run(rounds.iterations(), limit))
+                found = rounds.answer(monitor.run(rounds.iterations(), limit))
+                if found.status is Status.STALLED and (far := rounds.far_point()) is not None:
+                    raise RunawayError(far, found)
+                return found
     return Solution(x[: form.space.size], Status.STALLED, np.inf, auxiliaries=form.tail.values(x))
 
 
