@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import structgraph as sg
 
@@ -66,9 +66,10 @@ def held_out_loss(build, **params):
 
 
 @at_grid_edge
-@parametrize_with_checks([sg.CustomGraph(lasso, {"lam": [0.5, 0.1]})])
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_scikit_learns_checks():
+    """In one test, since the names of many would hold an address that differs by worker."""
+    check_estimator(sg.CustomGraph(lasso, {"lam": [0.5, 0.1]}))
 
 
 # The search
