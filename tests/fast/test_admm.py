@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import structgraph as sg
-from structgraph.fast.admm import solver
+from structgraph.fast.admm import newton, solver
 from tests import oracle
 
 P = 12
@@ -108,7 +108,7 @@ def test_newtons_method_alone_finds_what_admm_does(name, monkeypatch):
     G = sg.Laplacian(nodes=6)
     problem = sg.Problem(G, sg.Gaussian(S[:6, :6]) + TERMS[name](G), [cp.norm(G.weights) <= 1])
     expected = problem.solve()
-    monkeypatch.setattr(solver, "NEWTON_OVERHEAD", 0)
+    monkeypatch.setattr(newton, "cost_in_iterations", lambda _: 0)
     found = problem.solve(max_iter=100)
     np.testing.assert_allclose(found.matrix, expected.matrix, atol=1e-4)
     assert found.gap < 1e-4
@@ -121,7 +121,7 @@ def test_a_steep_term_does_not_end_the_solve_early():
 
 
 def test_a_solver_that_loses_its_way_does_not_call_the_problem_unbounded(monkeypatch):
-    monkeypatch.setattr(solver, "RUNAWAY", 1e-3)
+    monkeypatch.setattr(solver.units, "RUNAWAY", 1e-3)
     monkeypatch.setattr(solver.newton, "MOST_ENTRIES", 0)
     G = sg.Laplacian(nodes=6)
     fit = sg.Problem(G, sg.Gaussian(S[:6, :6]) + cp.lambda_max(G.matrix)).solve_quietly()
