@@ -33,7 +33,7 @@ from structgraph.outer.support.search import ROUGH, Search
 from structgraph.outer.tails import solve_with_nu
 
 SLACK = 10.0  # times tol: a residual bounds a violation only up to the constraint's conditioning
-TIGHTENINGS = (0.03, 1e-3)  # of tol, for the further solves of an answer that misses by more
+TIGHTENINGS = (0.5, 0.03, 1e-3)  # of tol, for further solves of an answer that misses by more
 FEW_AUXILIARIES = 5000  # entries, which a cone solver minimises out in about a second at most
 
 

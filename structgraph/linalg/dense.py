@@ -3,7 +3,9 @@
 from contextlib import suppress
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import eigh, lapack
+from scipy.sparse.csgraph import connected_components
 
 from structgraph._util.arrays import Array
 
@@ -50,3 +52,13 @@ def leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     if len(values) < count:  # on tied eigenvalues, LAPACK's partial solver can fail or drop some
         values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors[:, ::-1][:, :count]
+
+
+def diagonal_blocks(A: Array) -> list[Array]:
+    """A symmetric matrix on each set of rows that its entries connect."""
+    is_entry = A != 0
+    if is_entry[0].all():
+        return [A]
+    n_blocks, labels = connected_components(sparse.csr_array(is_entry), directed=False)
+    members = (np.flatnonzero(labels == block) for block in range(n_blocks))
+    return [A[np.ix_(rows, rows)] for rows in members]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph.linalg.dense import diagonal_blocks
 from structgraph.modeling.spaces import Space
 from structgraph.modeling.terms import Constraint, Loss, Penalty, Sizes, Term
 
@@ -87,6 +88,10 @@ class NonNegative(Constraint):
         return float((self.excess_at(space, x) / sizes()[space.part(self.part)]).max())
 
 
+def _eigenvalues(A: Array) -> Array:
+    return np.sort(np.concatenate([np.linalg.eigvalsh(block) for block in diagonal_blocks(A)]))
+
+
 @dataclass(frozen=True)
 class Semidefinite(Constraint):
     """One of the space's matrices is positive semidefinite."""
@@ -104,12 +109,13 @@ class Semidefinite(Constraint):
         return space.image(self.matrix, x).reshape(space.shape("matrix"))
 
     def excess_at(self, space: Space, x: Array) -> Array:
-        return np.asarray(-np.linalg.eigvalsh(self._matrix(space, x)))
+        return -_eigenvalues(self._matrix(space, x))
 
     def relative_violation(self, space: Space, x: Array, sizes: Sizes, tol: float) -> float:
+        """The most negative eigenvalue over the largest, with every node brought to unit size."""
         scale = np.sqrt(space.diagonal(sizes()))
-        balanced = self._matrix(space, x) / np.outer(scale, scale)
-        return max(0.0, -float(np.linalg.eigvalsh(balanced)[0]))
+        values = _eigenvalues(self._matrix(space, x) / np.outer(scale, scale))
+        return max(0.0, -float(values[0])) / max(float(values[-1]), 1.0)
 
 
 def implied_terms(space: Space, has_log_det: bool, shift: Array | None) -> list[Term]:
