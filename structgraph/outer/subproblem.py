@@ -19,7 +19,7 @@ from structgraph.modeling.penalties import L1
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import OnEdges, Space
 
-WHOLE_NODES = 30  # below this, a round of majorizing Spectral costs less than Newton's overhead
+WHOLE_NODES = 30  # below this, majorizing Spectral is quick enough, and often ends lower
 
 
 def _spectral_form(model: Model, at: Array | None) -> Form | None:

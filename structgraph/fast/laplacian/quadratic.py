@@ -187,14 +187,6 @@ class _Rounds:
         is_at_best = projection.descends or projection.curvature <= goal
         return is_stationary and is_at_best
 
-    def follow_curvature(self, projection: _Projection) -> None:
-        """Keep t below ``|d|_P^2 / d'Hd`` for each gradient step d, or the faces would flip."""
-        if self.t < 1:
-            d = projection.point.w - self.trial.w
-            curvature = float(d @ (projection.point.gradient - self.trial.gradient))
-            if curvature > 0:
-                self.t = min(self.t, max(projection.squared_length / curvature, MIN_STEP))
-
     def backtrack(self, change: _Point) -> None:
         """Try a part of the last step on a face."""
         share = _shorter_share(self.best.w, change.w)
@@ -244,7 +236,6 @@ def minimise_quadratic(
             rounds.set_goal(projection)
         elif rounds.is_done(projection, rounds.goal, round_):
             break
-        rounds.follow_curvature(projection)
 
         if projection.descends or not is_monotone:
             rounds.minimise_on_face(projection.point, face.inverse_s, is_monotone)

@@ -30,7 +30,8 @@ from structgraph.outer.support.search import ROUGH, Choice, Search, preference, 
 
 MAX_ROUNDS = 40  # by then gamma has grown by 1e12
 FIRST_PENALTY = 0.05  # of a typical edge's cost, on an edge between two clusters
-# Local moves follow under a log-det, so a large graph, whose rounds are slow, starts higher.
+# Local moves follow under a log-det, so a large graph, whose rounds are slow, starts higher. That
+# nearly halves the time under a strong common factor, and changes little elsewhere but on a grid.
 MANY_NODES = 250
 HURRY = 4
 SLOWEST_GROWTH = 1.01  # of gamma; components that part closer together than this part at once
