@@ -76,6 +76,11 @@ class _Curvatures:
         self.of_others = of_others[index]
 
 
+def _are_few(rows: WeightedRows, n_nodes: int) -> bool:
+    is_short = rows.matrix.nnz <= EXACT_ROWS_PER_ENTRY * rows.matrix.shape[1]
+    return is_short and 0 < np.count_nonzero(rows.weights) <= EXACT_ROWS_PER_NODE * n_nodes
+
+
 def _blended(inverse: Product, own: Array, added: Array) -> Product:
     """The inverse of a whole Hessian, from which an added diagonal takes a share."""
     share = own / (own + added)
@@ -138,11 +143,10 @@ class Model:
         if has_few and (W is not None or (at is None and terms.rows)):
             rows = [WeightedRows(B[:, run], weights) for B, weights in terms.rows]
             diagonal = (terms.diagonal + terms.of_others)[run]
-            n_rows = sum(np.count_nonzero(weights) for _, weights in rows)
-            are_short = sum(B.nnz for B, _ in rows) <= EXACT_ROWS_PER_ENTRY * len(own)
-            if W is not None and 0 < n_rows <= EXACT_ROWS_PER_NODE * p and are_short:
-                return StarInverse(stars, diagonal, [], W, weight).with_rows(rows)
-            return block_of(StarInverse(stars, diagonal, rows, W, weight), len(own))
+            few = [own_rows for own_rows in rows if _are_few(own_rows, p)]
+            others = [own_rows for own_rows in rows if not _are_few(own_rows, p)]
+            on_stars = StarInverse(stars, diagonal, others, W, weight)
+            return on_stars.with_rows(few) if few else block_of(on_stars, len(own))
         if not isinstance(at, OfPrecision):
             return None
         inverse = at.inverse

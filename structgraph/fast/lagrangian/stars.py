@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cho_solve
 
 from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
 from structgraph.linalg.box_quadratic import Preconditioner, block_of
 from structgraph.linalg.conjugate_gradients import Product
+from structgraph.linalg.dense import cholesky
 
 
 class Stars(NamedTuple):
@@ -177,13 +178,15 @@ class StarInverse:
             is_free[free] = True
             system = np.eye(C.shape[0])
             _add_between_rows(self.stars, self.places, self.blocks, columns, is_free, system)
-            factor = cho_factor(system, check_finite=False)
             inverse = block_of(self, self.size)(free)
+            factor = cholesky(system)
+            if factor is None:  # the rows dwarf the rest by more than rounding allows
+                return inverse
             B = C[:, free]
             adjoint = B.T
 
             def precondition(residual: Array) -> Array:
-                multipliers = cho_solve(factor, B @ inverse(residual), check_finite=False)
+                multipliers = cho_solve((factor, True), B @ inverse(residual), check_finite=False)
                 return inverse(residual - adjoint @ multipliers)
 
             return precondition
