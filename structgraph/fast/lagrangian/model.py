@@ -78,7 +78,7 @@ class _Curvatures:
 
 def _are_few(rows: WeightedRows, n_nodes: int) -> bool:
     is_short = rows.matrix.nnz <= EXACT_ROWS_PER_ENTRY * rows.matrix.shape[1]
-    return is_short and 0 < np.count_nonzero(rows.weights) <= EXACT_ROWS_PER_NODE * n_nodes
+    return bool(is_short and 0 < np.count_nonzero(rows.weights) <= EXACT_ROWS_PER_NODE * n_nodes)
 
 
 def _blended(inverse: Product, own: Array, added: Array) -> Product:
