@@ -105,6 +105,17 @@ def size_against_cost(parts: Sequence[Part], space: AnySpace, cost: Array) -> fl
     return -float(cost @ direction) / curvature if curvature > 0 else 0.0
 
 
+def size_of_bounds(parts: Sequence[Part], space: AnySpace, length: int) -> float:
+    """How far the sets let the entries go from zero, if only they can stop them; or else zero."""
+    if any(atom.is_smooth for atom, _ in parts):
+        return 0.0
+    zero = np.zeros(length)
+    sets = (part for part in parts if part.atom.is_set)
+    room = -np.concatenate([[], *(atom.excess(map_.apply(space, zero)) for atom, map_ in sets)])
+    room = room[(room > 0) & (room < np.inf)]
+    return float(np.median(room)) if len(room) else 0.0
+
+
 def row_units(part: Part, operator: sparse.csr_array, space: AnySpace, units: Array) -> Numbers:
     """The size of a part's rows, as finely as its atom can be rescaled.
 

@@ -4,13 +4,30 @@ import numpy as np
 
 from structgraph.canonical.canonicalize import expand, form_of
 from structgraph.canonical.duals import Duals, has_no_cost
+from structgraph.canonical.translation import Expansion
 from structgraph.certificates.audit import AGREEMENT, Probes, audit, misreading
 from structgraph.modeling.domain import MinusLogDet
 from structgraph.modeling.model import BaseModel
 from structgraph.modeling.point import Point, worst
-from structgraph.modeling.solution import Solution
+from structgraph.modeling.solution import DualsByName, Solution
 
 ROUGHLY = 1e-2  # a relative error that only a gross fault exceeds
+FARTHER = 1e20
+
+
+def _on_bounds(expansion: Expansion, point: Point, given: DualsByName) -> DualsByName:
+    """The duals, without those of the sets that the point lies well within."""
+    x = expansion.tail.appended(point.x, point.auxiliaries)
+    duals = dict(given)
+    for atom, map_ in expansion.parts:
+        if not atom.is_set or map_.name not in duals or map_.degree_rows(expansion.space):
+            continue
+        z = map_.apply(expansion.space, x)
+        is_within = atom.excess(z) < -ROUGHLY * np.abs(z).max(initial=0)
+        if len(is_within) and np.shape(duals[map_.name]) == z.shape:
+            is_free = is_within if atom.separable else is_within.all()
+            duals[map_.name] = np.where(is_free, 0.0, duals[map_.name])
+    return duals
 
 
 def imbalance(point: Point, solution: Solution) -> float:
@@ -21,7 +38,7 @@ def imbalance(point: Point, solution: Solution) -> float:
     """
     expansion = expand(point.model)
     with np.errstate(all="ignore"):
-        duals = Duals(expansion, point, solution.duals)
+        duals = Duals(expansion, point, _on_bounds(expansion, point, solution.duals))
         if not duals.are_complete:
             return 0.0
         leftover = np.abs(duals.leftover)
@@ -79,5 +96,9 @@ def has_fallen(model: BaseModel, far: Solution) -> bool:
     with np.errstate(all="ignore"):
         value = sum(placed.value(point.x, point.auxiliaries) for placed in terms)
         magnitude = sum(placed.magnitude(point.x, point.auxiliaries) for placed in terms)
-        has_fallen = value < np.inf and value <= ROUGHLY * magnitude
-        return bool(has_fallen and worst(point.violations(ROUGHLY)) <= ROUGHLY)
+        if not (value < np.inf and value <= ROUGHLY * magnitude):
+            return False
+        # What is far for a guess of the units may still be within a wide bound.
+        auxiliaries = {key: FARTHER * values for key, values in point.auxiliaries.items()}
+        farther = Point(model, FARTHER * point.x, auxiliaries)
+        return all(worst(own.violations(ROUGHLY)) <= ROUGHLY for own in (point, farther))

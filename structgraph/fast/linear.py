@@ -2,7 +2,8 @@
 
 Its solution has few entries other than zero, and as few rows at a bound, so only those are written
 out for HiGHS. A round adds the rows that the last answer breaks, or the entries whose reduced cost
-is negative. A row may be broken at a price, so that every working set has a solution.
+is negative. A row may be broken at a price, and no entry may go very far, so that every working
+set has a solution.
 """
 
 from collections.abc import Iterator, Sequence
@@ -29,6 +30,7 @@ NEGLIGIBLE = 1e-9  # a violation or a reduced cost, in units near 1
 FIRST_PRICE = 100.0
 MAX_PRICE = 1e6
 GROWTH = 10.0
+FARTHEST = 1e4  # of an entry, until the rows that stop it have joined
 
 
 def _largest(scores: Array, held: Array, count: int) -> Array:
@@ -123,6 +125,7 @@ class _WorkingSet:
             cost = (program.kinks.l1[entries] + sign * program.cost[entries]) * sizes / program.unit
             ends = sign * np.array([program.kinks.low[entries], program.kinks.high[entries]])
             low, high = np.sort(np.maximum(ends / sizes, 0.0), axis=0)
+            high = np.minimum(high, low + FARTHEST)
             columns.append(self.simplex.add_columns(sign * matrix, cost, low, high))
         self.entries = np.append(self.entries, entries)
         self.of_entries = np.hstack([self.of_entries, columns])

@@ -123,3 +123,16 @@ def test_a_solve_that_never_leaves_zero_is_not_optimal(monkeypatch):
     G = sg.Symmetric(nodes=P)
     objective = 1e9 * cp.sum_squares(S @ G.matrix) - cp.trace(G.matrix)
     assert sg.Problem(G, objective).solve_quietly().status == "stalled"
+
+
+def test_a_multiplier_on_a_bound_that_is_not_met_proves_nothing(monkeypatch):
+    rewards = np.arange(1.0, P * (P - 1) // 2 + 1)
+
+    def stuck(self, form, start, monitor):
+        duals = {map_.name: rewards for _, map_ in form.parts if map_.name != "edges"}
+        return Solution(np.zeros(form.space.size), sg.Status.OPTIMAL, 0.0, duals)
+
+    monkeypatch.setattr("structgraph.fast.dispatch.Dispatcher.solve", stuck)
+    G = sg.Laplacian(nodes=P)
+    problem = sg.Problem(G, -rewards @ G.weights, [cp.norm(G.weights) <= 1e-7])
+    assert problem.solve_quietly().status == "stalled"

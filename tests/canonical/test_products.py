@@ -48,6 +48,11 @@ def signed_clime(D, X):
     return objective + cp.trace(D), [*constraints, D[0, 1] == -0.3, cp.sum(D, axis=1) >= 0.1]
 
 
+def rewarded(D, X):
+    S = np.corrcoef(X.T)
+    return 0.1 * cp.norm1(D) - cp.sum(cp.multiply(S, D)), [cp.abs(S @ D) <= 1]
+
+
 @pytest.fixture
 def as_operators(monkeypatch):
     monkeypatch.setattr(storage, "MOST_WRITTEN_OUT", 0)
@@ -59,7 +64,7 @@ def as_operators(monkeypatch):
     [
         *((model, lagrangian) for model in (d_trace, concord, differential, commuting)),
         *((model, admm) for model in (d_trace, differential, commuting)),
-        *((model, linear) for model in (clime, signed_clime)),
+        *((model, linear) for model in (clime, signed_clime, rewarded)),
     ],
     ids=lambda case: case.__name__.removeprefix("structgraph.fast."),
 )

@@ -132,3 +132,31 @@ def test_a_stiff_quadratic_in_a_box(seed):
     z = cp.Variable(40, bounds=[0, 1])
     cp.Problem(cp.Minimize(gradient @ z + cp.quad_form(z, H) / 2)).solve("CLARABEL")
     np.testing.assert_allclose(x, z.value, atol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e-7, 1e7])
+def test_a_linear_cost_within_a_ball_of_any_size(unit):
+    rewards = np.random.default_rng(0).normal(size=30 * 29 // 2)
+    G = sg.Laplacian(nodes=30)
+    fit = sg.Problem(G, -rewards @ G.weights / unit, [cp.norm(G.weights) <= unit]).solve()
+    assert fit.objective == pytest.approx(-np.linalg.norm(np.maximum(rewards, 0)), rel=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_a_linear_program_that_only_its_bounds_stop(unit):
+    rewards = np.random.default_rng(0).normal(size=P * (P - 1) // 2)
+
+    def solve(unit):
+        G = sg.Symmetric(nodes=P)
+        bounds = [cp.abs(G.weights) <= unit, cp.abs(G.degrees) <= unit]
+        return sg.Problem(G, -rewards @ G.weights / unit, bounds).solve().objective
+
+    assert solve(unit) == pytest.approx(solve(1.0), rel=1e-6)
+
+
+def test_a_wide_bound_is_not_taken_for_none():
+    rewards = np.random.default_rng(0).normal(size=30 * 29 // 2)
+    G = sg.Symmetric(nodes=30)
+    objective = -rewards @ G.weights / 1e7 + cp.sum_squares(cp.diag(G.matrix) / 1e7)
+    fit = sg.Problem(G, objective, [cp.abs(G.weights) <= 1e7]).solve_quietly(max_iter=500)
+    assert fit.lower_bound <= -np.abs(rewards).sum() + 1e-4

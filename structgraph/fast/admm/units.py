@@ -11,7 +11,12 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import EDGES, named
-from structgraph.canonical.scaling import size_against_cost, size_of_constants, with_tail
+from structgraph.canonical.scaling import (
+    size_against_cost,
+    size_of_bounds,
+    size_of_constants,
+    with_tail,
+)
 
 RUNAWAY = 1e12  # times the guessed units
 SIMILAR = 30.0  # sizes within this factor share one unit
@@ -85,7 +90,8 @@ def size_of_rows(form: Form) -> float:
     if all(graph.log_det for graph in form.members):
         return 0.0
     against_cost = size_against_cost(form.parts, form.space, form.full_cost)
-    return max(size_of_constants(form.parts, form.space), against_cost)
+    size = max(size_of_constants(form.parts, form.space), against_cost)
+    return size or size_of_bounds(form.parts, form.space, len(form.full_cost))
 
 
 def guessed(form: Form, of_rows: float | None = None) -> Units:

@@ -56,7 +56,9 @@ class Newton:
         return float(self.point.relative_slopes.max())
 
     def step(self, tol: float) -> bool:
-        """Take one step, and say whether it has descended."""
+        """Take one step, and say whether it has descended, or had no need to."""
+        if not self.residual:
+            return True
         before = self.point
         index = _working_set(before)
         x = before.x[index]

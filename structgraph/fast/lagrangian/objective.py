@@ -58,8 +58,8 @@ class Objective:
         self.guessed = units.guessed(form)
 
     def follow(self, x: Array) -> None:
-        """Guess the auxiliary variables' sizes again, from the graph's at a point."""
-        if self.form.tail.size:
+        """Guess the sizes again from a point, since a later one may be zero and show none."""
+        if self.form.tail.size or len(self.barriers) < len(self.form.members):
             self.guessed = units.at_iterate(self.form, x, self.guessed)
 
 

@@ -171,6 +171,8 @@ class _Rounds:
         """The last point, with each envelope's slope as its dual."""
         point = self.newton.point
         form = point.objective.form
+        if ending.status.solved and not point.x.any() and any(y.any() for y in point.duals):
+            ending = Ending(Status.STALLED, ending.residual)  # zero has no size to judge rows by
         x = self.polished(ending.residual) if ending.status.solved else point.x.copy()
         form.scale_into_budgets(x)
         duals = {e.name: slope for e, slope in zip(self.envelopes, point.duals, strict=True)}
