@@ -1,6 +1,5 @@
 """A program that was written for CVXPY, as a problem over a precision."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
@@ -19,7 +18,13 @@ from structgraph.api.result import Result
 from structgraph.api.splitting import Weighted, as_linear, is_linear_in, summands
 from structgraph.modeling.domain import Likelihood
 from structgraph.modeling.losses import Gaussian
-from structgraph.modeling.statements import Copier, constant_value, present_value, shortened
+from structgraph.modeling.statements import (
+    Copier,
+    constant_value,
+    parameters_in,
+    present_value,
+    shortened,
+)
 from structgraph.modeling.terms import Objective, Summand
 from structgraph.variables.precision import Precision
 
@@ -141,14 +146,9 @@ def _check_variable(variable: cp.Variable) -> None:
         )
 
 
-def _parameters_in(nodes: Iterable[Node]) -> list[cp.Parameter]:
-    leaves = (leaf for node in nodes for leaf in internals.walk(node))
-    return list({id(leaf): leaf for leaf in leaves if isinstance(leaf, cp.Parameter)}.values())
-
-
 def _is_implied(constraint: cp.Constraint, variable: cp.Variable) -> bool:
     """Whether it is ``variable >> 0``, which would only keep the lasso's engines away."""
-    if internals.class_name(constraint) != "PSD" or _parameters_in([constraint]):
+    if internals.class_name(constraint) != "PSD" or parameters_in(constraint):
         return False
     (side,) = constraint.args
     parts = side.args if kind(side) == "add" else [side]
@@ -159,7 +159,7 @@ def _is_implied(constraint: cp.Constraint, variable: cp.Variable) -> bool:
 
 def _product(part: Weighted) -> cp.Expression:
     """A summand as one expression. A factor that holds no parameter becomes a plain number."""
-    if _parameters_in([part.factor]):
+    if parameters_in(part.factor):
         return cp.multiply(part.factor, part.node)
     number = constant_value(part.factor).item()
     return part.node if number == 1 else number * part.node
@@ -231,7 +231,7 @@ class Program(BaseProblem[ProgramResult]):
             else:
                 others.append(_product(copy))
         vars(self).update(_log_det_weights=weights, _linear=linear, _others=others)
-        vars(self)["_parameters"] = _parameters_in([*weights, *map(_product, linear)])
+        vars(self)["_parameters"] = parameters_in(*weights, *map(_product, linear))
 
     def __repr__(self) -> str:
         sense = "Minimize" if self._sign > 0 else "Maximize"

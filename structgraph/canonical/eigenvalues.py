@@ -6,7 +6,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array, symmetrise
 from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, Numbers, as_square, zero_if
-from structgraph.linalg.projections import map_eigenvalues
+from structgraph.linalg.projections import lower_eigenvalues, map_eigenvalues
 
 
 def _eigenvalues(z: Array) -> Array:
@@ -42,10 +42,7 @@ class OfEigenvalues(Atom):
         moved = self.atom.prox(values, step)
         if not moved.any():
             return np.zeros(len(v))
-        active = np.flatnonzero(moved != values)
-        some = vectors[:, active]
-        moves = (some * (values - moved)[active]) @ some.T
-        return np.asarray((matrix - symmetrise(moves)).ravel())
+        return lower_eigenvalues(matrix, vectors, values - moved).ravel()
 
     def conjugate(self, y: Array) -> float:
         """Rounding moves every eigenvalue a little, which may not leave the atom's own domain."""

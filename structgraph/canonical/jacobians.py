@@ -17,6 +17,7 @@ from structgraph.canonical import atoms, cones, elementwise, vector_atoms
 from structgraph.canonical.atoms import Atom, Numbers, as_square
 from structgraph.canonical.eigenvalues import OfEigenvalues
 from structgraph.linalg.curvature import Curvature, InEigenbasis, Layer, LowRank
+from structgraph.linalg.projections import lower_eigenvalues
 
 NUDGE = 1e-5  # relative: a central difference is most accurate near the cube root of rounding
 NONNEGATIVE = atoms.Box(0.0, np.inf)
@@ -249,7 +250,6 @@ def _of_eigenvalues(
     inner = prox_of(atom, values, step)
     moves = values - inner.point
     active = np.flatnonzero(moves)
-    some = vectors[:, active]
 
     def complement() -> Curvature:
         own = inner.complement()
@@ -260,7 +260,7 @@ def _of_eigenvalues(
         multipliers = np.where(are_tied, own.diagonal[active], np.clip(differences, 0.0, 1.0))
         return InEigenbasis(vectors, active, multipliers, own.select(active), unpack, pack)
 
-    return Prox(pack(matrix - symmetrise((some * moves[active]) @ some.T)), inner.value, complement)
+    return Prox(pack(lower_eigenvalues(matrix, vectors, moves)), inner.value, complement)
 
 
 def _of_flat_matrix(atom: Atom, v: Array, step: Numbers) -> Prox:

@@ -17,7 +17,7 @@ from structgraph._util.driver import Monitor, Progress
 from structgraph.canonical.atoms import Box, Numbers
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import Products
-from structgraph.fast.admm import units
+from structgraph.fast import units
 from structgraph.fast.engine import Engine
 from structgraph.fast.lagrangian.terms import Kinks, Term, is_kink
 from structgraph.linalg.operators import block

@@ -148,3 +148,13 @@ def dykstra(
     message = f"Dykstra's algorithm did not settle in {max_iter} rounds: do the sets intersect?"
     warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return x
+
+
+def lower_eigenvalues(A: Array, vectors: Array, moves: Array) -> Array:
+    """A symmetric matrix, with the eigenvalue of each of its `vectors` lowered by its move.
+
+    Only those that move are touched, so a matrix that stays does so exactly.
+    """
+    active = np.flatnonzero(moves)
+    some = vectors[:, active]
+    return np.asarray(A - symmetrise((some * moves[active]) @ some.T))

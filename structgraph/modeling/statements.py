@@ -212,8 +212,10 @@ def _sizes_of(auxiliary: Array, of_graph: Array) -> Array:
     return np.asarray(np.maximum(sizes, min(sizes.max(initial=0), of_graph.max(initial=0))))
 
 
-def _parameters_in(node: Node) -> list[cp.Parameter]:
-    return [leaf for leaf in internals.walk(node) if isinstance(leaf, cp.Parameter)]
+def parameters_in(*nodes: Node) -> list[cp.Parameter]:
+    """Each parameter of some trees once, in a fixed order."""
+    leaves = (leaf for node in nodes for leaf in internals.walk(node))
+    return list({id(leaf): leaf for leaf in leaves if isinstance(leaf, cp.Parameter)}.values())
 
 
 def present_value(parameter: cp.Parameter) -> Array:
@@ -301,7 +303,7 @@ class Statement:
         """The statement with numbers for its parameters. None stands for the present value."""
         pairs = zip(self.parameters, values, strict=True)
         numbers = [present_value(live) if value is None else value for live, value in pairs]
-        settings = tuple(zip(_parameters_in(self.node), numbers, strict=True))
+        settings = tuple(zip(parameters_in(self.node), numbers, strict=True))
         constants = {id(parameter): cp.Constant(value) for parameter, value in settings}
         node = internals.rebuilt(self.node, lambda n: internals.exact(constants.get(id(n), n)))
         return replace(self, node=node, parameters=(), settings=settings)
@@ -487,7 +489,7 @@ class Copier:
                 return self._auxiliary(node)
             if internals.kind(node) == "indicator":
                 for condition in node.args:
-                    parameters = tuple(_parameters_in(condition))
+                    parameters = tuple(parameters_in(condition))
                     self.implied.append(Statement(condition, None, self.where, parameters))
                 return cp.Constant(0.0)
             is_of_nothing = isinstance(node, cp.Expression) and any(not a.size for a in node.args)
@@ -496,7 +498,7 @@ class Copier:
             return internals.exact(node)
 
         node = internals.rebuilt(root, copied)
-        return Statement(node, root, self.where, tuple(_parameters_in(node)))
+        return Statement(node, root, self.where, tuple(parameters_in(node)))
 
     def convex(self, root: Node) -> Statement:
         """The statement for a convex summand or constraint."""
@@ -510,5 +512,5 @@ class Copier:
             raise InputError(f"{self.where}{shortened(root)} is complex, but an objective is real.")
         if not root.is_dcp() or (isinstance(root, cp.Expression) and not root.is_convex()):
             # An indicator is gone from the statement, and may have had the wrong sign.
-            replace(statement, node=root, parameters=tuple(_parameters_in(root))).check_convex()
+            replace(statement, node=root, parameters=tuple(parameters_in(root))).check_convex()
         return statement

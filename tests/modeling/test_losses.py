@@ -112,7 +112,7 @@ def test_an_objective_in_cvxpy_alone_at_any_scale(distance, kind, size, weight, 
 
 
 def test_an_engine_that_stops_far_from_the_optimum_gets_no_status(monkeypatch):
-    monkeypatch.setattr("structgraph.fast.admm.units._objective", lambda *_: 1e12)
+    monkeypatch.setattr("structgraph.fast.units._objective", lambda *_: 1e12)
     monkeypatch.setattr("structgraph.fast.dispatch.ENGINES", (admm.ENGINE,))
     G = sg.Laplacian(nodes=P)
     problem = sg.Problem(G, cp.sum_squares(G.matrix - np.linalg.inv(S)), [sg.Degree(1.0)])

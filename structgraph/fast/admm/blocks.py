@@ -15,7 +15,7 @@ from structgraph.canonical.form import Form, JointForm, Part
 from structgraph.canonical.jacobians import prox_of_sum
 from structgraph.canonical.maps import Map, on_graph
 from structgraph.canonical.scaling import row_units
-from structgraph.fast.admm.units import Units
+from structgraph.fast.units import Units
 from structgraph.linalg.curvature import Curvature, LowRank
 from structgraph.modeling.solution import DualsByName, usable_dual
 

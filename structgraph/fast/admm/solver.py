@@ -12,7 +12,8 @@ from structgraph._util.driver import Ending, Monitor, Progress, Status
 from structgraph.canonical.atoms import Atom, SemidefiniteCone, UserAtom
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import LOW_RANK, on_graph
-from structgraph.fast.admm import newton, units
+from structgraph.fast import units
+from structgraph.fast.admm import newton
 from structgraph.fast.admm.blocks import Blocks
 from structgraph.fast.admm.iteration import BaseIteration, Iteration
 from structgraph.fast.admm.lifting import lifted

@@ -18,9 +18,7 @@ from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.curvature import LowRank
 from structgraph.modeling.spaces import Space
 
-STAR_FLOPS = (
-    20  # times p cubed: the most that inverting the stars may take, which is a few products
-)
+STAR_FLOPS = 20  # times p cubed: the most that inverting the stars may take, or a few products
 # The system of so many rows, which overlap so little, costs a few products to form and factor.
 EXACT_ROWS_PER_NODE = 2
 EXACT_ROWS_PER_ENTRY = 4
@@ -46,7 +44,6 @@ class _Curvatures:
     def __init__(self, point: Point, index: Array, damping: float) -> None:
         objective = point.objective
         self.products: list[Product] = []
-        self.dense = None
         self.rows: list[WeightedRows] = []
         self.on_degrees = [np.zeros(len(graph.nodes)) for graph in objective.form.space.members]
         diagonal, of_rows, of_degrees, of_others = np.zeros((4, len(point.x)))

@@ -11,7 +11,7 @@ from structgraph._util.floats import TINY
 from structgraph.canonical import jacobians
 from structgraph.canonical.atoms import LogDet
 from structgraph.canonical.form import Form
-from structgraph.fast.admm import units
+from structgraph.fast import units
 from structgraph.fast.lagrangian.log_dets import LogDetAt, log_det_on
 from structgraph.fast.lagrangian.terms import Envelope, Kinks, Term, TermAt, is_kink
 from structgraph.linalg.curvature import Curvature

@@ -17,13 +17,13 @@ from structgraph.canonical.atoms import LogDet
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import Products
 from structgraph.fast.active_rows import are_active, onto_rows
-from structgraph.fast.admm.units import RUNAWAY
 from structgraph.fast.engine import Engine
 from structgraph.fast.lagrangian import log_dets
 from structgraph.fast.lagrangian.newton import Newton
 from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.start import starts
 from structgraph.fast.lagrangian.terms import Envelope, is_kink
+from structgraph.fast.units import RUNAWAY
 from structgraph.linalg.operators import Factored
 from structgraph.modeling.solution import RunawayError, Solution, usable_dual
 from structgraph.variables.generalized_laplacian import GeneralizedLaplacianSpace

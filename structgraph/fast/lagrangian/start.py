@@ -12,7 +12,7 @@ from structgraph.canonical.atoms import Box
 from structgraph.canonical.boundedness import check_bounded
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import EDGES
-from structgraph.fast.admm import units
+from structgraph.fast import units
 from structgraph.fast.glasso import dual
 from structgraph.fast.laplacian import start as laplacian
 from structgraph.modeling.solution import Solution

@@ -1,7 +1,7 @@
 """A form's atoms as Newton's method takes them: on single entries, as they are, or by envelopes."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,7 +159,7 @@ class Term:
         z = self.image(x)
         value = self.atom.value(z)
         slope = self.atom.gradient(z) if np.isfinite(value) else z
-        return TermAt(value, slope, lambda: jacobians.hessian(self.atom, z))
+        return TermAt(value, slope, cache(lambda: jacobians.hessian(self.atom, z)))
 
 
 class Envelope(Term):

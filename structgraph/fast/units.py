@@ -1,4 +1,4 @@
-"""The units in which ADMM works. It is fast only on numbers near 1.
+"""The units in which the general engines work. They are fast only on numbers near 1.
 
 They are first guessed from the data. Users' terms can put the solution anywhere, so beside those
 the units follow the iterate.
