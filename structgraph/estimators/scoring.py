@@ -10,6 +10,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph.api.result import Result
 from structgraph.fitting.density import Density, IndefiniteError
+from structgraph.fitting.ordinal import density_of
 from structgraph.fitting.tails import covariance_ratio
 from structgraph.preparing.reading import TableLike, read_rows, read_weights
 from structgraph.preparing.table import Table
@@ -27,7 +28,7 @@ class Scoring:
 
     def _density(self) -> Density:
         check_is_fitted(self)
-        density = Density(self.result_, self._location, self.scale_, self._table.level)
+        density = density_of(self.result_, self._location, self.scale_, self._table)
         if not density.is_definite:
             raise IndefiniteError.instead_of("score rows by", "score result_.matrix yourself")
         return density
@@ -61,7 +62,8 @@ class Scoring:
         """The log density of each row, in the units of X.
 
         A row with NaN gets the marginal density of the columns that it has, and one with no value
-        gets NaN. With rank correlations it is the density of the row's normal scores.
+        gets NaN. With rank correlations it is the density of the row's normal scores. With
+        polychoric ones, those are standardised, and have the covariance that the model implies.
 
         A Laplacian's density is that of the row's projection on its range. It has one dimension
         fewer for each component, so it cannot choose the number of components.

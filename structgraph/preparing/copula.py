@@ -70,6 +70,12 @@ def copula_correlation(
     """
     ranked = _rank_correlations(scores, weights, method)
     C = np.sin(np.pi / 2 * ranked) if method == "kendall" else 2 * np.sin(np.pi / 6 * ranked)
+    return as_copula(C, unpaired)
+
+
+def as_copula(correlations: Array, unpaired: Array | None) -> Array:
+    """Make correlations that were found pair by pair semidefinite, unless some pair has none."""
+    C = correlations.copy()
     if unpaired is not None:
         C[unpaired] = np.nan
     np.fill_diagonal(C, 1.0)

@@ -8,10 +8,11 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, read_only, symmetrise
 from structgraph._util.errors import InputError
 from structgraph.linalg.dense import correlation
-from structgraph.preparing.copula import copula_correlation
+from structgraph.preparing.copula import as_copula, copula_correlation
 from structgraph.preparing.data import Completion, Data
+from structgraph.preparing.polychoric import polychoric
 from structgraph.preparing.reading import TableLike
-from structgraph.preparing.recoding import Recoding, margin_of
+from structgraph.preparing.recoding import Margin, Recoding, margin_of
 from structgraph.preparing.table import Table
 
 ROUNDING = 1e-12  # relative; a smaller variance is what rounding leaves of a constant's
@@ -116,15 +117,46 @@ def _from_pairs(table: Table, location: Array, scale: Array, S: Array) -> Data:
     )
 
 
+def _margins(table: Table) -> list[Margin]:
+    assert table.rows is not None
+    return [margin_of(column, table.weights) for column in table.rows.T]
+
+
+def _recoded(table: Table, recoding: Recoding) -> Table:
+    assert table.rows is not None
+    return replace(table, rows=recoding(table.rows), recoding=recoding)
+
+
 def from_ranks(table: Table, method: str) -> Data:
-    """Replace a table's rows by their normal scores, and take their Gaussian copula."""
+    """Replace a table's rows by their normal scores, and take their Gaussian copula.
+
+    Where no p x p array fits, the scores stand as samples. Their correlations estimate the same
+    copula, and need no transform.
+    """
+    margins = _margins(table)
+    if len(table.columns) > inputs.MAX_NODES:  # by the columns, so that every fold does the same
+        recoding = Recoding([margin.standardised() for margin in margins])
+        return from_samples(_recoded(table, recoding), centre=True, standardize=True)
+    table = _recoded(table, Recoding(margins))
+    assert table.rows is not None
+    p = len(table.nodes)
+    C = copula_correlation(table.rows, table.weights, method, table.unpaired)
+    return _from_pairs(table, np.zeros(p), np.ones(p), C)
+
+
+def from_answers(table: Table) -> Data:
+    """Replace a table's rows by standardised scores, and take their polychoric correlations."""
     assert table.rows is not None
     n, p = table.rows.shape
-    inputs.check_size(p, n)
-    recoding = Recoding([margin_of(column, table.weights) for column in table.rows.T])
-    scores = recoding(table.rows)
-    C = copula_correlation(scores, table.weights, method, table.unpaired)
-    return _from_pairs(replace(table, rows=scores, recoding=recoding), np.zeros(p), np.ones(p), C)
+    inputs.check_size(p, n, advice='With so many columns, use correlation="spearman".')
+    margins = _margins(table)
+    evidence = table.evidence
+    n_shared = evidence.n_rows if evidence.overlaps is None else evidence.overlaps
+    pairs = polychoric(Recoding(margins)(table.rows), table.weights, n_shared)
+    recoding = Recoding([margin.standardised() for margin in margins], is_ordinal=True)
+    table = replace(_recoded(table, recoding), polychoric=pairs)
+    C = as_copula(pairs.correlations, table.unpaired)
+    return _from_pairs(table, np.zeros(p), np.ones(p), C)
 
 
 def from_covariance(X: TableLike, standardize: bool, n_samples: int | None) -> Data:

@@ -7,8 +7,10 @@ from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
 from structgraph.preparing.copies import with_runs_as_weights
 from structgraph.preparing.data import Data
-from structgraph.preparing.moments import from_ranks, from_samples
+from structgraph.preparing.moments import from_answers, from_ranks, from_samples
 from structgraph.preparing.table import Table, full_table, partial_table
+
+CORRELATIONS = ("pearson", "spearman", "kendall", "polychoric")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +25,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         inputs.check_choice(self.missing, "missing", ("raise", "em", "drop", "pairwise"))
-        inputs.check_choice(self.correlation, "correlation", ("pearson", "spearman", "kendall"))
+        inputs.check_choice(self.correlation, "correlation", CORRELATIONS)
 
     @property
     def uses_ranks(self) -> bool:
@@ -51,7 +53,9 @@ class Recipe:
             return from_samples(table, self.centre, self.standardize, fill=self.missing == "em")
         if self.has_heavy_tails or self.missing == "em":
             raise InputError(
-                'Rank correlations take neither nu nor missing="em". '
+                'Rank and polychoric correlations take neither nu nor missing="em". '
                 'For gaps, use missing="pairwise".'
             )
+        if self.correlation == "polychoric":
+            return from_answers(table)
         return from_ranks(table, self.correlation)

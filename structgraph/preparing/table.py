@@ -10,6 +10,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
 from structgraph.preparing.evidence import Evidence, evidence_of
+from structgraph.preparing.polychoric import Polychoric
 from structgraph.preparing.recoding import Recoding
 from structgraph.preparing.scales import holidays
 
@@ -29,7 +30,8 @@ class Table:
 
     The rows are those of the caller's that `used` flags. They have been through `recoding`, and
     count by their `weights` if they have any. If they have lost their own level, `level` is what it
-    would add to each node. A precomputed covariance has no rows.
+    would add to each node. Ordered answers may have their `polychoric` correlations. A precomputed
+    covariance has no rows.
     """
 
     columns: Nodes
@@ -39,6 +41,7 @@ class Table:
     used: Array | None = None
     recoding: Recoding = field(default_factory=Recoding)
     level: Array | None = None
+    polychoric: Polychoric | None = None
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -49,7 +52,12 @@ class Table:
     def evidence(self) -> Evidence:
         """What the rows are worth, for each pair of nodes."""
         assert self.rows is not None
-        return evidence_of(self.rows, self.weights)
+        evidence = evidence_of(self.rows, self.weights)
+        if self.polychoric is None:
+            return evidence
+        # An answer hides part of the value behind it, which costs a pair as gaps do.
+        shared = evidence.n_rows if evidence.overlaps is None else evidence.overlaps
+        return replace(evidence, overlaps=shared * self.polychoric.information)
 
     @cached_property
     def unpaired(self) -> Array | None:
@@ -63,7 +71,7 @@ class Table:
 
     @cached_property
     def coverage(self) -> Array | None:
-        """The share of the rows that each pair of nodes has, or None if there are no gaps."""
+        """The share of the rows that each pair of nodes is worth, or None if that is all."""
         if self.rows is None or self.evidence.overlaps is None:
             return None
         overlaps = np.maximum(self.evidence.overlaps, 1.0)
