@@ -133,11 +133,9 @@ def from_ranks(table: Table, method: str) -> Data:
     Where no p x p array fits, the scores stand as samples. Their correlations estimate the same
     copula, and need no transform.
     """
-    margins = _margins(table)
+    table = _recoded(table, Recoding([margin.standardised() for margin in _margins(table)]))
     if len(table.columns) > inputs.MAX_NODES:  # by the columns, so that every fold does the same
-        recoding = Recoding([margin.standardised() for margin in margins])
-        return from_samples(_recoded(table, recoding), centre=True, standardize=True)
-    table = _recoded(table, Recoding(margins))
+        return from_samples(table, centre=True, standardize=True)
     assert table.rows is not None
     p = len(table.nodes)
     C = copula_correlation(table.rows, table.weights, method, table.unpaired)
