@@ -10,8 +10,10 @@ from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph.api.result import Result
 from structgraph.fitting.density import Density, IndefiniteError
+from structgraph.fitting.imputing import conditional_means
 from structgraph.fitting.ordinal import density_of
 from structgraph.fitting.tails import covariance_ratio
+from structgraph.preparing.filling import with_values
 from structgraph.preparing.reading import TableLike, read_rows, read_weights
 from structgraph.preparing.table import Table
 
@@ -26,11 +28,13 @@ class Scoring:
     _location: Array  # of the recoded rows
     _table: Table
 
-    def _density(self) -> Density:
+    def _density(
+        self, purpose: str = "score rows by", way_out: str = "score result_.matrix yourself"
+    ) -> Density:
         check_is_fitted(self)
         density = density_of(self.result_, self._location, self.scale_, self._table)
         if not density.is_definite:
-            raise IndefiniteError.instead_of("score rows by", "score result_.matrix yourself")
+            raise IndefiniteError.instead_of(purpose, way_out)
         return density
 
     def _signed_scale(self) -> Array:
@@ -38,8 +42,8 @@ class Scoring:
         signs = self._table.recoding.signs
         return self.scale_ if signs is None else self.scale_ * signs
 
-    def _rows(self, X: TableLike) -> Array:
-        """New rows on the fitted nodes, matched by name and recoded as the fitted rows were."""
+    def _read_new(self, X: TableLike) -> tuple[Array, Array]:
+        """The values of X, and where each fitted node stands among its columns."""
         values, names = read_rows(X, min_samples=1, min_features=1)
         table = self._table
         # A window may have left out some columns, and X may come with or without them.
@@ -49,14 +53,20 @@ class Scoring:
                 f"X has {len(names)} features, but {type(self).__name__} "
                 f"is expecting {len(table.nodes)} features as input."
             )
+        positions: Array = np.arange(len(names))
         was_named = table.columns != tuple(range(len(table.columns)))
         if was_named and hasattr(X, "columns"):
             expected = table.columns if has_every_column else table.nodes
-            values = values[:, inputs.positions(names, expected, "X")]
+            positions = inputs.positions(names, expected, "X")
         if has_every_column:
-            values = values[:, table.kept]
-        inputs.check_finite(values, table.nodes, "X", allow_nan=True)
-        return table.recoding(values)
+            positions = positions[table.kept]
+        inputs.check_finite(values[:, positions], table.nodes, "X", allow_nan=True)
+        return values, positions
+
+    def _rows(self, X: TableLike) -> Array:
+        """New rows on the fitted nodes, matched by name and recoded as the fitted rows were."""
+        values, positions = self._read_new(X)
+        return self._table.recoding(values[:, positions])
 
     def score_samples(self, X: TableLike) -> Array:
         """The log density of each row, in the units of X.
@@ -100,6 +110,26 @@ class Scoring:
         rows = self._rows(X)
         distances = density.marginals(rows).energies / covariance_ratio(self.nu_)
         return np.where(np.isnan(rows).all(axis=1), np.nan, distances)
+
+    def impute(self, X: TableLike) -> TableLike:
+        """A copy of X in which each gap holds its mean, given the rest of its row.
+
+        A DataFrame keeps its labels, and its other cells are untouched. A column of whole numbers
+        or of yes and no that has gaps becomes one of floats, and an ordered categorical takes the
+        answer nearest to the mean. A column that the fit left out keeps its gaps.
+        """
+        density = self._density("fill gaps by", "use a model of a precision")
+        if self.covariance:
+            raise InputError(
+                "A precomputed covariance has no means to fill gaps from: fit on rows."
+            )
+        values, positions = self._read_new(X)
+        rows = values[:, positions]
+        gaps = np.isnan(rows)
+        recoding = self._table.recoding
+        means = conditional_means(density, recoding, recoding(rows))
+        values[:, positions] = np.where(gaps, means, rows)
+        return with_values(X, values, positions[gaps.any(axis=0)])
 
     def get_precision(self) -> Array | sparse.csr_array:
         """The precision in the units of X, which is sparse past 10,000 nodes.

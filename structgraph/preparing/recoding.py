@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from structgraph._util.arrays import Array
 
 # Of Mehler's series. Between two even yes/no answers, the rest is 2e-4 at a correlation of 0.95.
 HERMITE_TERMS = 64
+BLOCK = 2**20  # entries of a work array
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,19 @@ class Margin:
         below = np.cumsum(self.shares)[:-1]
         above = np.cumsum(self.shares[::-1])[-2::-1]  # unlike 1 - below, it cannot round to 0
         return np.where(below < above, ndtri(below), -ndtri(above))
+
+    def expected_values(self, means: Array, deviations: Array) -> Array:
+        """The column's mean, where the normal value behind it has each of these laws."""
+        thresholds = self.thresholds
+        jumps = np.diff(self.values)
+        expected = np.full(len(means), self.values[0])
+        height = max(BLOCK // len(jumps), 1)
+        for start in range(0, len(means), height):
+            rows = slice(start, start + height)
+            expected[rows] += (
+                ndtr((means[rows, None] - thresholds) / deviations[rows, None]) @ jumps
+            )
+        return expected
 
     @cached_property
     def hermite_coefficients(self) -> Array:
@@ -67,6 +81,19 @@ class Recoding(NamedTuple):
         if self.signs is not None:
             rows = rows * self.signs
         return rows
+
+    def expected_values(self, means: Array, variances: Array) -> Array:
+        """Undo the recoding in the mean, for normal values with these laws. NaN stays NaN.
+
+        A skewed column's mean lies beyond the value that has the mean score.
+        """
+        values = means.copy() if self.signs is None else means * self.signs
+        # A Laplacian leaves levels free, but seeing other values never adds variance.
+        deviations = np.sqrt(np.minimum(variances, 1.0))
+        for j, margin in enumerate(self.margins or ()):
+            rows = ~np.isnan(values[:, j])
+            values[rows, j] = margin.expected_values(values[rows, j], deviations[rows, j])
+        return values
 
     @property
     def hermite_coefficients(self) -> Array:
