@@ -6,15 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from structgraph._util.driver import Monitor
-from structgraph._util.errors import InputError, InternalError, UnsupportedError
+from structgraph._util.errors import InputError, InternalError, SizeError, UnsupportedError
 from structgraph._util.threads import threads_for
 from structgraph.api.backends import Backend
+from structgraph.canonical.canonicalize import expand
+from structgraph.canonical.prices import node_prices
 from structgraph.canonical.prox_checks import TOL as PROX_ERROR
-from structgraph.certificates.bound import Bound, lower_bound
+from structgraph.certificates.bound import Bound, bound_with_slopes, lower_bound
 from structgraph.certificates.tree import tree_bound
+from structgraph.linalg import storage
 from structgraph.modeling.model import BaseModel
 from structgraph.modeling.point import Point
 from structgraph.modeling.solution import Solution
+from structgraph.outer.screening.smooth import widening_at
+from structgraph.outer.screening.widening import is_screened_by_prices, moved
 from structgraph.outer.steps import ConvexStep
 from structgraph.outer.subproblem import Subproblem
 
@@ -22,6 +27,7 @@ from structgraph.outer.subproblem import Subproblem
 LOOSE = 3e-7
 CLOSER = (1e-8, 1e-10)  # the tolerances of the solves that are then made
 CONDITIONING = 10.0  # how much more than its pressure a broken constraint may gain
+MOST_WIDENING = 4  # times the edges: a point that lacks more is too poor for a bound to be of use
 BOUNDARY = 1e-7  # a violation that CVXPY's evaluation does not show, at a function's boundary
 
 
@@ -59,12 +65,30 @@ def close_solution(
     return None
 
 
+def _bound_on_every_pair(model: BaseModel, solution: Solution) -> Bound:
+    """A screened smooth graph's bound holds only if its own slopes clear every absent edge."""
+    most = MOST_WIDENING * model.space.size
+    while is_screened_by_prices(model):
+        if model.space.size > most and not storage.fits_densely(len(model.space.nodes)):
+            return Bound()
+        point = Point(model, solution.x, solution.auxiliaries)
+        bound, slopes = bound_with_slopes(point, solution.duals)
+        prices = None if slopes is None else node_prices(expand(model), slopes)
+        if prices is None:
+            return Bound()
+        widening = widening_at(model, prices, solution.cleared)
+        if widening.edges is model.space.edges:
+            return bound
+        model, solution = moved(model, solution, widening)
+    return lower_bound(Point(model, solution.x, solution.auxiliaries), solution.duals)
+
+
 def bound_at(model: BaseModel, solution: Solution) -> Bound:
     """The bound that a point and its duals prove. None is known for a term without a method."""
     with threads_for(model.space.width):
         try:
-            return lower_bound(Point(model, solution.x, solution.auxiliaries), solution.duals)
-        except UnsupportedError:
+            return _bound_on_every_pair(model, solution)
+        except (SizeError, UnsupportedError):
             return Bound()
 
 

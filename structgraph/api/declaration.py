@@ -50,12 +50,12 @@ class Declaration:
         return self._on(self.model.on(graphs))
 
     def on_every_edge(self) -> Self:
-        """The declaration with no pair left out by a large lasso's screening."""
+        """The declaration with no pair left out by the screening of a large problem."""
         model = self.model
         if not (isinstance(model, Model) and model.is_screened):
             return self
         nodes = model.space.nodes
-        check_size(len(nodes), advice="Only solve() and its result work on a lasso this large.")
+        check_size(len(nodes), advice="Only solve() and its result work on a problem this large.")
         return self._on(
             replace(model, space=self.variables[0].space(nodes, None), is_screened=False)
         )

@@ -39,10 +39,9 @@ from structgraph.modeling.terms import (
     unweighted,
     weighted,
 )
-from structgraph.outer.large_lasso import screened_space
+from structgraph.outer.screening.widening import screened_space
 from structgraph.variables.base import Variable
 from structgraph.variables.checks import check_variable
-from structgraph.variables.precision import Precision
 
 
 def summands_of(objective: object) -> tuple[Any, ...]:
@@ -186,7 +185,7 @@ def _check_dense_size(variable: Variable, nodes: Nodes, terms: Sequence[Term]) -
     elif not has_support:
         advice = (
             f"{inputs.TRANSPOSE} Larger problems need a sparse Support "
-            "(n_neighbors, in an estimator), or a lasso."
+            "(n_neighbors, in an estimator), a lasso, or Smoothness with terms of the degrees."
         )
     else:
         return
@@ -195,6 +194,14 @@ def _check_dense_size(variable: Variable, nodes: Nodes, terms: Sequence[Term]) -
     left = variable.left_side()
     width = None if left is None else int(min(left.sum(), (~left).sum()))
     inputs.check_size(len(nodes), count, width, advice)
+
+
+def _check_fill_in(space: Space, terms: Sequence[Term]) -> None:
+    """Refuse a large problem whose factor would not fit. A Laplacian has one only for a log-det."""
+    if space.counts_components and not likelihood_weight(terms):
+        return
+    if not (storage.fits_densely(len(space.nodes), space.width) or space.edges.is_sparse):
+        raise SizeError(FILLS_IN)
 
 
 def space_within(variable: Variable, nodes: Nodes, terms: Iterable[Term]) -> Space:
@@ -233,12 +240,11 @@ def declared(variable: Variable, objective: object, constraints: object) -> Decl
     weight = _weight(given)
     terms = tuple(_over(_bound(term, variable, nodes), weight) for term in given)
 
-    screened = screened_space(nodes, terms) if type(variable) is Precision else None
+    screened = screened_space(variable, nodes, terms)
     if screened is None:
         _check_dense_size(variable, nodes, terms)
     space = (screened or space_within(variable, nodes, terms)).over_weight(weight)
-    if not (storage.fits_densely(len(nodes), space.width) or space.edges.is_sparse):
-        raise SizeError(FILLS_IN)
+    _check_fill_in(space, terms)
     in_context = [_in_context(term, space, terms) for term in terms]
     model = Model(space, (*in_context, *variable.constraints()), is_screened=screened is not None)
     with threads_for(space.width):

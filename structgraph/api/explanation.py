@@ -99,7 +99,14 @@ def _formulation(variable: Variable, model: Model) -> str:
     lines.append(f"subject to  {variable.formula()}")
     lines += [f"            {t.formula()}" for t in model.terms if isinstance(t, Constraint)]
     space = model.space
-    lines.append(f"with p = {len(space.nodes)} nodes and {len(space.edges)} possible edges.")
+    p = len(space.nodes)
+    n_edges = p * (p - 1) // 2 if model.is_screened else len(space.edges)
+    lines.append(f"with p = {p} nodes and {n_edges} possible edges.")
+    if model.is_screened:
+        lines.append(
+            f"It is solved on {len(space.edges)} likely edges, and on any other pair that is then "
+            "found to break optimality."
+        )
     return _in_symbols([*lines, ""], variable)
 
 

@@ -24,8 +24,12 @@ from structgraph.modeling.point import FEASIBLE, Point, Violation, worst
 from structgraph.modeling.product import AnySpace, member_prefix
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.terms import Constraint, Term, unweighted, weighted
-from structgraph.outer.large_lasso import solve_screened
 from structgraph.outer.majorize import reweight
+from structgraph.outer.screening.widening import (
+    is_screened_by_prices,
+    on_every_pair,
+    solve_screened,
+)
 from structgraph.outer.shared_supports import solve_graphs
 from structgraph.outer.structure import Fit, solve_model
 from structgraph.outer.subproblem import Subproblem
@@ -110,6 +114,17 @@ class Run:
                 raise
             raise _search_error(model, error, self.search) from None
 
+    def _round(self, model: Model, start: Solution | None) -> Fit:
+        """One of a screened model's solves. Only the caller's `max_iter` is for all together."""
+        monitor = self.monitor
+        if monitor.limit():
+            return self._one_graph(model, start)
+        left = monitor.max_iter and monitor.max_iter - len(monitor.history)
+        own = replace(monitor, max_iter=left, history=[])
+        fit = replace(self, monitor=own)._one_graph(model, start)
+        monitor.history += own.history
+        return fit
+
     def _with_own_nu(self, graph: Model) -> Model:
         """Among several graphs, each takes the nu of its own separate fit."""
         if not graph.estimates_nu:
@@ -125,7 +140,7 @@ class Run:
             return solve_graphs(settled, start, self.search)
         assert isinstance(model, Model)
         if model.is_screened:
-            return solve_screened(self._one_graph, model, start)
+            return solve_screened(self._round, model, start)
         return self._one_graph(model, start)
 
     def _checked(self, model: BaseModel, solution: Solution) -> tuple[Checked, bool]:
@@ -176,6 +191,8 @@ class Run:
 
     def solve(self, model: BaseModel, start: Solution | None) -> Checked:
         """Solve a model as it stands. If a CVXPY term turns out misread, go through the cones."""
+        if self.backend.fast is None and is_screened_by_prices(model):
+            model, start = on_every_pair(model, start)  # the reference trusts no canonical form
         self.backend.check(model)
         try:
             return self._solve(model, start)

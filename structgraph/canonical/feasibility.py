@@ -11,6 +11,7 @@ from structgraph._util.inputs import flagged
 from structgraph.canonical.atoms import Box
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import Rows
+from structgraph.linalg.edges import Edges
 
 SCALING_ROUNDS = 100
 ROUNDING = 1e-12  # relative: by this much, a sum of degrees may pass its bound
@@ -47,6 +48,39 @@ def widest_weights(form: Form) -> Array:
         )
     weights = (found.x[:m] + found.x[m:-1]) * (found.x[:m] > 0.5)
     return np.asarray(weights * unit / found.x[-1])
+
+
+def opposite_pairs(form: Form) -> tuple[Edges, Array]:
+    """At most p pairs, with weights that meet the bounds on the degrees if any graph's do.
+
+    Lay the degrees end to end around a circle, and join each point to the opposite one. No node
+    meets itself unless its degree is more than the others' sum, which no graph allows.
+    """
+    degrees = form.low
+    if not degrees.any():
+        return Edges.none(len(degrees)), np.zeros(0)
+    if (lacking := 2 * degrees.max() - degrees.sum()) > 0:
+        room = np.minimum(form.high, degrees.max()) - degrees
+        degrees = degrees + room * (lacking / max(room.sum(), lacking))
+    circle = np.argsort(form.space.positions)
+    ends = np.cumsum(degrees[circle])
+    half = ends[-1] / 2
+    cuts = np.unique(np.concatenate([[0.0], ends % half, [half]]))
+    middles = (cuts[:-1] + cuts[1:]) / 2
+    head = circle[np.searchsorted(ends, middles)]
+    tail = circle[np.searchsorted(ends[:-1], middles + half)]
+    is_pair = head != tail
+    return Edges(len(ends), head[is_pair], tail[is_pair]), np.diff(cuts)[is_pair]
+
+
+def opposite_weights(form: Form) -> Array | None:
+    """The weights of the `opposite_pairs`, if they are allowed and do meet the bounds."""
+    pairs, weights = opposite_pairs(form)
+    edges = form.space.edges
+    x = edges.entries(pairs.adjacency(weights))
+    degrees = edges.degrees(x)
+    error = np.abs(degrees - np.clip(degrees, form.low, form.high))
+    return x if (error <= ROOM * degrees).all() else None
 
 
 def _scaling_is_feasible(form: Form) -> bool:
@@ -120,6 +154,8 @@ def check_degrees(form: Form, stays_connected: bool) -> None:
             f"Nodes {flagged(nodes, short)} need a higher degree than their allowed neighbours "
             "have in total. Allow more edges, or loosen the degrees."
         )
+    if not (stays_connected or opposite_weights(form) is None):
+        return
     if not _scaling_is_feasible(form):
         widest = edges.select(widest_weights(form) > 0)
         if stays_connected and widest.n_components > edges.n_components:

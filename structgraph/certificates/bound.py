@@ -101,10 +101,15 @@ def rounding_of(point: Point) -> float:
 
 def lower_bound(point: Point, given: DualsByName) -> Bound:
     """Bound a convex model's optimum from any point, and any duals that a solve has left."""
+    return bound_with_slopes(point, given)[0]
+
+
+def bound_with_slopes(point: Point, given: DualsByName) -> tuple[Bound, list[Array] | None]:
+    """The `lower_bound`, and the slope that it has given each part of the model's expansion."""
     if not np.isfinite(point.objective):
-        return Bound()
+        return Bound(), None
     if not point.model.space.size and not point.auxiliaries:
-        return Bound(point.objective)
+        return Bound(point.objective), None
     expansion = expand(point.model)
     probes = Probes(expansion, point)
     audit(expansion, probes)
@@ -112,7 +117,7 @@ def lower_bound(point: Point, given: DualsByName) -> Bound:
     with np.errstate(all="ignore"):  # an infinite bound is an answer
         duals = Duals(expansion, point, given)
         if any(slope is None for slope in duals.log_dets.values()):
-            return Bound()
+            return Bound(), None
         start, positions = _minorants(expansion, point, duals)
         best = None
         value = -np.inf
@@ -124,7 +129,7 @@ def lower_bound(point: Point, given: DualsByName) -> Bound:
             if point.objective - value <= TIGHT * point.scale:
                 break
     if best is None:
-        return Bound()
+        return Bound(), None
 
     # A log-det is off by the rounding of its matrix, times its gradient.
     used = np.where(best.x != 0, best.sizes, 0.0)
@@ -136,4 +141,4 @@ def lower_bound(point: Point, given: DualsByName) -> Bound:
     for translation, own in expansion.by_translation(slopes):
         if translation.is_conic:
             audit_cones(translation, own, probes, allowance + TIGHT * point.scale)
-    return Bound(value - allowance, best.pressure)
+    return Bound(value - allowance, best.pressure), slopes

@@ -14,6 +14,7 @@ from structgraph.canonical.duals import add_to_entries, copies
 from structgraph.canonical.maps import Products
 from structgraph.canonical.scaling import row_units
 from structgraph.certificates.minorants import Minorants, Supported
+from structgraph.linalg import storage
 from structgraph.linalg.anderson import Anderson
 
 MAX_PROJECTIONS = 400
@@ -234,15 +235,26 @@ def _sharpened(minorants: Minorants) -> Minorants | None:
     return None if is_same else minorants.with_slopes(slopes)
 
 
+def _can_be_factored(minorants: Minorants) -> bool:
+    """Products have no sparse matrix, and a large graph's may fill in to far more than it holds."""
+    if any(isinstance(part.map, Products) for part in minorants.parts):
+        return False
+    lists = (graph.edges for graph in minorants.space.members)
+    return all(
+        not storage.is_large(edges.width) or edges.is_complete or edges.is_sparse for edges in lists
+    )
+
+
 def _cancelled(minorants: Minorants) -> Iterator[Minorants]:
     nearly = absorbed(minorants)
     if nearly.cancel:
         yield nearly
     if (smaller := shrunk(minorants)) is not None:
         yield smaller
-    has_products = any(isinstance(part.map, Products) for part in minorants.parts)
-    repair = on_face if has_products else projected
-    if not nearly.cancel and (found := repair(minorants)) is not None:
+    if nearly.cancel:
+        return
+    repair = projected if _can_be_factored(minorants) else on_face
+    if (found := repair(minorants)) is not None:
         yield found
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from structgraph._util.driver import Monitor, Status
+from structgraph._util.errors import SizeError
 from structgraph.canonical.atoms import UserAtom
 from structgraph.canonical.form import Form, JointForm
 from structgraph.canonical.prox_checks import checked_prox
@@ -15,6 +16,7 @@ from structgraph.fast.joint import columns
 from structgraph.fast.lagrangian import solver as lagrangian
 from structgraph.fast.laplacian import interior, multipliers, newton
 from structgraph.linalg import storage
+from structgraph.linalg.edges import FILLS_IN
 from structgraph.modeling.solution import Solution
 
 ENGINES = (
@@ -34,6 +36,13 @@ ENGINES = (
 )
 
 
+def _check_rows(form: Form) -> None:
+    """ADMM factors a matrix with the graph's pattern, even where there is no log-det."""
+    for graph in form.space.members:
+        if not (storage.fits_densely(graph.width) or graph.edges.is_sparse):
+            raise SizeError(f"These terms need ADMM, which factors a matrix. {FILLS_IN}")
+
+
 class Dispatcher:
     """The fast back end. With `bcd`, projections go by Dykstra's algorithm."""
 
@@ -49,6 +58,8 @@ class Dispatcher:
         for engine in self.engines:
             if not engine.accepts(form):
                 continue
+            if engine is admm.ENGINE:
+                _check_rows(form)
             found = engine.solve(form, start, monitor)
             attempts.append(found)
             is_too_large = not storage.fits_densely(form.space.width)  # later engines are dense

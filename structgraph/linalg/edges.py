@@ -89,6 +89,15 @@ class Edges:
         head, tail = sparse.triu(matrix, 1, format="csr").sorted_indices().nonzero()
         return cls(matrix.shape[0], head.astype(np.intp), tail.astype(np.intp))
 
+    @staticmethod
+    def union(*lists: "Edges") -> "Edges":
+        """The sorted edges that are in any of some lists, which may repeat them."""
+        keys = np.concatenate([edges.keys() for edges in lists])
+        keys.sort()
+        is_first = np.ones(len(keys), dtype=bool)
+        is_first[1:] = keys[1:] != keys[:-1]
+        return Edges.of_keys(lists[0].n_nodes, keys[is_first])
+
     def __getstate__(self) -> dict[str, object]:
         return {name: getattr(self, name) for name in ("n_nodes", "head", "tail", "heads")}
 
@@ -193,6 +202,11 @@ class Edges:
             self.n_nodes, self.width, len(self), lambda: self.elimination
         )
 
+    @property
+    def stays_sparse(self) -> bool:
+        """Whether a solve forms no dense matrix, since it is slower or would not fit."""
+        return not storage.fits_densely(self.n_nodes, self.width) or self.is_sparse
+
     def places(self, some: "Edges") -> Array:
         """Where some of these edges, and then the diagonal, stand in a sparse factor."""
         # A line search asks again and again about the same edges, so they keep the last answer.
@@ -234,9 +248,11 @@ class Edges:
 
     def keys(self) -> Array:
         """A number for each edge that is the same for both directions, and sorts by the ends."""
-        low = np.minimum(self.head, self.tail)
-        high = np.maximum(self.head, self.tail)
-        return np.asarray(low * self.n_nodes + high)
+        keys: Array = np.minimum(self.head, self.tail)  # in place from here, as it may be long
+        keys *= self.n_nodes - 1
+        keys += self.head
+        keys += self.tail
+        return keys
 
     def entries(self, values: ArrayLike | sparse.sparray) -> Array:
         """Read a dense or sparse matrix at the edges. A number stands for a constant matrix."""
@@ -256,7 +272,9 @@ class Edges:
 
     def end_sums(self, values: Array) -> Array:
         """The adjoint of `degrees`: add the values at each edge's two ends."""
-        return np.asarray(values[self.head] + values[self.tail])
+        sums: Array = values.take(self.head, axis=0)
+        sums += values.take(self.tail, axis=0)
+        return sums
 
     def symmetric(self, off_diagonal: Array, diagonal: Array | float = 0.0) -> Array:
         """Build a dense symmetric matrix."""
@@ -301,7 +319,7 @@ class Edges:
         if is_bipartite and storage.forms_bipartite_block(self.n_nodes, self.width, len(self)):
             sides = self.blocks
             products = (X[:, sides.small].T @ X)[sides.column, self.head]
-        elif storage.gathers_products(self.n_nodes, len(self)):
+        elif storage.gathers_products(self.n_nodes, len(self), len(X)):
             from structgraph.linalg.gathering import column_products
 
             products = column_products(np.ascontiguousarray(X), self.head, self.tail)
@@ -327,7 +345,7 @@ class Edges:
 
     def energies(self, weights: Array, X: Array) -> Array:
         """Return ``x' L(w) x`` for each row x of X."""
-        if self.heads is None or self.is_sparse:
+        if self.heads is None or self.stays_sparse:
             return self.quadratic_forms(-weights, self.degrees(weights), X)
         large, small, _, _ = self.blocks
         B = np.zeros((self.n_nodes, len(small)))

@@ -22,8 +22,13 @@ DENSE_SECONDS = 6e-12
 SWEEP_SECONDS = 3e-9
 MOST_PER_NODE = 12  # edges of a screened lasso; with more, even the ordering is slow
 
+# A smooth graph's candidate edges. A solve holds about 200 bytes for each, which is then 4 GB.
+MOST_EDGES = 20_000_000
+CANDIDATE_DENSITY = 0.15  # over p squared; with more, further rounds cost what all pairs would
+
 # Edges over p squared, below which a pass over the edges beats BLAS on the whole matrix
 PRODUCTS_DENSITY = 0.005
+PRODUCTS_PER_WRITE = 2.0  # gathered in the time that an entry of the whole matrix takes to store
 FORMS_DENSITY = 0.02  # higher, since BLAS cannot halve this work by symmetry
 SANDWICH_DENSITY = 0.1
 HESSIAN_DENSITY = 0.3  # higher still, since each edge works on whole rows, as BLAS does
@@ -97,16 +102,22 @@ def screens(n_nodes: int, plan: Plan) -> bool:
     return not fits_densely(n_nodes) or plan.seconds < SWEEP_SECONDS * n_nodes**2
 
 
+def takes_every_pair(n_nodes: int, n_edges: int) -> bool:
+    """Whether a smooth graph with so many candidate edges should be solved on all the pairs."""
+    return fits_densely(n_nodes) and n_edges > min(CANDIDATE_DENSITY * n_nodes**2, MOST_EDGES)
+
+
 def forms_bipartite_block(n_nodes: int, width: int, n_edges: int) -> bool:
     """Whether to form every product of a column with one of a bipartite graph's smaller side."""
     return n_nodes * width <= ENTRIES_PER_EDGE * n_edges + SMALL_BLOCK
 
 
-def gathers_products(n_nodes: int, n_edges: int) -> bool:
+def gathers_products(n_nodes: int, n_edges: int, n_samples: int) -> bool:
     """Whether to compute X'X edge by edge, rather than form it."""
     if n_nodes < FEWEST_NODES:
         return False
-    return n_edges < PRODUCTS_DENSITY * n_nodes**2 or not fits_densely(n_nodes)
+    density = PRODUCTS_DENSITY + PRODUCTS_PER_WRITE / n_samples
+    return n_edges < density * n_nodes**2 or not fits_densely(n_nodes)
 
 
 def gathers_forms(n_nodes: int, entries: Array) -> bool:

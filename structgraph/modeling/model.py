@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from structgraph._util.arrays import Array, Nodes
+from structgraph.linalg.edges import Edges
 from structgraph.modeling.discrete import Components, Discrete
 from structgraph.modeling.domain import implied_terms
 from structgraph.modeling.losses import StudentT
@@ -275,6 +276,10 @@ class Model(BaseModel):
         """The model with only the flagged edges, and the index in x of what remains."""
         space, index = self.space.restrict(allowed)
         return replace(self, space=space), index
+
+    def on_edges(self, edges: Edges) -> "Model":
+        """The model with other allowed edges."""
+        return replace(self, space=replace(self.space, edges=edges))
 
     def reordered(self, order: Array) -> tuple["Model", Array]:
         """The model on the nodes taken in this order, and the index in x of its entries."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Status
 from structgraph._util.errors import UnboundedError
+from structgraph.linalg.edges import Edges
 
 DualsByName = Mapping[Any, Any]
 
@@ -17,6 +18,22 @@ def usable_dual(duals: DualsByName, name: str, length: int) -> Array | None:
     """The dual of a name, unless there is none that could be this problem's."""
     dual = np.array(duals.get(name, ()), dtype=float)
     return dual if dual.shape == (length,) and np.isfinite(dual).all() else None
+
+
+class Cleared(NamedTuple):
+    """No pair outside `edges` gains by being an edge, at prices of the nodes from `floors` up.
+
+    That is a fact about some signals with their weights, whatever the other terms are.
+    """
+
+    edges: Edges
+    signals: tuple[tuple[Array, float], ...]
+    floors: Array
+
+    def is_about(self, edges: Edges, signals: tuple[tuple[Array, float], ...]) -> bool:
+        """Whether it was found for these very edges and signals."""
+        mine, theirs = ([(id(X), weight) for X, weight in own] for own in (self.signals, signals))
+        return edges is self.edges and mine == theirs
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +52,8 @@ class Solution:
         The variables beside the graph: the caller's own, and those of the canonical form.
     has_remainders
         Whether the concave penalties were minimised themselves, and not only their tangents.
+    cleared
+        What the screening of a smooth graph has found, which spares its proof another pass.
     """
 
     x: Array
@@ -44,6 +63,7 @@ class Solution:
     memory: Any = None
     auxiliaries: Mapping[Hashable, Array] = field(default_factory=dict)
     has_remainders: bool = False
+    cleared: Cleared | None = None
 
     def degree_duals(self, n_nodes: int) -> Array:
         """The multipliers of the bounds on the degrees, which are zero if there are none."""

@@ -280,7 +280,7 @@ class _Restatement:
         if not (isinstance(key, GraphView) and key.view in ("weights", "matrix")):
             return slot
         graph = self.space.members[int(key.graph)]
-        if not (graph.is_on_edges and graph.edges.is_sparse):
+        if not (graph.is_on_edges and graph.edges.stays_sparse):
             return slot
         index = graph.support(str(key.view))
         view = SomeEntries(str(key.view), np.append(index, -1))
@@ -332,9 +332,9 @@ def _restated(statement: Statement, space: AnySpace) -> Statement:
 
 def on_support(statement: Statement, space: AnySpace) -> Statement:
     """A statement without parameters, on the sparse supports of a space if it can be so stated."""
-    if statement.restriction is not None:
+    if statement.restriction is not None or statement.views <= {"degrees"}:
         return statement
-    if not any(graph.edges.is_sparse for graph in space.members):
+    if not any(graph.edges.stays_sparse for graph in space.members):
         return statement
     known = statement.compiled.get("support")
     if known is None or known[0] is not space:

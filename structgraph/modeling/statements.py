@@ -299,6 +299,11 @@ class Statement:
         """The slots that are not views."""
         return [slot for slot in self.slots if not isinstance(slot.key, GraphView)]
 
+    @property
+    def views(self) -> set[View]:
+        """The views that it holds, of any graph."""
+        return {slot.key.view for slot in self.slots if isinstance(slot.key, GraphView)}
+
     def with_values(self, values: Iterable[Array | None]) -> Self:
         """The statement with numbers for its parameters. None stands for the present value."""
         pairs = zip(self.parameters, values, strict=True)

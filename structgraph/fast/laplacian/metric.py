@@ -57,9 +57,15 @@ class Metric(NamedTuple):
         is_bounded = np.isfinite(self.low) | np.isfinite(self.high)
         return bool((is_bounded & (self.low < self.high)).any())
 
-    def project(self, point: Array, gradient: Array, duals: Array, accuracy: float) -> Projected:
-        """Minimise ``gradient'z + |z - point|_P^2 / 2`` over feasible z, from these duals."""
-        return Projected(*_project(self, point, gradient, duals, accuracy))
+    def project(
+        self, point: Array, gradient: Array, duals: Array, accuracy: float, may_vanish: bool = True
+    ) -> Projected:
+        """Minimise ``gradient'z + |z - point|_P^2 / 2`` over feasible z, from these duals.
+
+        Unless degrees `may_vanish`, the accuracy is relative to each one's own size.
+        """
+        share = FALLBACK_SHARE if may_vanish else 0.0
+        return Projected(*_project(self, point, gradient, duals, accuracy, share))
 
 
 @kernel
@@ -248,7 +254,7 @@ def _error(metric: Metric, dual: _Dual, centre: Array, fallback: Array) -> float
 
 @kernel
 def _project(
-    metric: Metric, point: Array, gradient: Array, duals: Array, accuracy: float
+    metric: Metric, point: Array, gradient: Array, duals: Array, accuracy: float, share: float
 ) -> tuple[Array, Array, Array, float]:
     """Semismooth Newton on the dual. Its Hessian is that of `solve_nodes` on the free edges."""
     head, tail, inverse_h, inverse_s, low, high = metric
@@ -266,8 +272,8 @@ def _project(
         centre[j] += point[e]
         diagonal[i] += inverse_h[e]
         diagonal[j] += inverse_h[e]
-        fallback[i] += FALLBACK_SHARE * abs(z[e])
-        fallback[j] += FALLBACK_SHARE * abs(z[e])
+        fallback[i] += share * abs(z[e])
+        fallback[j] += share * abs(z[e])
     wanted = centre + inverse_s * y
     dual = _Dual(y, z, wanted, np.zeros(p))
     slack = np.zeros(p)

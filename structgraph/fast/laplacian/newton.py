@@ -27,7 +27,13 @@ from structgraph.fast.laplacian.augmented import AugmentedTerm
 from structgraph.fast.laplacian.concave import typical_residual
 from structgraph.fast.laplacian.log_det import unsigned
 from structgraph.fast.laplacian.objective import Derivatives, SmoothObjective
-from structgraph.fast.laplacian.quadratic import Descent, Effort, minimise_quadratic, staying_duals
+from structgraph.fast.laplacian.quadratic import (
+    Descent,
+    Effort,
+    minimise_in_metric,
+    minimise_quadratic,
+    staying_duals,
+)
 from structgraph.fast.laplacian.start import FEASIBLE, best_per_node, starts
 from structgraph.linalg.conjugate_gradients import forcing_term
 from structgraph.linalg.edges import Edges
@@ -40,6 +46,7 @@ PATIENCE = 8  # steps without progress before giving up
 LOOSEST = 0.2  # the reduction asked of the quadratic model's residual, far from the solution
 SHORT_STEP = 0.1  # the metric underrates the curvature of a log-det, and of a dense row
 MIN_ADMITTED = 3  # new edges per node and step
+MOST_GROWTH = 8  # times the edges in use: so many new ones may be admitted together
 SAFE_CURVATURE = 1e-3  # d'Hd up to which a step on a self-concordant function is sure to descend
 
 # The relative error that a step may leave in the degrees, which must not show in the next residual
@@ -63,6 +70,11 @@ TAKES = frozenset(
 )
 
 
+def _typical(sizes: Array) -> float:
+    """The median of those that are not zero, if any are."""
+    return float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
+
+
 class Newton:
     """The weights x, the objective there, and the multipliers of the degree bounds."""
 
@@ -79,6 +91,7 @@ class Newton:
             self.point = objective.at(used, self.edges.select(used), x[used])
             if np.isfinite(self.point.value):
                 break
+        self.admitted = np.zeros(len(self.edges), dtype=bool)
         self.fixed = form.low == form.high
         self.duals: Array = np.zeros(len(self.fixed))
         if start is not None:
@@ -97,8 +110,16 @@ class Newton:
     def _working_set(self, violations: Array) -> Array:
         p = self.edges.n_nodes
         working = self.x > 0
-        count = max(MIN_ADMITTED, int(np.count_nonzero(working)) // (2 * p))
+        n_used = int(np.count_nonzero(working))
+        is_spread = self.objective.ridge and not self.form.log_det  # most that are admitted stay
+        if is_spread and np.count_nonzero(violations) <= MOST_GROWTH * n_used:
+            return np.flatnonzero(working | (violations > 0))
+        count = max(MIN_ADMITTED, n_used // (2 * p))
         best_per_node(*unsigned(self.edges), violations, count, p, working)
+        if not (self.objective.ridge or self.form.log_det):
+            # A vertex has too few edges to settle the multipliers, so those that did stay.
+            self.admitted |= working & (violations > 0)
+            working |= self.admitted
         return np.flatnonzero(working)
 
     def _minimise_model(
@@ -122,7 +143,12 @@ class Newton:
             reduction=forcing_term(residual, self.tol, LOOSEST),
             accuracy=min(max(DEGREE_ERROR * residual, LONG_ROUNDING), MAX_DEGREE_ERROR),
             step=1.0 if metric is exact else SHORT_STEP,
+            may_vanish=not self.form.log_degree,
         )
+        if metric is exact and derivatives.is_in_metric:
+            found = minimise_in_metric(metric, w, gradient, self.duals * ~self.fixed, effort)
+            if found is not None:
+                return found
         with single_threaded():  # idle BLAS threads spin, and would take the products' cores
             found = minimise_quadratic(
                 hessian, metric, w, gradient, self.duals * ~self.fixed, effort
@@ -170,8 +196,10 @@ class Newton:
         """A typical cost over a typical degree, unless the edges have curvature of their own."""
         if self.form.log_det or self.objective.ridge:
             return 0.0
-        cost = float(np.abs(self.form.cost).mean())
-        return (cost or 1.0) / (float(self.point.degrees.mean()) or 1.0)
+        # Means would be set by an outlier, or by the pairs between far clusters.
+        costs = np.abs(self.form.cost)
+        cost = _typical(costs[self.x > 0]) or float(costs.mean()) or 1.0
+        return cost / (_typical(self.point.degrees) or 1.0)
 
     def iterations(self) -> Iterator[Progress]:
         """Report on the start, and then after each step."""

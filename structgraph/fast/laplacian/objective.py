@@ -162,6 +162,12 @@ class Derivatives:
             self.resistances = self.log_det.resistances
         self.slope, self.size, self.curvature = objective.node_terms(point.degrees)
 
+    @property
+    def is_in_metric(self) -> bool:
+        """Whether the metric is the Hessian of the convex terms itself, on any feasible move."""
+        form = self.objective.form
+        return self.log_det is None and bool(((self.curvature > 0) | (form.low == form.high)).all())
+
     def scan(self, x: Array, duals: Array) -> tuple[Array, float]:
         """How negative the gradient is at each zero weight, and the residual."""
         objective = self.objective
@@ -188,7 +194,7 @@ class Derivatives:
         on_edges = self.objective.ridge + self.proximal
         if self.log_det is None:
             h = np.full(len(edges), on_edges)
-            s = self.curvature + NODE_FLOOR * on_edges
+            s = np.where(self.curvature > 0, self.curvature, NODE_FLOOR * on_edges)
         else:
             h, s = metric_parts(edges, self.degrees, self.resistances[index])
             h += on_edges

@@ -39,11 +39,15 @@ REPAIR = 1e-6  # a relative change in a degree this small only mends a projectio
 
 
 class Effort(NamedTuple):
-    """The factor to cut the residual by, the error allowed in degrees, and the gradient step."""
+    """The factor to cut the residual by, the error allowed in degrees, and the gradient step.
+
+    That error is relative to each degree, unless degrees `may_vanish`.
+    """
 
     reduction: float
     accuracy: float
     step: float
+    may_vanish: bool = True
 
 
 class Descent(NamedTuple):
@@ -142,7 +146,9 @@ class _Rounds:
         """Project ``w - t P^-1 g`` from the trial point. None if the step is too long for that."""
         t = self.t
         accuracy = self.effort.accuracy
-        face = self.metric.project(self.trial.w, t * self.trial.gradient, t * self.duals, accuracy)
+        face = self.metric.project(
+            self.trial.w, t * self.trial.gradient, t * self.duals, accuracy, self.effort.may_vanish
+        )
         if not face.error <= FAILED_PROJECTION * accuracy:
             return None
         if self.goal is None or t == 1:
@@ -216,6 +222,14 @@ class _Rounds:
         self.trial = origin.plus(change)
         self.on_face = step.energy
         self.last_change = change if is_monotone else None
+
+
+def minimise_in_metric(
+    metric: Metric, start: Array, gradient: Array, duals: Array, effort: Effort
+) -> Descent | None:
+    """Where H is the metric, one projection is the minimum. None if that misses its accuracy."""
+    found = metric.project(start, gradient, duals, effort.accuracy, effort.may_vanish)
+    return Descent(found.point, found.duals, np.inf) if found.error <= effort.accuracy else None
 
 
 def minimise_quadratic(

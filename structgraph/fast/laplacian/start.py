@@ -7,7 +7,7 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.floats import LONG_ROUNDING, TINY
 from structgraph._util.jit import kernel
-from structgraph.canonical.feasibility import widest_weights
+from structgraph.canonical.feasibility import opposite_weights, widest_weights
 from structgraph.canonical.form import Form
 from structgraph.fast.laplacian.log_det import unsigned
 from structgraph.fast.laplacian.metric import Metric
@@ -120,7 +120,7 @@ def _neighbour_graphs(form: Form) -> Iterator[Array]:
         inner = edges.select(used)
         crowding = inner.end_sums(1 / np.maximum(inner.degrees(np.ones(len(used))), 1))
         yield form.space.embed(used, np.minimum(crowding, 1) * form.weight_scale(cost[used]))
-        if count >= p:
+        if count >= p or chosen.all():
             return
         count *= 3
 
@@ -145,4 +145,6 @@ def starts(form: Form, given: Array | None) -> Iterator[Array]:
         x = _balance(form, guess)
         if x is not None:
             yield x
+    if not form.log_det and (x := opposite_weights(form)) is not None:
+        yield x
     yield widest_weights(form)
