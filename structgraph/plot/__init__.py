@@ -1,8 +1,8 @@
-"""Pictures of results. Each returns its matplotlib axes, and needs the ``plot`` extra."""
+"""Pictures of results. Each picture returns its matplotlib axes, and needs the ``plot`` extra."""
 
 from structgraph.plot.charts import comparison, convergence, path, spectrum
 from structgraph.plot.heatmap import matrix
-from structgraph.plot.networks import bipartite, graph, graphs
+from structgraph.plot.networks import bipartite, graph, graphs, positions
 
 __all__ = [
     "bipartite",
@@ -12,5 +12,6 @@ __all__ = [
     "graphs",
     "matrix",
     "path",
+    "positions",
     "spectrum",
 ]

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from structgraph._util.arrays import Array
+from structgraph.plot.shapes import Shape
 from structgraph.plot.sources import Drawable, Groups, edge_list, grouping
-from structgraph.plot.style import group_styles, set_literal_texts, strokes
+from structgraph.plot.style import group_styles, heaviest_of, set_literal_texts, strokes
 
 FONT = 8  # points
-HEAVIEST_PERCENTILE = 97  # so that a few outliers do not make every other edge thin
 SHOWN_SHARES = (1, 0.25)  # of the heaviest weight
 # In inches, at that font.
 SYMBOL_WIDTH = 0.55
@@ -28,29 +28,37 @@ class Key:
     """
 
     def __init__(
-        self, results: list[Drawable], groups: Groups, labels: bool, min_weight: float, width: float
+        self, results: list[Drawable], groups: Groups, shape: Shape, min_weight: float, width: float
     ) -> None:
         weights = np.concatenate([edge_list(result, min_weight).weights for result in results])
-        self.heaviest = 1.0
-        if len(weights):
-            self.heaviest = float(np.percentile(np.abs(weights), HEAVIEST_PERCENTILE))
+        self.heaviest = heaviest_of(weights)
         self.handles: list[Line2D] = []
         self.texts: list[str] = []
-        self._add_groups(results[0], groups, labels)
+        self._add_groups(results[0], groups, shape)
+        n_groups = len(self.texts)
         self._add_edges(weights, results[0].weight_name)
         entry_width = SYMBOL_WIDTH + LETTER_WIDTH * max(map(len, self.texts))
-        self.columns = int(np.clip(width / entry_width, 1, len(self.texts)))
-        self.height = PADDING + ROW_HEIGHT * math.ceil(len(self.texts) / self.columns)
+        n_rows = math.ceil(len(self.texts) / max(int(width / entry_width), 1))
+        if n_rows > 1:  # blanks let the edges start a column of their own
+            n_rows = max(n_rows, len(self.texts) - n_groups)
+            self._add_blanks(n_groups, -n_groups % n_rows)
+            self._add_blanks(len(self.texts), -len(self.texts) % n_rows)
+        self.columns = len(self.texts) // n_rows
+        self.height = PADDING + ROW_HEIGHT * n_rows
+
+    def _add_blanks(self, position: int, count: int) -> None:
+        self.handles[position:position] = [Line2D([], [], ls="") for _ in range(count)]
+        self.texts[position:position] = [""] * count
 
     def _add(self, text: str, **style: object) -> None:
         self.handles.append(Line2D([], [], **style))
         self.texts.append(text)
 
-    def _add_groups(self, result: Drawable, groups: Groups, labels: bool) -> None:
+    def _add_groups(self, result: Drawable, groups: Groups, shape: Shape) -> None:
         names = grouping(result, groups).names
         colours, markers = group_styles(names, len(names))
         for name, colour, marker in zip(names, colours, markers, strict=True):
-            self._add(str(name), marker="s" if labels else marker, ls="", color=colour)
+            self._add(str(name), marker=marker if shape.marker else "s", ls="", color=colour)
 
     def _add_edges(self, weights: Array, name: str) -> None:
         signs = [sign for sign in (1, -1) if (sign * weights > 0).any()]

@@ -10,24 +10,31 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist, pdist
 
 from structgraph._util.arrays import Array
+from structgraph.plot.clearance import cleared
+from structgraph.plot.shapes import Shape
 
 # Hop counts show the shape of a graph with few edges, but take long to lay out on many nodes.
 SPARSE_DEGREE = 6
 MOST_NODES_BY_HOPS = 300
+TREE_DEGREE = 3  # a graph with a lower mean degree is mostly branches
+FEW_NODES = 8  # which cannot tangle
 STRONGEST = 4  # edges per node that shape the layout; weak ones only blur it
 WEAK_PULL = 0.05  # of its weight, for any other edge, so that the graph holds together
 SPRING_STEPS = 200  # four times networkx's default, for clusters to come untangled
-ROOM = 2.2  # cells per node
 NEARLY_CLEAR = 0.7  # cells between the closest nodes, from which zooming in parts them
+TREE_ZOOM = 1.5  # branches are unevenly spread, and tangle if they are pressed into a disc
 COMPONENT_GAP = 1.0
 LONE_NODE_GAP = 0.2
 SHELF_WIDTH = 1.35  # over the side of a square of the same area, for a landscape picture
+WIDEST_SPREAD = 2.5  # of given coordinates, over the side of a square that has room for every node
 ONE_LINE = 12  # nodes of the larger side that need no second line
 BLOCK_FLATNESS = 1.8  # the larger side is this much lower than a square
 BLOCK_GAP = 0.3
+BLOCK_LEASH = 2.0  # how far a node may move to clear an edge, which keeps it with its block
 LEAST_DROP = 4.0  # between the two sides; a quarter of the width keeps wide fans legible
 TINY = 1e-12  # guards a division by zero
 
@@ -60,13 +67,24 @@ def _in_unit_disc(weights: sparse.csr_array, seed: int) -> Array:
     return _by_springs(weights.toarray(), seed)
 
 
-def _spread(points: Array, aspect: float) -> Array:
-    """Scale a layout. If nodes then overlap, give each the nearest free cell of a brick pattern."""
-    radius = np.sqrt(ROOM * len(points) * aspect / np.pi)
-    points = points * radius
-    closest = pdist(points / [aspect, 1], "chebyshev").min()
+def _spread(weights: sparse.csr_array, shape: Shape, seed: int) -> Array:
+    """Lay out a component, with no overlap, and with its nodes clear of each other's edges."""
+    p = weights.shape[0]
+    radius = np.sqrt(shape.room * p / np.pi)
+    if weights.nnz < TREE_DEGREE * p and p > FEW_NODES:
+        radius *= TREE_ZOOM
+    ideal = _in_unit_disc(weights, seed) * radius
+    closest = pdist(ideal / [shape.aspect, 1], "chebyshev").min()
     if closest > NEARLY_CLEAR:
-        return np.asarray(points / min(closest, 1.0))
+        ideal /= min(closest, 1.0)
+        start = ideal
+    else:
+        start = _in_free_cells(ideal, radius, shape.aspect)
+    return cleared(start, ideal, weights, shape, seed, leashes=np.full(p, np.inf))
+
+
+def _in_free_cells(points: Array, radius: float, aspect: float) -> Array:
+    """Give each node the nearest free cell of a brick pattern."""
     rows = np.arange(-np.ceil(radius), np.ceil(radius) + 1)
     columns = np.arange(-np.ceil(radius / aspect), np.ceil(radius / aspect) + 1)
     x, y = np.meshgrid(columns, rows)
@@ -85,19 +103,21 @@ class _Box(NamedTuple):
     height: float
 
 
-def _box(weights: sparse.csr_array, members: Array, aspect: float, seed: int) -> _Box:
+def _box(weights: sparse.csr_array, members: Array, shape: Shape, seed: int) -> _Box:
+    aspect = shape.aspect
     if len(members) == 1:
         return _Box(members, np.zeros((1, 2)), aspect + LONE_NODE_GAP, 1 + LONE_NODE_GAP)
-    points = _spread(_in_unit_disc(weights[members][:, members], seed), aspect)
+    points = _spread(weights[members][:, members], shape, seed)
     points -= points.min(axis=0)
     width, height = points.max(axis=0) + (np.array([aspect, 1.0]) + COMPONENT_GAP)
     return _Box(members, points, width, height)
 
 
-def packed_layout(weights: sparse.csr_array, labels: Array, aspect: float, seed: int) -> Array:
+def packed_layout(weights: sparse.csr_array, shape: Shape, seed: int) -> Array:
     """Lay out each component alone, and put them on shelves, largest first."""
+    _, labels = connected_components(weights, directed=False)
     largest_first = np.argsort(-np.bincount(labels), kind="stable")
-    boxes = [_box(weights, np.flatnonzero(labels == k), aspect, seed) for k in largest_first]
+    boxes = [_box(weights, np.flatnonzero(labels == k), shape, seed) for k in largest_first]
     area = sum(box.width * box.height for box in boxes)
     shelf_width = max(SHELF_WIDTH * np.sqrt(area), boxes[0].width)
     positions = np.zeros((len(labels), 2))
@@ -115,7 +135,7 @@ def packed_layout(weights: sparse.csr_array, labels: Array, aspect: float, seed:
     return positions
 
 
-def two_sided_layout(B: Array, aspect: float) -> tuple[Array, Array]:
+def _in_blocks(B: Array, aspect: float) -> tuple[Array, Array]:
     """The places of B's rows and of its columns.
 
     The columns stand in a line, each below a block of the rows that lean on it most.
@@ -139,3 +159,24 @@ def two_sided_layout(B: Array, aspect: float) -> tuple[Array, Array]:
     drop = max(LEAST_DROP, (starts[-1] + widths[-1]) * aspect / 4)
     centres = (starts + (widths - 1) / 2) * aspect
     return row_places, np.column_stack([centres, np.full(len(widths), -drop)])
+
+
+def two_sided_layout(weights: sparse.csr_array, is_above: Array, shape: Shape) -> Array:
+    """Put the flagged nodes above the others, which stand in a line."""
+    above = np.flatnonzero(is_above)
+    below = np.flatnonzero(~is_above)
+    points = np.zeros((len(is_above), 2))
+    points[above], points[below] = _in_blocks(weights[above][:, below].toarray(), shape.aspect)
+    if len(above) <= ONE_LINE:  # no edge passes a node
+        return points
+    return cleared(points, points, weights, shape, seed=0, leashes=BLOCK_LEASH * is_above)
+
+
+def cell_height(points: Array, shape: Shape) -> float:
+    """For the caller's coordinates, that of the largest cells that do not overlap.
+
+    Nodes that all but coincide are let overlap, since the picture would otherwise be huge.
+    """
+    closest = pdist(points / [shape.aspect, 1], "chebyshev").min()
+    longest_side = WIDEST_SPREAD * np.sqrt(shape.room * len(points))
+    return float(max(closest, np.ptp(points, axis=0).max() / longest_side)) or 1.0

@@ -16,6 +16,7 @@ MAX_NODES = 2000  # past which a picture is a blur, and slow to lay out
 UNLABELLED = "no group"
 
 Groups: TypeAlias = ArrayLike | Mapping[Hashable, Hashable] | None
+Coordinates: TypeAlias = ArrayLike | pd.DataFrame | Mapping[Hashable, ArrayLike]
 
 
 class Drawable(Protocol):
@@ -33,8 +34,6 @@ class Drawable(Protocol):
     def weight_name(self) -> str: ...
     @property
     def left(self) -> Array: ...
-    @property
-    def biadjacency(self) -> Array: ...
     @property
     def n_iter(self) -> int: ...
     @property
@@ -87,6 +86,28 @@ def check_drawable(result: Drawable) -> None:
 def edge_list(result: Drawable, min_weight: float) -> EdgeList:
     """The edges that are drawn."""
     return EdgeList(*result._edge_list(min_weight))
+
+
+def coordinates(pos: Coordinates, nodes: Nodes) -> Array:
+    """Two for each node: by name if `pos` has labels, which may cover more nodes, else in order."""
+    if isinstance(pos, pd.DataFrame):
+        if not pos.index.is_unique:
+            raise InputError(
+                f"pos repeats the names {inputs.listing(pos.index[pos.index.duplicated()])}."
+            )
+        pos = dict(zip(pos.index, inputs.as_table(pos, "pos")[0], strict=True))
+    if inputs.is_labelled(pos):
+        pos = inputs.one_per_node(pos, nodes, "pos")
+    points, _ = inputs.as_table(pos, "pos")
+    if points.shape != (len(nodes), 2):
+        raise InputError(
+            f"pos must have x and y for each of {len(nodes)} nodes, but its shape is "
+            f"{points.shape}. Of three coordinates, choose two."
+        )
+    is_unplaced = ~np.isfinite(points).all(axis=1)
+    if is_unplaced.any():
+        raise InputError(f"pos has NaN or infinity for {inputs.flagged(nodes, is_unplaced)}.")
+    return points
 
 
 def grouping(result: Drawable, groups: Groups) -> Grouping:

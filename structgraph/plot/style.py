@@ -30,6 +30,7 @@ LEAST_OPACITY = 0.35
 ADDED_OPACITY = 0.45
 LEAST_WIDTH = 0.4
 ADDED_WIDTH = 1.6
+HEAVIEST_PERCENTILE = 97  # so that a few outliers do not make every other edge thin
 FADING = 1.5  # the power by which light edges fade as the picture fills up
 
 
@@ -64,6 +65,19 @@ def group_styles(names: list[Hashable], count: int) -> GroupStyles:
         colours[-1] = GREY
     markers = MARKERS if len(names) > FEW_GROUPS else MARKERS[:1]
     return GroupStyles(colours, [markers[n % len(markers)] for n in range(count)])
+
+
+def component_colours(labels: Array) -> Array:
+    """A colour for each component. Lone nodes are grey, and use up none of the palette."""
+    has_edges = np.bincount(labels) > 1
+    colours = np.tile(GREY, (len(has_edges), 1))
+    colours[has_edges] = group_styles([], has_edges.sum()).colours
+    return colours
+
+
+def heaviest_of(weights: Array) -> float:
+    """The size from which an edge has the widest stroke."""
+    return float(np.percentile(np.abs(weights), HEAVIEST_PERCENTILE)) if len(weights) else 1.0
 
 
 def strokes(weights: Array, heaviest: float, openness: float = 1.0) -> Strokes:

@@ -4,6 +4,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 
 import structgraph as sg
@@ -99,3 +100,89 @@ def test_a_graph_with_no_edge_draws():
         assert draw(empty, ax=ax) is ax
         ax.figure.canvas.draw()
     assert [text.get_text() for text in empty.plot().get_legend().get_texts()] == ["no edges"]
+
+
+def drawn_points(ax):
+    return np.array([text.get_position() for text in ax.texts])
+
+
+def count_edges_under_names(ax):
+    """The edges that cross the name of a node at which they do not end."""
+    labels = boxes(ax)
+    points = drawn_points(ax)
+    count = 0
+    for segment in ax.collections[0].get_segments():
+        line = Path(ax.transData.transform(segment))
+        is_end = (points[:, None] == segment).all(axis=2).any(axis=1)
+        count += any(line.intersects_bbox(labels[i]) for i in np.flatnonzero(~is_end))
+    return count
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_edges_of_a_sparse_graph_miss_other_nodes(seed):
+    X = np.random.default_rng(seed).standard_normal((60, 30))
+    fit = sg.GraphicalLasso(mean_degree=4).fit(X)
+    assert count_edges_under_names(fit.plot()) <= 0.02 * len(fit.result_.edges())
+
+
+def test_long_names_stand_above_markers_and_do_not_overlap():
+    ax = sg.GraphicalLasso(0.2).fit(RETURNS.add_prefix("a rather long name ")).plot()
+    assert not any(a.overlaps(b) for a, b in combinations(boxes(ax), 2))
+    np.testing.assert_array_equal(ax.collections[1].get_offsets(), drawn_points(ax))
+
+
+def test_a_layout_can_be_passed_on_to_another_picture():
+    first = sg.GraphicalLasso(0.3).fit(RETURNS)
+    pos = plot.positions(first)
+    np.testing.assert_array_equal(drawn_points(first.plot()), pos)
+    fewer = RETURNS.iloc[:, ::-2]
+    ax = sg.GraphicalLasso(0.1).fit(fewer).plot(pos=pos)
+    np.testing.assert_array_equal(drawn_points(ax), pos.loc[fewer.columns])
+    assert not any(a.overlaps(b) for a, b in combinations(boxes(ax), 2))
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e6])
+def test_coordinates_are_kept_in_any_container_and_unit(unit):
+    fit = sg.GraphicalLasso(0.3).fit(RETURNS.iloc[:, :12])
+    xy = np.random.default_rng(0).random((12, 2))
+    xy[1] = xy[0]
+    size = fit.plot(pos=xy).figure.get_size_inches()
+    xy *= unit
+    frame = pd.DataFrame(xy, index=RETURNS.columns[:12]).iloc[::-1]
+    for pos in xy, xy.tolist(), frame, {name: tuple(row) for name, row in frame.iterrows()}:
+        ax = fit.plot(pos=pos)
+        np.testing.assert_array_equal(drawn_points(ax), xy)
+        np.testing.assert_allclose(ax.figure.get_size_inches(), size)
+    assert size.max() < 10
+
+
+def test_a_graph_is_laid_over_a_map():
+    ax = plt.subplots()[1]
+    ax.imshow(np.eye(3), extent=(0, 30, 40, 60))
+    xy = np.random.default_rng(0).random((45, 2)) * 5 + [10, 45]
+    sg.GraphicalLasso(0.3).fit(RETURNS).plot(pos=xy, ax=ax)
+    assert ax.axison and ax.get_xlim() == (0, 30) and ax.get_ylim() == (40, 60)
+
+
+def test_several_graphs_share_the_given_places():
+    fit = sg.JointGraph(sg.GraphicalLasso(0.3), beta=0.1).fit([RETURNS[:150], RETURNS[150:]])
+    pos = plot.positions(fit)
+    np.testing.assert_array_equal(drawn_points(fit.plot()[1]), pos)
+    for ax in fit.plot(pos=-pos):
+        np.testing.assert_array_equal(drawn_points(ax), -pos)
+
+
+@pytest.mark.parametrize(
+    ("pos", "message"),
+    [
+        (np.zeros((3, 3)), "choose two"),
+        (np.zeros((2, 2)), "each of 3 nodes"),
+        ({"A0": (0, 0), "A1": (1, 1)}, "lacks the nodes 'A2'"),
+        ({"A0": (0, 0), "A1": (1, 1), "A2": (1,)}, "real numbers"),
+        ([[0, 0], [1, np.nan], [2, 2]], "NaN or infinity for 'A1'"),
+        (pd.DataFrame(np.zeros((4, 2)), index=["A0", "A1", "A2", "A2"]), "repeats"),
+    ],
+)
+def test_bad_coordinates_are_refused(pos, message):
+    with pytest.raises(sg.InputError, match=message):
+        sg.GraphicalLasso(0.3).fit(RETURNS.iloc[:, :3]).plot(pos=pos)
