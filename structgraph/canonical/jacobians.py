@@ -15,6 +15,7 @@ from structgraph._util.arrays import Array, symmetrise
 from structgraph._util.floats import LONG_ROUNDING, TINY
 from structgraph.canonical import atoms, cones, elementwise, vector_atoms
 from structgraph.canonical.atoms import Atom, Numbers, as_square
+from structgraph.canonical.couplings import TableNorm
 from structgraph.canonical.eigenvalues import OfEigenvalues
 from structgraph.linalg.curvature import Curvature, InEigenbasis, Layer, LowRank
 from structgraph.linalg.projections import lower_eigenvalues
@@ -144,6 +145,20 @@ def _ball(atom: vector_atoms.Ball, v: Array, z: Array, step: Numbers) -> LowRank
         return LowRank(np.ones(len(v)))
     kept = atom.radius / length
     return LowRank(np.full(len(v), kept), (Layer.single(v / length, -kept),))
+
+
+@jacobian.register
+def _table_norm(atom: TableNorm, v: Array, z: Array, step: Numbers) -> LowRank:
+    """A run of entries that are fused moves with its mean."""
+    if not atom.fused:
+        rows = np.arange(len(v)) // atom.n_graphs
+        return _norm2(vector_atoms.Norm2(atom.weights.ravel(), rows), v, z, step)
+    begins = np.ones(atom.table(z).shape, dtype=bool)
+    begins[:, 1:] = (np.diff(atom.table(z)) != 0) | (atom.weights == 0)
+    runs = np.cumsum(begins) - 1
+    lengths = np.bincount(runs)
+    is_alone = lengths == 1
+    return LowRank(1.0 * is_alone[runs], (Layer(np.ones(len(v)), runs, ~is_alone / lengths),))
 
 
 # Functions of the largest entries

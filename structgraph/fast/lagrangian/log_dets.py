@@ -118,6 +118,35 @@ class OfPrecision(LogDetAt):
         return lambda v: copies * product(v)
 
 
+class OfAnySpace(LogDetAt):
+    """For any kind of matrix, from its whole inverse."""
+
+    def __init__(self, space: Space, x: Array) -> None:
+        self.space = space
+        self.x = x
+        self.value = -space.log_gdet(x)
+
+    @cached_property
+    def _inverse(self) -> Array:
+        A = self.space.loss_matrix(self.x)
+        return np.linalg.inv(A + self.space.null_space(np.abs(A.diagonal()) + TINY))
+
+    @cached_property
+    def gradient(self) -> Array:
+        return -self.space.matrix_cost(self._inverse)
+
+    @cached_property
+    def curvature(self) -> Array:
+        slope = self.space.log_det_slope(self.x)
+        assert slope is not None
+        return slope.curvature
+
+    def hessian(self, index: Array) -> Product:
+        space = self.space
+        W = self._inverse
+        return lambda v: space.matrix_cost(W @ space.loss_matrix(space.embed(index, v)) @ W)[index]
+
+
 def _grounded(space: Space) -> Edges:
     """A self-loop is an edge to one further node, which changes gdet only by a constant factor."""
     edges = space.edges
@@ -129,7 +158,9 @@ SPACES = (LaplacianSpace, GeneralizedLaplacianSpace, PrecisionSpace, SymmetricSp
 
 
 def log_det_on(space: Space, shift: Array | None) -> Callable[[Array], LogDetAt]:
-    """A function that gives the log-det at any x of one of the `SPACES`."""
+    """A function that gives the log-det at any x. Only the `SPACES` have a fast one."""
+    if type(space) not in SPACES:
+        return partial(OfAnySpace, space)
     if type(space) is LaplacianSpace:
         return partial(OfLaplacian, space.edges, shift)
     if type(space) is GeneralizedLaplacianSpace:

@@ -5,12 +5,13 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph.fast.glasso.whole import WholeLogDet
 from structgraph.fast.lagrangian.log_dets import (
+    SPACES,
     LogDetAt,
     OfLaplacian,
     OfPrecision,
     on_edges_and_degrees,
 )
-from structgraph.fast.lagrangian.objective import Point
+from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.restricted import restricted
 from structgraph.fast.lagrangian.stars import StarInverse, Stars, WeightedRows
 from structgraph.linalg.box_quadratic import Preconditioner, block_of
@@ -22,6 +23,16 @@ STAR_FLOPS = 20  # times p cubed: the most that inverting the stars may take, or
 # The system of so many rows, which overlap so little, costs a few products to form and factor.
 EXACT_ROWS_PER_NODE = 2
 EXACT_ROWS_PER_ENTRY = 4
+
+
+def with_diagonals(objective: Objective, flags: Array) -> Array:
+    """Flag each precision's whole diagonal too, which a `Model` needs in its working set."""
+    flags = flags.copy()
+    for barrier in objective.barriers:
+        graph = objective.form.space.members[barrier.member]
+        if graph.diagonal_map == "nodes":
+            flags[barrier.columns][graph.part("nodes")] = True
+    return flags
 
 
 class _Curvatures:
@@ -105,6 +116,9 @@ class Model:
             weight, at = log_dets.get(k, (0.0, None))
             if at is not None:
                 self.of_log_dets.append((run, weight, at.hessian(own)))
+            if type(graph) not in SPACES:
+                self.added[run] += 0.0 if at is None else weight * at.curvature[own]
+                continue
             if graph.diagonal_map == "nodes":
                 inverse = self._of_signed_entries(graph, run, own, weight, at)
             else:

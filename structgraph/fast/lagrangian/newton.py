@@ -10,7 +10,7 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.floats import LONG_ROUNDING
 from structgraph._util.threads import single_threaded
-from structgraph.fast.lagrangian.model import Model
+from structgraph.fast.lagrangian.model import Model, with_diagonals
 from structgraph.fast.lagrangian.objective import Point
 from structgraph.linalg.box_quadratic import BoxQuadratic
 from structgraph.linalg.conjugate_gradients import forcing_term
@@ -28,11 +28,7 @@ DAMPING_RISE = 4
 
 def _working_set(point: Point) -> Array:
     objective = point.objective
-    is_free = ~objective.kinks.are_met(point.x)
-    for barrier in objective.barriers:  # a precision's derivatives go by its whole diagonal
-        graph = objective.form.space.members[barrier.member]
-        if graph.diagonal_map == "nodes":
-            is_free[barrier.columns][graph.part("nodes")] = True
+    is_free = with_diagonals(objective, ~objective.kinks.are_met(point.x))
     wanted = np.flatnonzero((point.slopes != 0) & ~is_free)
     n_nodes = sum(len(graph.nodes) for graph in objective.form.space.members)
     count = max(int(is_free.sum()), FEW_PER_NODE * n_nodes)

@@ -27,12 +27,9 @@ class Barrier(NamedTuple):
 
 
 class Objective:
-    """``cost'x`` plus the kinks, the log-dets and the terms. A start tells which atoms are smooth.
+    """``cost'x`` plus the kinks, the log-dets and the terms.
 
-    Attributes
-    ----------
-    guessed
-        The sizes of what has no curvature of its own, and may be zero or near it.
+    A start tells which atoms are smooth.
     """
 
     def __init__(self, form: Form, start: Array) -> None:
@@ -55,7 +52,11 @@ class Objective:
             for k, graph in enumerate(form.members)
             if (atom := graph.log_det) is not None
         ]
-        self.guessed = units.guessed(form)
+
+    @cached_property
+    def guessed(self) -> units.Units:
+        """The sizes of what has no curvature of its own, and may be zero or near it."""
+        return units.guessed(self.form)
 
     def follow(self, x: Array) -> None:
         """Guess the sizes again from a point, since a later one may be zero and show none."""
@@ -112,15 +113,20 @@ class Point:
         return total / len(objective.form.space.nodes) or objective.guessed.objective
 
     @cached_property
-    def slopes(self) -> Array:
-        """The objective's slope in each entry, or zero where a bound or a kink holds it."""
+    def gradient(self) -> Array:
+        """The gradient of all but the kinks."""
         objective = self.objective
         gradient = objective.cost.copy()
         for barrier, at in zip(objective.barriers, self.log_dets, strict=True):
             gradient[barrier.columns] += barrier.weight * at.gradient
         for term, here in zip(objective.terms, self.terms, strict=True):
             term.add_adjoint(here.slope, gradient)
-        return objective.kinks.slopes(self.x, gradient)
+        return gradient
+
+    @cached_property
+    def slopes(self) -> Array:
+        """The objective's slope in each entry, or zero where a bound or a kink holds it."""
+        return self.objective.kinks.slopes(self.x, self.gradient)
 
     @cached_property
     def hessians(self) -> list[Curvature]:
@@ -140,15 +146,15 @@ class Point:
         for term, here in zip(objective.smooth, self.terms, strict=False):
             term.add_adjoint(here.hessian().diagonal, curvature, squared=True)
         space = objective.form.space
-        guessed = objective.guessed.of_x
         for k, graph in enumerate(objective.form.members):
             if graph.log_det is None:
                 run = space.columns(k)
-                size = np.abs(self.x[run]).max(initial=0) or guessed[run].max()
+                size = np.abs(self.x[run]).max(initial=0) or objective.guessed.of_x[run].max()
                 curvature[run] = np.maximum(curvature[run], self.unit / size**2)
-        tail = slice(space.size, None)
-        sizes = np.maximum(np.abs(self.x[tail]), guessed[tail])
-        curvature[tail] = np.maximum(curvature[tail], self.unit / sizes**2)
+        if objective.form.tail.size:
+            tail = slice(space.size, None)
+            sizes = np.maximum(np.abs(self.x[tail]), objective.guessed.of_x[tail])
+            curvature[tail] = np.maximum(curvature[tail], self.unit / sizes**2)
         return curvature + TINY
 
     @cached_property
@@ -160,3 +166,11 @@ class Point:
     def relative_slopes(self) -> Array:
         """What each entry would gain by moving by its own size, in the objective's units."""
         return np.asarray(np.abs(self.slopes) * self.sizes / self.unit)
+
+    def row_sizes(self, envelope: Envelope) -> Array:
+        """How far each row moves when the entries in use change by about their own size."""
+        squared_sizes = self.sizes**2
+        is_used = ~self.objective.kinks.are_met(self.x)
+        of_used = envelope.squares @ np.where(is_used, squared_sizes, 0.0)
+        squares = np.maximum(of_used, envelope.squares @ squared_sizes / envelope.lengths)
+        return np.sqrt(np.where(squares > 0, squares, squares.max() or 1.0))

@@ -22,7 +22,7 @@ from structgraph.fast.lagrangian import log_dets
 from structgraph.fast.lagrangian.newton import Newton
 from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.start import starts
-from structgraph.fast.lagrangian.terms import Envelope, is_kink
+from structgraph.fast.lagrangian.terms import is_kink
 from structgraph.fast.units import RUNAWAY
 from structgraph.linalg.operators import Factored
 from structgraph.modeling.solution import RunawayError, Solution, usable_dual
@@ -47,15 +47,6 @@ FEWEST_ENTRIES = 200  # of x; with fewer, the calls in a step cost more than ADM
 FEW_ROWS_PER_NODE = 4
 
 
-def _row_sizes(envelope: Envelope, point: Point) -> Array:
-    """How far each row moves when the entries that are in use change by about their own size."""
-    squared_sizes = point.sizes**2
-    is_used = ~point.objective.kinks.are_met(point.x)
-    of_used = envelope.squares @ np.where(is_used, squared_sizes, 0.0)
-    squares = np.maximum(of_used, envelope.squares @ squared_sizes / envelope.lengths)
-    return np.sqrt(np.where(squares > 0, squares, squares.max() or 1.0))
-
-
 class _Rounds:
     """Newton's method, and each envelope's multipliers and penalty."""
 
@@ -74,12 +65,9 @@ class _Rounds:
     def _weighed(self, point: Point) -> Point:
         """Give the envelopes their weights in a point's units, and evaluate it again."""
         point.objective.follow(point.x)
-        self.sizes = [_row_sizes(envelope, point) for envelope in self.envelopes]
+        self.sizes = [point.row_sizes(envelope) for envelope in self.envelopes]
         for k, envelope in enumerate(self.envelopes):
-            squares = self.sizes[k] ** 2
-            if not envelope.atom.separable:
-                squares = squares.mean()
-            envelope.weights = self.penalties[k] * point.unit / squares
+            envelope.weigh(self.penalties[k] * point.unit, self.sizes[k])
         return point.with_new_envelopes()
 
     def _violations(self) -> Array:

@@ -14,6 +14,7 @@ from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import EDGES, NODES, on_graph
 from structgraph.linalg.curvature import Curvature, LowRank
 from structgraph.linalg.operators import Factored, Operator, on_columns
+from structgraph.linalg.projections import soft_threshold
 
 
 def is_kink(part: Part, form: Form) -> bool:
@@ -65,6 +66,10 @@ class Kinks:
     def are_met(self, x: Array) -> Array:
         """Flag the entries that lie at a bound or at a kink."""
         return np.asarray((x == self.low) | (x == self.high) | ((x == 0) & (self.l1 > 0)))
+
+    def prox(self, v: Array, steps: Array) -> Array:
+        """The prox, with a step for each entry."""
+        return self.clipped(soft_threshold(v, steps * self.l1))
 
     def piece(self, index: Array, x: Array, slopes: Array) -> tuple[Array, Array]:
         """For some entries, the bounds within which the lasso is linear on the side they take."""
@@ -173,6 +178,11 @@ class Envelope(Term):
         super().__init__(part, form)
         self.multipliers = np.zeros(self.n_rows)
         self.weights: Any = None
+
+    def weigh(self, penalty: float, sizes: Array) -> None:
+        """Set the weights, so that a row which is off by its size costs about the penalty."""
+        squares = sizes**2
+        self.weights = penalty / (squares if self.atom.separable else squares.mean())
 
     def input_at(self, x: Array) -> Array:
         """The input of the atom's prox."""
