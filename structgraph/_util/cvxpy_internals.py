@@ -245,11 +245,23 @@ def holds_sparse(root: Node) -> bool:
     return any(isinstance(n, cp.Constant) and sparse.issparse(n.value) for n in walk(root))
 
 
+def holds_array(node: Node, array: Array) -> bool:
+    """Whether a node is the constant whose `value` is this very array."""
+    return isinstance(node, cp.Constant) and node.value is array
+
+
 def is_linear(root: cp.Expression) -> bool:
     """Whether an expression is certain to compile to a real matrix and an offset."""
     if is_leaf(root) or is_constant(root):
         return not root.is_complex()
     return class_name(root) in LINEAR and root.is_affine() and all(map(is_linear, root.args))
+
+
+def has_gradient(node: cp.Expression, position: int) -> bool:
+    """Whether the `grad` of a function covers one of its arguments, if that alone is a variable."""
+    if class_name(node) in ("conv", "convolve"):
+        return position == 1
+    return bool(kind(node)) or class_name(node) in LINEAR
 
 
 def is_entrywise(node: Node) -> bool:

@@ -115,7 +115,9 @@ def _on_view(placed: Placed, translation: Translation, slopes: Sequence[Array]) 
     return np.asarray(space.declared_edges.symmetric(space.off_diagonal_sign * y / 2))
 
 
-def _read(placed: Placed, x: Array, pairs: list[tuple[Translation, Sequence[Array]]]) -> list[Any]:
+def duals_of(
+    placed: Placed, x: Array, pairs: list[tuple[Translation, Sequence[Array]]]
+) -> list[Any]:
     """The duals of a term, from the slopes of whichever translation has it."""
     for translation, slopes in pairs:
         sets = [source for source in translation.sources if source.is_constraint]
@@ -123,7 +125,7 @@ def _read(placed: Placed, x: Array, pairs: list[tuple[Translation, Sequence[Arra
             if source.term is not placed.term or source.member != placed.member:
                 continue
             if translation.rest:
-                return _read(translation.rest[0], x, pairs)
+                return duals_of(translation.rest[0], x, pairs)
             if translation.read_duals is not None:
                 return [translation.read_duals(slopes)[position]]
             slope = _on_view(placed, translation, slopes)
@@ -131,7 +133,7 @@ def _read(placed: Placed, x: Array, pairs: list[tuple[Translation, Sequence[Arra
     raise AssertionError("Every constraint has a translation.")
 
 
-def _in_declared_shapes(duals: list[Any], terms: list[Placed]) -> list[Any]:
+def in_declared_shapes(duals: list[Any], terms: list[Placed]) -> list[Any]:
     """A constraint that was restated on a sparse support has had fewer rows."""
     statements = [statement for placed in terms for statement in placed.term.cvx_statements]
     if not statements:
@@ -155,8 +157,8 @@ def dual(declared: Declaration, step: ConvexStep, terms: list[Placed]) -> Any:
             ]
         with threads_for(step.model.space.width), np.errstate(all="ignore"):
             pairs = _slopes(step)
-            duals = [part for placed in terms for part in _read(placed, step.solution.x, pairs)]
-    duals = _in_declared_shapes(duals, terms)
+            duals = [part for placed in terms for part in duals_of(placed, step.solution.x, pairs)]
+    duals = in_declared_shapes(duals, terms)
     weight = declared.weight
     duals = [[weight * p for p in d] if isinstance(d, list) else weight * d for d in duals]
     return duals[0] if len(duals) == 1 else duals

@@ -61,6 +61,12 @@ class JointResult(BaseResult, Sequence[Result]):
         """Every problem's nodes, in the order in which they first appear."""
         return self._space.nodes
 
+    def _for_each_graph(self, dA: Any) -> list[Any]:
+        is_list = isinstance(dA, list | tuple) or getattr(dA, "ndim", 0) == 3
+        if not is_list or len(dA) != len(self):
+            raise InputError(f"dA must be a list of {len(self)} matrices, one for each graph.")
+        return list(dA)
+
     def changes(
         self, min_change: float = 0.0, names: Sequence[Any] | None = None
     ) -> "pd.DataFrame":

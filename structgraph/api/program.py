@@ -16,8 +16,10 @@ from structgraph.api.declaration import Declaration
 from structgraph.api.declaring import declared
 from structgraph.api.result import Result
 from structgraph.api.splitting import Weighted, as_linear, is_linear_in, summands
+from structgraph.modeling.cvx_terms import CvxPenalty
 from structgraph.modeling.domain import Likelihood
 from structgraph.modeling.losses import Gaussian
+from structgraph.modeling.model import Placed
 from structgraph.modeling.statements import (
     Copier,
     constant_value,
@@ -41,12 +43,15 @@ class Aliases:
         Each of the program's constraints with its copy, or with None if the log-det implies it.
     settings
         The likelihood's parameters, each with the number that was put in its place.
+    likelihood
+        The summands that hold those parameters.
     """
 
     variable: cp.Variable
     matrix: Slot
     constraints: tuple[tuple[cp.Constraint, cp.Constraint | None], ...] = ()
     settings: tuple[tuple[cp.Parameter, Array], ...] = ()
+    likelihood: tuple[cp.Expression, ...] = ()
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self  # the caller's objects are known by identity
@@ -95,6 +100,18 @@ class ProgramResult(Result):
         if copy is None:  # the matrix is definite, so its cone exerts no force
             return np.zeros(self.matrix.shape)
         return super().dual(copy)
+
+    def _unsolved(self) -> list[Placed]:
+        aliases = self._aliases
+        copier = Copier([self._variable.identity])
+        found = []
+        for summand in aliases.likelihood:
+            statement = copier(summand)
+            numbers = {id(parameter): value for parameter, value in aliases.settings}
+            term = CvxPenalty(statement.with_values(numbers[id(p)] for p in statement.parameters))
+            weight = 1 / self._proved.declared.weight
+            found.append(Placed(term, weight, self._space, self._space.columns(0), 0))
+        return found
 
 
 def _under_log_det(part: Weighted) -> cp.Expression | None:
@@ -231,7 +248,10 @@ class Program(BaseProblem[ProgramResult]):
             else:
                 others.append(_product(copy))
         vars(self).update(_log_det_weights=weights, _linear=linear, _others=others)
-        vars(self)["_parameters"] = parameters_in(*weights, *map(_product, linear))
+        log_dets = [cp.multiply(-weight, cp.log_det(self._aliases.matrix)) for weight in weights]
+        likelihood = tuple(filter(parameters_in, [*log_dets, *map(_product, linear)]))
+        vars(self)["_aliases"] = replace(self._aliases, likelihood=likelihood)
+        vars(self)["_parameters"] = parameters_in(*likelihood)
 
     def __repr__(self) -> str:
         sense = "Minimize" if self._sign > 0 else "Maximize"

@@ -1,23 +1,27 @@
-"""What a result can show about its problem: its gaps, its duals, and any expression's value."""
+"""What a result can show about its problem: its gaps, duals and gradients, and any value."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
+from structgraph._util.inputs import check_number
 from structgraph.api.bounds import Bounds, global_bound, reconciled, step_bound
 from structgraph.api.declaration import Declaration
 from structgraph.api.duals import dual, find_constraint
-from structgraph.modeling.model import BaseModel, Model
+from structgraph.modeling.model import BaseModel, Model, Placed
 from structgraph.modeling.point import FEASIBLE, Point, worst
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.terms import Constraint, Term
 from structgraph.outer.large_lasso import widened
 from structgraph.outer.steps import ConvexStep, convex_steps
+
+if TYPE_CHECKING:
+    from structgraph.api.gradients import Gradients
 
 # After a solve that stopped short of this residual, a caller does not expect to wait for another.
 NEARLY_SOLVED = 1e-4
@@ -67,6 +71,9 @@ class Proof:
     def __getstate__(self) -> dict[str, Any]:
         """What is worked out on the way to a gap is large, and is known by identity."""
         return {name: v for name, v in vars(self).items() if name not in ("_placed", "_steps")}
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self  # it is immutable, and the caller's parameters are known by identity
 
     @cached_property
     def _placed(self) -> tuple[BaseModel, Solution]:
@@ -124,6 +131,21 @@ class Proof:
         step = self._steps[0]
         found = find_constraint(self.declared, step.model, constraint, member)
         return dual(self.declared, step, found)
+
+    def vjp(self, dAs: Sequence[Any], unsolved: Sequence[Placed], tol: float) -> "Gradients":
+        """The gradients of a scalar, from that in each graph's matrix. None stands for zero."""
+        from structgraph.api.gradients import check_convex, cost_of, gradients  # it loads Numba
+
+        check_number(tol, "tol", strict=True)
+        check_convex(self.declared.model)
+        status = self.solution.status
+        if not status.solved:
+            raise InputError(f"The solve stopped early ({status}), so its result has no gradients.")
+        model, solution, _ = self._steps[0]
+        pairs = zip(model.space.members, dAs, strict=True)
+        costs = [np.zeros(space.size) if dA is None else cost_of(space, dA) for space, dA in pairs]
+        cost = np.concatenate(costs)
+        return gradients(model, solution, cost, self.declared.weight, unsolved, tol)
 
     def value(self, expression: Any, member: int | None) -> Any:
         """A CVXPY expression's value. If graphs share a variable, it means this member's."""

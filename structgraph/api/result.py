@@ -13,10 +13,11 @@ from scipy import sparse
 
 from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph._util.driver import Ending, Status
-from structgraph._util.errors import ConvergenceWarning
+from structgraph._util.errors import ConvergenceWarning, InputError
 from structgraph._util.inputs import check_number
 from structgraph.api.proof import Proof
 from structgraph.linalg.edges import Edges
+from structgraph.modeling.model import Placed
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.spaces import Space
 from structgraph.variables.base import Variable
@@ -24,6 +25,8 @@ from structgraph.variables.base import Variable
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
+
+    from structgraph.api.gradients import Gradients
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -115,6 +118,46 @@ class BaseResult:
         For a problem that is not convex, it is the dual in ``problem.convex_step(at=result)``.
         """
         return self._proved.dual(constraint, self._member)
+
+    def vjp(self, dA: Any, *, tol: float = 1e-6) -> "Gradients":
+        """The gradient of a scalar of the solution, in the problem's data and its parameters.
+
+        Parameters
+        ----------
+        dA
+            The scalar's gradient in `matrix`. For the result of a `Joint`, give a list with one
+            for each graph, and None where it is zero.
+        tol
+            The relative residual of the linear system that is solved.
+
+        Returns
+        -------
+        Gradients
+            A mapping, with keys such as ``"S"``, ``"alpha"`` and any ``cp.Parameter``.
+
+        Raises
+        ------
+        UnsupportedError
+            If the problem is not convex, or its solution has no derivative at this point.
+
+        Examples
+        --------
+        >>> import numpy as np, structgraph as sg
+        >>> fit = sg.Problem(sg.Precision(), sg.Gaussian(np.diag([1.0, 2.0]))).solve()
+        >>> fit.vjp(np.eye(2))["S"].diagonal().round(4).tolist()  # of the trace of the inverse
+        [-1.0, -0.25]
+        """
+        return self._proved.vjp(self._for_each_graph(dA), self._unsolved(), tol)
+
+    def _for_each_graph(self, dA: Any) -> list[Any]:
+        if dA is None:
+            raise InputError("dA must be a matrix, not None.")
+        count = len(self._proved.fitted.members)
+        return [dA if k == self._member else None for k in range(count)]
+
+    def _unsolved(self) -> list[Placed]:
+        """The summands with parameters that the solve has seen only as numbers."""
+        return []
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -259,6 +302,17 @@ class Result(BaseResult):
         i, j, weights = self._edge_list(min_weight)
         names = pd.Index(self.nodes, tupleize_cols=False)
         return pd.DataFrame({"source": names[i], "target": names[j], "weight": weights})
+
+    def node_table(self) -> "pd.DataFrame":
+        """A row for each node, indexed by its name.
+
+        `degree` counts its edges, and `strength` sums their absolute weights. `community` is its
+        Louvain community under those, numbered from the largest. A precision adds
+        `predictability`, the share of the node's variance that the others explain in the model.
+        """
+        from structgraph.api.node_table import node_table
+
+        return node_table(self)
 
     def to_sparse(self) -> sparse.csr_array:
         """The matrix as a sparse array. Where it is sparse, no dense one is formed on the way."""

@@ -1,0 +1,1 @@
+"""Derivatives of a convex problem's solution, from its optimality conditions."""

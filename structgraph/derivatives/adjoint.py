@@ -1,0 +1,160 @@
+"""Solve the linearised optimality conditions, by the method of multipliers on Newton's system.
+
+With H the Hessian of the smooth terms and J the Jacobian of each other atom's prox at step t,
+
+    H u + sum_k A_k' w_k = g,    (I - J_k) A_k u = t_k J_k w_k,
+
+on the entries that no bound or kink holds. Then u and w are the rates at which x and the atoms'
+slopes move as the cost falls along g. See "The method" in docs/derivatives.md.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from structgraph._util.arrays import Array, symmetrise
+from structgraph._util.floats import EPS
+from structgraph.fast.lagrangian.model import Model, with_diagonals
+from structgraph.fast.lagrangian.objective import Point
+from structgraph.linalg.anderson import Anderson
+from structgraph.linalg.conjugate_gradients import Face, Goal, conjugate_gradients
+from structgraph.linalg.dense import cholesky
+
+DAMPING = 1e-6  # keeps the system definite where an auxiliary variable is free to move
+INEXACT = 1e-3  # the share of its residual that a round may leave
+MAX_ROUNDS = 100
+MEMORY = 30
+MAX_STEPS = 2000  # of conjugate gradients, in a round
+MOST_FACTORED = 4000  # entries: the system then takes 128 MB
+RIDGE_GROWTH = 100.0
+
+
+class Tangent(NamedTuple):
+    """The rates at which x with its tail, and each envelope's slope, move."""
+
+    x: Array
+    slopes: list[Array]
+
+
+class Adjoint:
+    """The linear system at a point, whose envelopes have their weights and multipliers.
+
+    Attributes
+    ----------
+    is_definite
+        Whether the system is known to be just one positive definite matrix.
+    """
+
+    def __init__(
+        self, point: Point, is_free: Array, row_sizes: list[Array], is_definite: bool
+    ) -> None:
+        self.point = point
+        self.row_sizes = row_sizes
+        self.is_definite = is_definite
+        self.free = np.flatnonzero(is_free)
+        self.index = np.flatnonzero(with_diagonals(point.objective, is_free))
+        self.model = Model(point, self.index, 0.0 if is_definite else DAMPING)
+        within = np.flatnonzero(is_free[self.index])
+        self.face = Face(len(self.index), within, self.model.preconditioner(within))
+        self.may_factor = len(self.free) <= MOST_FACTORED
+
+    def _factor(self) -> None:
+        """Precondition by the system's own inverse."""
+        size, within = self.face.size, self.face.free
+        columns = [self.model.hessian(np.eye(1, size, k)[0])[within] for k in within]
+        system = symmetrise(np.array(columns))
+        ridge = EPS * system.diagonal() + DAMPING * EPS * self.point.curvature[self.free]
+        while (factor := cholesky(system + np.diag(ridge))) is None:
+            ridge *= RIDGE_GROWTH  # rounding has left it indefinite
+        self.face = self.face._replace(precondition=lambda r: cho_solve((factor, True), r))
+        self.may_factor = False
+
+    def _newton_step(self, residual: Array, reduction: float) -> tuple[Array, bool]:
+        """The move of the free entries, and whether it has cut their residual that far.
+
+        The system is factored once its products have cost as much as forming it would.
+        """
+        left = MAX_STEPS
+        if self.may_factor:
+            left = min(len(self.free) - self.model.n_products, MAX_STEPS)
+        before = self.model.n_products
+        goal = Goal(left, reduction=reduction)
+        step = conjugate_gradients(self.model.hessian, self.face, -residual, goal)
+        has_met_goal = self.model.n_products - before < left
+        if self.may_factor and not has_met_goal:
+            self._factor()
+            return self._newton_step(residual, reduction)
+        return step.move[self.face.free], has_met_goal
+
+    def _of_log_dets(self, u: Array) -> Array:
+        total = np.zeros(len(u))
+        for run, weight, product in self.model.of_log_dets:
+            total[self.index[run]] = weight * product(u[self.index[run]])
+        return total
+
+    def _of_terms(self, tangent: Tangent) -> tuple[Array, list[Array]]:
+        """The change in the terms' gradient, and in each envelope's slope."""
+        objective = self.point.objective
+        shifts = [0.0 for _ in objective.smooth]
+        shifts += [w / e.weights for e, w in zip(objective.envelopes, tangent.slopes, strict=True)]
+        total = np.zeros(len(tangent.x))
+        slopes = []
+        for term, hessian, shift in zip(objective.terms, self.point.hessians, shifts, strict=True):
+            slopes.append(hessian(term.image(tangent.x) + shift))
+            term.add_adjoint(slopes[-1], total)
+        return total, slopes[len(objective.smooth) :]
+
+    def _packed(self, tangent: Tangent) -> Array:
+        """One vector, in whose norm the method of multipliers contracts."""
+        point = self.point
+        pairs = zip(point.objective.envelopes, tangent.slopes, strict=True)
+        moves = np.sqrt(DAMPING * point.curvature) * tangent.x
+        return np.concatenate([moves[self.free], *(w / np.sqrt(e.weights) for e, w in pairs)])
+
+    def _unpacked(self, vector: Array) -> Tangent:
+        envelopes = self.point.objective.envelopes
+        ends = np.cumsum([len(self.free), *(envelope.n_rows for envelope in envelopes)])
+        moves, *parts = np.split(vector, ends[:-1])
+        u = np.zeros(len(self.point.x))
+        u[self.free] = moves / np.sqrt(DAMPING * self.point.curvature[self.free])
+        return Tangent(u, [w * np.sqrt(e.weights) for e, w in zip(envelopes, parts, strict=True)])
+
+    def _error(self, imbalance: Array, before: Tangent, after: Tangent) -> float:
+        """The larger residual of the two kinds of condition, in the sizes of entries and rows."""
+        point = self.point
+        errors = [np.linalg.norm((imbalance * point.sizes)[self.free]) / point.unit]
+        for k, envelope in enumerate(point.objective.envelopes):
+            mismatch = (after.slopes[k] - before.slopes[k]) / envelope.weights
+            errors.append(np.linalg.norm(mismatch / self.row_sizes[k]))
+        return float(np.max(errors))
+
+    def solve(self, g: Array, start: Tangent, tol: float) -> Tangent | None:
+        """The solution for a g of unit size, or None if none is found.
+
+        Whatever the conditions leave open stays as it is in `start`.
+        """
+        free = self.free
+        u = np.zeros(len(g))
+        if self.is_definite:
+            u[free], has_met_goal = self._newton_step(g[free], tol)
+            return Tangent(u, []) if has_met_goal else None
+        anderson = Anderson(MEMORY)
+        tangent = self._unpacked(self._packed(start))
+        left = g.copy()  # by the log-dets, whose products in float32 are accurate for changes only
+        for _ in range(MAX_ROUNDS):
+            left -= self._of_log_dets(tangent.x - u)
+            move = np.zeros(len(g))
+            residual = left - self._of_terms(tangent)[0]
+            move[free], has_met_goal = self._newton_step(residual[free], INEXACT)
+            left -= self._of_log_dets(move)
+            u = tangent.x + move
+            of_terms, slopes = self._of_terms(Tangent(u, tangent.slopes))
+            image = Tangent(u, slopes)
+            error = self._error(left - of_terms, tangent, image)
+            if error <= tol:
+                return image
+            if not (has_met_goal and np.isfinite(error)):
+                break
+            tangent = self._unpacked(anderson.propose(self._packed(tangent), self._packed(image)))
+        return None

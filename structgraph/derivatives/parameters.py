@@ -1,0 +1,144 @@
+"""The gradient in a ``cp.Parameter``, from each term that holds it.
+
+It is minus the derivative, along the tangent, of the Lagrangian's gradient in the parameter.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import cvxpy as cp
+import numpy as np
+
+from structgraph._util import cvxpy_internals as internals
+from structgraph._util.arrays import Array
+from structgraph._util.cvxpy_internals import kind
+from structgraph._util.errors import UnsupportedError
+from structgraph._util.inputs import check_size
+from structgraph.canonical.atoms import UserAtom
+from structgraph.canonical.translation import Translation
+from structgraph.derivatives.differences import STEP as PROX_STEP
+from structgraph.derivatives.expressions import gradient_in, traced
+from structgraph.derivatives.linearisation import Linearisation, Side
+from structgraph.modeling.cvx_terms import CvxTerm
+from structgraph.modeling.model import BaseModel, Placed
+from structgraph.modeling.statements import Statement, ValuesAt
+from structgraph.modeling.terms import Term
+
+STEP = 1e-6  # along the tangent, in the sizes of the entries
+
+ReadDual = Callable[[Placed, list[tuple[Translation, Sequence[Array]]]], Array]
+"""A constraint's dual, from the slopes of each translation."""
+
+
+class Use(NamedTuple):
+    """A parameter in a term, and the array that stands for it there, if that is known."""
+
+    parameter: cp.Parameter
+    array: Any
+    placed: Placed
+
+
+def _whole(placed: Placed) -> Statement:
+    assert isinstance(placed.term, CvxTerm)
+    return placed.term.without_support().statement
+
+
+def _items(value: object) -> list[Any]:
+    """What an attribute holds, where that may be parameters."""
+    if isinstance(value, cp.Expression):
+        return [node for node in internals.walk(value) if internals.is_leaf(node)]
+    if type(value) is dict:
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [item for part in value for item in _items(part)]
+    return []
+
+
+def _in_attributes(term: Term) -> Iterator[tuple[cp.Parameter, Array]]:
+    """A solve's copy of a user's term has a constant wherever the term has a parameter."""
+    for name, value in vars(vars(term).get("_original", Term())).items():
+        for live, frozen in zip(_items(value), _items(vars(term).get(name)), strict=False):
+            if isinstance(live, cp.Parameter) and isinstance(frozen, cp.Constant):
+                yield live, frozen.value
+
+
+def uses_in(model: BaseModel, unsolved: Sequence[Placed] = ()) -> list[Use]:
+    """Every use of a parameter, in a model and in some further terms."""
+    uses = []
+    for placed in *model.placed, *unsolved:
+        is_stated = isinstance(placed.term, CvxTerm)
+        pairs = traced(_whole(placed)) if is_stated else _in_attributes(placed.term)
+        uses += [Use(parameter, array, placed) for parameter, array in pairs]
+    return uses
+
+
+def _with_array(value: Any, old: Array, new: Array) -> Any:
+    """An attribute in which one constant has another value."""
+    if isinstance(value, cp.Expression):
+        constant = cp.Constant(new)
+        return internals.rebuilt(value, lambda n: constant if internals.holds_array(n, old) else n)
+    if type(value) is dict:
+        return {key: _with_array(item, old, new) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_with_array(item, old, new) for item in value)
+    return value
+
+
+def _through_prox(use: Use, at: Linearisation, side: Side) -> Array:
+    """``(A u + t w)' dprox / t``, by a difference in each entry of the parameter."""
+    term = use.placed.term
+    gradient = np.zeros(use.array.shape)
+    h = PROX_STEP * (float(np.abs(use.array).max()) or 1.0)
+    own = next(t for t in at.expansion.translations if use.placed in t.sources).parts[0]
+    k, envelope = next((k, e) for k, e in enumerate(at.objective.envelopes) if e.map is own.map)
+    assert isinstance(own.atom, UserAtom)
+    force = envelope.weights * envelope.image(side.tangent.x) + side.tangent.slopes[k]
+    for entry in np.ndindex(gradient.shape):
+        for sign in 1, -1:
+            array = use.array.copy()
+            array[entry] += sign * h
+            moved = copy(term)
+            vars(moved).update({n: _with_array(v, use.array, array) for n, v in vars(term).items()})
+            z = replace(own.atom, term=moved).prox(side.inputs[k], 1 / envelope.weights)
+            gradient[entry] += sign * (force @ z) / (2 * h)
+    return gradient
+
+
+def _of_lagrangian(use: Use, at: Linearisation, side: Side, t: float, read: ReadDual) -> Array:
+    """The gradient of a statement's part of the Lagrangian, at a step along the tangent."""
+    placed = use.placed
+    x = at.point.x + t * side.tangent.x
+    values = ValuesAt(placed.space, x[placed.columns], at.expansion.tail.values(x))
+    node = _whole(placed).node
+    if not placed.is_constraint:
+        return gradient_in(use.array, node, np.full(node.shape, placed.weight), values)
+    slopes: list[Any] = [None] * len(at.expansion.parts)
+    for position, y, w in zip(at.envelopes, side.slopes, side.tangent.slopes, strict=True):
+        slopes[position] = y + t * w
+    if kind(node) not in ("<=", "==", ">>"):  # its parameters are in its links
+        return np.zeros(use.array.shape)
+    excess = -node.args[0] if kind(node) == ">>" else node.args[0] - node.args[1]
+    dual = np.reshape(read(placed, at.expansion.by_translation(slopes)), excess.shape)
+    return gradient_in(use.array, excess, dual, values)
+
+
+def gradient_of(use: Use, at: Linearisation, side: Side, read: ReadDual) -> Array:
+    """What one use adds to its parameter's gradient."""
+    if use.array is None or use.parameter.is_complex():
+        raise UnsupportedError(
+            f"No gradient is known in {use.parameter.name()}, as it is used in "
+            f"{use.placed.term.formula()}. An exponent has none, nor has a complex parameter."
+        )
+    if not isinstance(use.placed.term, CvxTerm):
+        return _through_prox(use, at, side)
+    check_size(len(use.placed.space.nodes), advice="A parameter's gradient needs them.")
+    point = at.point
+    rates = [np.abs(side.tangent.x / point.sizes).max()]
+    for w, sizes in zip(side.tangent.slopes, at.row_sizes, strict=True):
+        rates.append(np.abs(w * sizes).max() / point.unit if use.placed.is_constraint else 0.0)
+    t = STEP / max(*rates, 1.0)
+    ahead = _of_lagrangian(use, at, side, t, read)
+    behind = _of_lagrangian(use, at, side, -t, read)
+    return np.asarray((behind - ahead) / (2 * t))
