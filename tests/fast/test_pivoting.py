@@ -39,8 +39,8 @@ def test_an_indefinite_matrix_has_no_factor():
 def test_the_last_column_of_a_sweep_is_optimal_given_the_others(alpha):
     p = PENDING + 9
     dual = dual_of(oracle.covariance(oracle.clustered_samples(p)), alpha)
-    change, has_failed = update_columns(dual, 0, p, 0.0, np.empty((p, p)))
-    assert change > 0 and not has_failed
+    change, degrees = update_columns(dual, 0, p, 0.0, 0.0, np.empty((p, p)))
+    assert change > 0 and degrees == np.count_nonzero(dual.B)
     np.testing.assert_array_equal(dual.W, dual.W.T)
     column, lower, upper, beta = (A[-1, :-1] for A in (dual.W, dual.lower, dual.upper, dual.B))
     assert 0 < np.count_nonzero(beta) < p - 1

@@ -1,5 +1,7 @@
 """One connected block of a graphical lasso, and its sweeps over the columns of the dual."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import squareform
@@ -9,7 +11,7 @@ from structgraph._util.driver import Monitor
 from structgraph._util.errors import UnboundedError
 from structgraph._util.floats import LONG_ROUNDING
 from structgraph.canonical.boundedness import NO_PRECISION, SINGULAR
-from structgraph.fast.glasso.bounds import least_share, sparse_slope
+from structgraph.fast.glasso.bounds import least_share, nearest_to_identity, sparse_slope
 from structgraph.fast.glasso.pivoting import Dual
 from structgraph.fast.glasso.sweep import update_columns
 from structgraph.linalg.anderson import Anderson
@@ -24,18 +26,26 @@ INFLATED = 0.1  # the least eigenvalue that inflating the diagonal gives
 DEFLATABLE = 1.5  # the least eigenvalue over the inflation, from which all of that can go at once
 
 # Measuring the residual
-NEAR = 1.5  # times tol: a change so small that the residual is worth measuring
+NEAR = 1.5  # times tol: a likely residual so small that it is worth measuring
 LOOSE_BOUND = 30.0  # short of tol, a bound on the error this near the slope is not worth refining
 SHRINKAGE = (0.99, 0.95, 0.8, 0.5, 0.0, 0.0)  # of the off-diagonal, after each failure
 
-# From this many nodes a factorisation costs as much as several sweeps, so a block avoids them.
-COSTLY_NODES = 1000
-QUICK = 0.4  # while its sweeps contract this fast, it does not extrapolate
-OVERSHOOT = 0.22  # it over-relaxes instead, which saves about a fifth of the sweeps
+# Sweeps that contract this fast need no extrapolation, and may leave dense columns inexact.
+QUICK = 0.4
+SLACK = 0.003  # of the last sweep's largest change, which is many times a usual one
+FIRST_CHANGE = 0.1  # about what a first sweep gives
+
+# With this many nodes for each neighbour, a factorisation costs several sweeps, so it is avoided.
+SPARSE = 40
+OVERSHOOT = 0.22  # over-relaxing, in place of extrapolating, saves about a fifth of the sweeps
 OVERSHOOT_FROM = 0.02  # once the change is so small that W stays definite
-FEW = 30  # neighbours per node, up to which a bound on its residual is cheaper than an inverse
-NEAR_INVERSE = 0.1  # the norm of ``theta W - I`` up to which that bound is of use
-CLOSE = 10.0  # times tol: one more sweep is then cheaper than an inverse
+NEAR_INVERSE = 0.5  # the norm of ``theta W - I`` up to which it bounds the residual
+
+
+def _is_definite(W: Array) -> bool:
+    shifted = W.copy()
+    np.fill_diagonal(shifted, W.diagonal() - DEFINITE)
+    return cholesky(shifted) is not None
 
 
 class Block:
@@ -49,8 +59,10 @@ class Block:
         The inverse of a start, until the first W is made from it.
     inflation
         What has been added to W's diagonal, for now, to make it definite.
-    is_unchecked
-        Whether the first W was taken to be definite without a factorisation.
+    change, degree
+        The largest change in the last sweep, and the mean number of neighbours.
+    lag
+        The residual over the change, when that was last measured.
     is_stale
         Whether the columns have changed since they were last evaluated.
     is_slow
@@ -76,6 +88,8 @@ class Block:
         self.anderson = Anderson(MEMORY, np.float32)
         self.inflation = 0.0
         self.change = np.inf
+        self.degree = 0.0
+        self.lag = 1 / NEAR
         self.is_stale = False
         self.is_slow = False
         self.theta: Array | sparse.csr_array | None = None
@@ -85,8 +99,6 @@ class Block:
         factor = cholesky(C.copy()) if has_no_penalty else None
         if factor is not None:
             start = inverse(factor)
-        is_cold_lasso = start is None and not (self.has_fixed or self.has_ridge)
-        self.is_unchecked = is_cold_lasso and p >= COSTLY_NODES
         self.guess = None if start is None else self._evaluate(start)
         if start is not None and self.guess is not None:
             np.divide(start, -start.diagonal()[:, None], out=self.B)
@@ -128,28 +140,38 @@ class Block:
         self._keep_if_best(theta, residual)
         return sigma
 
-    def _candidates(self, cold: Array) -> list[Array]:
+    def _cold(self) -> Array:
+        """C, shrunk towards the identity as far as the bounds allow."""
+        cold = least_share(self.C, self.lower, self.upper) * self.C
+        np.fill_diagonal(cold, 1.0)
+        return cold
+
+    def _candidates(self) -> Iterator[Array]:
         """Feasible values of W, best first."""
         if self.has_ridge:  # every definite W is feasible
-            warm = cold if self.guess is None else correlation(self.guess)[0]
+            warm = self._cold() if self.guess is None else correlation(self.guess)[0]
             np.fill_diagonal(warm, 1.0)
-            return [warm, np.eye(len(cold))]
-        if self.guess is None:
-            return [cold]
-        return [np.clip(self.guess, self.lower, self.upper), cold]
+            yield warm
+            yield np.eye(len(warm))
+            return
+        if self.guess is not None:
+            yield np.clip(self.guess, self.lower, self.upper)
+        yield self._cold()
 
     def _first_dual(self) -> Array:
         """A definite W within its bounds, if need be by inflating the diagonal for a while."""
-        cold = least_share(self.C, self.lower, self.upper) * self.C
-        np.fill_diagonal(cold, 1.0)
-        if self.is_unchecked:  # it is definite unless C is not, which a sweep then shows
-            return cold
-        for W in self._candidates(cold):
-            if cholesky(W - DEFINITE * np.eye(len(W))) is not None:
+        if self.guess is None and not self.has_ridge:
+            W = np.empty_like(self.C)
+            is_dominant = nearest_to_identity(self.lower, self.upper, W) < 2 - DEFINITE
+            if is_dominant:
                 return W
-        self.inflation = INFLATED - min(float(np.linalg.eigvalsh(cold)[0]), 0.0)
-        np.fill_diagonal(cold, 1 + self.inflation)
-        return cold
+        for W in self._candidates():
+            if _is_definite(W):
+                return W
+        W = self._cold()
+        self.inflation = INFLATED - min(float(np.linalg.eigvalsh(W)[0]), 0.0)
+        np.fill_diagonal(W, 1 + self.inflation)
+        return W
 
     def _begin(self) -> Array:
         self.W = self._first_dual()
@@ -171,39 +193,40 @@ class Block:
         assert self.W is not None
         return np.asarray(1 - np.einsum("ij,ij->i", self.B, self.W))
 
-    def _is_plainly_solved(self, unexplained: Array) -> bool:
-        """Try to bound the residual with no factorisation, which a dominant diagonal allows.
+    @property
+    def _is_sparse(self) -> bool:
+        return len(self.C) > SPARSE * (self.degree + 1) and not self.is_slow
 
-        That spares a third of the time on a large grid. Elsewhere it fails at next to no cost.
+    def _bound_residual(self, unexplained: Array) -> bool:
+        """Try to bound a sparse precision's residual with no factorisation.
+
+        With ``R = theta W - I``, the inverse is ``W - W (I + R)^-1 R``. If R's norm is below 1,
+        theta is as definite as W.
         """
         assert self.W is not None
         p = len(unexplained)
-        if p < COSTLY_NODES or self.has_ridge:
+        if not self._is_sparse or self.has_ridge or self.inflation:
             return False
-        used = self.B != 0
-        if np.count_nonzero(used) > FEW * p:
-            return False
-        i, j = np.divmod(np.flatnonzero(used), p)
+        i, j = np.divmod(np.flatnonzero(self.B != 0), p)
         half = sparse.csr_array((self.B[i, j] / -unexplained[i] / 2, (i, j)), shape=(p, p))
         theta = sparse.csr_array(half + half.T + sparse.diags_array(1 / unexplained))
-        is_dominant = (abs(theta).sum(axis=1) * unexplained).max() < 2  # and so definite
-        if not is_dominant:
-            return False
         starts = theta.indptr.astype(np.intp)
         others = theta.indices.astype(np.intp)
-        error, norm, miss = sparse_slope(self.W, self.lower, self.upper, starts, others, theta.data)
-        if p * error > NEAR_INVERSE:
+        error, error_norm, norm, miss = sparse_slope(
+            self.W, self.lower, self.upper, starts, others, theta.data
+        )
+        if not error_norm + miss < NEAR_INVERSE:
             return False
-        # With R = theta W - I, the inverse is W - W (I + R)^-1 R.
-        residual = miss + (norm + 1) * error / (1 - p * error)
-        self._keep_if_best(theta, residual)
-        return residual <= CLOSE * self.tol
+        slope = miss + (norm + 1) * error / (1 - error_norm)
+        size = abs(theta).sum(axis=1).max() * np.sqrt(theta.nnz) / p
+        self._keep_if_best(theta, slope * max(size, 1.0))
+        return True
 
     def evaluate_columns(self) -> None:
         """Evaluate the precision that the columns imply; if it is indefinite, a shrunken one."""
         self.is_stale = False
         unexplained = self.unexplained()
-        if unexplained.min() > 0 and not self._is_plainly_solved(unexplained):
+        if unexplained.min() > 0 and not self._bound_residual(unexplained):
             theta = symmetrise(self.B / -unexplained[:, None])
             for share in SHRINKAGE:
                 np.fill_diagonal(theta, 1 / unexplained)
@@ -230,43 +253,48 @@ class Block:
         if self.anderson.accept(-dual, LONG_ROUNDING * len(W)) and factor is not None:
             self.W = trial
 
-    def update(self, monitor: Monitor, overshoot: float) -> float:
+    def update(self, monitor: Monitor, overshoot: float = 0.0, slack: float = 0.0) -> float:
         """Update each column. Return the largest change, or infinity while W is infeasible."""
         W = self._begin() if self.W is None else self.W
         dual = Dual(W, self.lower, self.upper, self.B, self.ridge, self.diagonal, self.has_fixed)
         change = 0.0
-        has_failed = False
+        self.degree = 0.0
         for begin in range(0, len(W), COLUMNS):
             if monitor.seconds_left > 0:
                 end = min(begin + COLUMNS, len(W))
-                moved, failed = update_columns(dual, begin, end, overshoot, self.work)
+                moved, degrees = update_columns(dual, begin, end, overshoot, slack, self.work)
                 change = max(change, moved)
-                has_failed |= failed
-        if has_failed and self.is_unchecked:  # start again, with care
-            self.W = None
-            self.B = np.zeros_like(self.B)
-            self.is_unchecked = False
-            return np.inf
+                self.degree += degrees / len(W)
         if self.inflation:
             self._deflate(W)
             return np.inf
         self.is_stale = True
         return change
 
+    def _slack(self) -> float:
+        """How far from its best a dense column may be left."""
+        if self.is_slow or self.has_ridge or self.inflation:
+            return 0.0
+        return SLACK * min(self.change, FIRST_CHANGE)
+
     def sweep(self, monitor: Monitor) -> float:
         """Update and extrapolate, and return the best estimate of the residual."""
         W = self._begin() if self.W is None else self.W
-        extrapolates = len(W) < COSTLY_NODES or self.is_slow
+        extrapolates = not self._is_sparse
         overshoots = not extrapolates and self.change < OVERSHOOT_FROM
         before = squareform(W, checks=False) if extrapolates else W
-        change = self.update(monitor, OVERSHOOT if overshoots else 0.0)
+        change = self.update(monitor, OVERSHOOT if overshoots else 0.0, self._slack())
         if change == np.inf:
             return change
-        if change <= NEAR * self.tol:
+        if self.lag * change <= self.tol:
             self.evaluate_columns()
+            if change > 0 and self.residual < np.inf:
+                self.lag = self.residual / change / NEAR
         if self.residual > self.tol and extrapolates:
             self._extrapolate(W, before)
         if change > QUICK * self.change:
             self.is_slow = True
         self.change = change
-        return change if self.is_stale else self.residual
+        if self.is_stale:  # only a measured residual may end the solve
+            return max(change, self.lag * change)
+        return self.residual

@@ -23,21 +23,34 @@ def least_share(C: Array, lower: Array, upper: Array) -> float:
 
 
 @kernel
+def nearest_to_identity(lower: Array, upper: Array, W: Array) -> float:
+    """Set each entry of W as near to zero as its bounds allow. Return the largest row sum."""
+    norm = 0.0
+    for j in range(len(W)):
+        total = 0.0
+        for i in range(len(W)):
+            W[j, i] = min(max(lower[j, i], 0.0), upper[j, i])
+            total += abs(W[j, i])
+        norm = max(norm, total)
+    return norm
+
+
+@kernel
 def sparse_slope(
     W: Array, lower: Array, upper: Array, starts: Array, others: Array, theta: Array
-) -> tuple[float, float, float]:
+) -> tuple[float, float, float, float]:
     """What bounds the slope at a sparse precision, given by rows, without inverting it.
 
     Returns
     -------
-    error
-        The largest entry of ``abs(theta W - I)`` plus W's excess over its bounds.
+    error, error_norm
+        The largest entry and row sum of ``abs(theta W - I)`` plus W's excess over its bounds.
     norm
         The largest row sum of ``abs(W)``.
     miss
         How far W is from the bounds that the precision's signs call for.
     """
-    error = norm = miss = 0.0
+    error = error_norm = norm = miss = 0.0
     row = np.empty(len(W))
     for j in range(len(W)):
         neighbours = others[starts[j] : starts[j + 1]]
@@ -47,11 +60,13 @@ def sparse_slope(
             miss = max(miss, abs(W[j, i] - bound))
         rows.combine(W, neighbours, entries, len(entries), row)
         row[j] -= 1.0
-        total = 0.0
+        total = errors = 0.0
         for i in range(len(W)):
             excess = max(lower[j, i] - W[j, i], W[j, i] - upper[j, i], 0.0)
             row[i] = abs(row[i]) + excess
+            errors += row[i]
             total += abs(W[j, i])
         error = max(error, rows.largest(row))
+        error_norm = max(error_norm, errors)
         norm = max(norm, total)
-    return error, norm, miss
+    return error, error_norm, norm, miss

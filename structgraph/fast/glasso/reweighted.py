@@ -119,7 +119,7 @@ class Reweighted:
             furthest = self._reweigh(is_early)
         n_sweeps = 2 if self.is_rough else 1
         for _ in range(EARLY_SWEEPS if is_early else n_sweeps):
-            change = block.update(monitor, 0.0)
+            change = block.update(monitor)
         estimate = max(change, furthest)
         if estimate > self.check_below:
             return max(estimate, 2 * block.tol)  # only a measured residual may end the solve

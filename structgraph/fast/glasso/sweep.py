@@ -9,6 +9,7 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.jit import inlined, kernel
 from structgraph.fast.glasso import rows
+from structgraph.fast.glasso.descent import descend, is_dense
 from structgraph.fast.glasso.pivoting import Dual, Lasso, solve_column
 
 PENDING = 32  # columns that are written together, which fill a few cache lines of each row
@@ -34,12 +35,12 @@ def _keep_beta(B: Array, j: int, lasso: Lasso, count: int) -> None:
 
 @kernel
 def update_columns(
-    dual: Dual, begin: int, end: int, overshoot: float, factor: Array
-) -> tuple[float, bool]:
-    """Update some columns. Return the largest change, and whether any column had no solution.
+    dual: Dual, begin: int, end: int, overshoot: float, slack: float, factor: Array
+) -> tuple[float, int]:
+    """Update some columns. Return the largest change, and the sum of their degrees.
 
     Each goes past its best by the share `overshoot` of its step (successive over-relaxation).
-    `factor` is room for a p x p matrix.
+    A dense one may be left up to `slack` from its best. `factor` is room for a p x p matrix.
     """
     W = dual.W
     p = len(W)
@@ -53,19 +54,23 @@ def update_columns(
         faults=np.zeros(p),
     )
     change = 0.0
-    has_failed = False
+    count = 0  # the last column's degree, which is the guess for the next
+    degrees = 0
     for pending in range(begin, end, PENDING):
         last = min(pending + PENDING, end)
         for j in range(pending, last):
-            is_solved, count = solve_column(dual, j, lasso, pending)
+            is_solved = False
+            if slack > 0 and is_dense(count, p):
+                is_solved, count = descend(dual, j, lasso, pending, slack, count)
+            if not is_solved:
+                is_solved, count = solve_column(dual, j, lasso, pending)
+            degrees += count
             rows.catch_up(W, j, pending, j)
             if is_solved:
                 change = max(change, _move_row(W, j, lasso.column, overshoot, lasso.faults))
                 _keep_beta(dual.B, j, lasso, count)
                 for i in range(pending, j):  # the pending rows must stay the newest
                     W[i, j] = W[j, i]
-            else:
-                has_failed = True
         for i in range(p):
             rows.catch_up(W, i, pending, last)
-    return change, has_failed
+    return change, degrees
