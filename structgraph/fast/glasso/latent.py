@@ -15,7 +15,7 @@ from structgraph.canonical.form import Form
 from structgraph.canonical.maps import LOW_RANK
 from structgraph.fast.engine import Engine
 from structgraph.fast.glasso import dual
-from structgraph.fast.glasso.hidden import HiddenLogDet
+from structgraph.fast.glasso.hidden import HiddenLogDet, thin_factor
 from structgraph.fast.glasso.newton import MAX_ITER, PATIENCE, Newton
 from structgraph.modeling.solution import Solution
 from structgraph.variables.latent import LatentSpace
@@ -61,7 +61,8 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     T = -hidden.edges.symmetric(hidden.weights(cost) / 2, hidden.diagonal(cost)) / units
     least_beta = 1 - T.diagonal().max()
     flatness = float(np.clip(WEAK / (least_beta + TINY), 1.0, MAX_FLATNESS))
-    begin = partial(Newton, form, partial(HiddenLogDet, T), tol=monitor.tol, flatness=flatness)
+    log_det = partial(HiddenLogDet, T, thin_factor(T))
+    begin = partial(Newton, form, log_det, tol=monitor.tol, flatness=flatness)
     cold = np.append(np.zeros(len(space.edges)), 1 / variances)
     newton = begin([cold] if start is None else [start.x, cold])
 
