@@ -1,7 +1,9 @@
 """The graphical lasso beside hidden factors, the count of those, and the range of its penalty."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +30,37 @@ from structgraph.variables.latent import LatentPrecision
 STRONGEST = 4
 BELOW_ENTRY_ERROR = 8  # the weakest penalty on the edges is this far below one entry's error
 LEAST_RANGE = 30  # the strongest over the weakest
+RANK_GROWTH = 1.5  # from one rank that is tried to the next
+
+
+class _RankScore(NamedTuple):
+    """A rank's extended BIC, and what that would be if the edges were free."""
+
+    ebic: float
+    without_edges: float
+    summary: Summary
+
+
+def _best_rank(scores: dict[int, _RankScore]) -> int:
+    return min(sorted(scores), key=lambda rank: scores[rank].ebic)
+
+
+def _ranks_to_try(scores: dict[int, _RankScore], most: int) -> Iterator[int]:
+    """Ever larger ranks, and then those beside the best. The caller adds each one's score.
+
+    The BIC may rise and fall again, while the factors take over from the edges. So the ranks grow
+    until one would lose even with nothing to pay for its edges.
+    """
+    rank = 0
+    while rank < most and scores[rank].without_edges <= scores[_best_rank(scores)].ebic:
+        rank = min(max(int(RANK_GROWTH * rank), rank + 1), most)
+        yield rank
+    while True:
+        best = _best_rank(scores)
+        untried = [near for near in (best - 1, best + 1) if 0 < near <= most and near not in scores]
+        if not untried:
+            return
+        yield untried[0]
 
 
 class SparsePartPenalty(LassoPenalty):
@@ -108,37 +141,36 @@ class LatentGraphicalLasso(LassoEstimator):
     def _factors(self, data: Data, rank: int, limits: Monitor) -> Factors:
         return find_factors(data, self._fitter.settings, rank, limits.deadline)
 
-    def _count_factors(self, data: Data, limits: Monitor) -> Path:
-        """Add factors until the extended BIC is worse, even with nothing to pay for the edges.
+    def _judge_rank(self, data: Data, rank: int, limits: Monitor) -> _RankScore:
+        factors = self._factors(data, rank, limits)
+        p = len(data.nodes)
+        # The loadings are no choice among many, so only the edges bear the extension.
+        loadings_cost = count_loadings(rank, p) * parameter_cost(data, gamma=0.0)
+        without_edges = -2 * data.assumed_samples * factors.log_likelihood + loadings_cost
+        n_charged = data.count_by_chance(*factors.edges)
+        ebic = without_edges + n_charged * parameter_cost(data, self.ebic_gamma)
+        n_edges = len(factors.edges[0])
+        summary = Summary(n_edges, 2 * n_edges / p, factors.log_likelihood, None, ebic)
+        return _RankScore(ebic, without_edges, summary)
 
-        It may rise and then fall again, while the factors take over from the edges.
-        """
-        n = data.n_samples
-        if n is None:
+    def _count_factors(self, data: Data, limits: Monitor) -> Path:
+        """The rank with the lowest extended BIC."""
+        if data.n_samples is None:
             raise InputError(
                 'rank="auto" needs n_samples with a precomputed covariance. '
                 "Give n_samples, or a number for rank."
             )
-        p = len(data.nodes)
-        most = (min(p, n) - 1) // 2  # more would have as many loadings as there are covariances
-        rows: dict[float, dict[str, float]] = {}
-        chosen = 0
-        for rank in range(most + 1):
-            factors = self._factors(data, rank, limits)
-            if rows and limits.seconds_left <= 0:
+        # More would have as many loadings as there are covariances.
+        most = (min(len(data.nodes), data.n_samples) - 1) // 2
+        scores = {0: self._judge_rank(data, 0, limits)}
+        for rank in _ranks_to_try(scores, most):
+            score = self._judge_rank(data, rank, limits)
+            if limits.seconds_left <= 0:
                 break
-            # The loadings are no choice among many, so only the edges bear the extension.
-            loadings_cost = count_loadings(rank, p) * parameter_cost(data, gamma=0.0)
-            without_edges = -2 * n * factors.log_likelihood + loadings_cost
-            n_charged = data.count_by_chance(*factors.edges)
-            ebic = without_edges + n_charged * parameter_cost(data, self.ebic_gamma)
-            n_edges = len(factors.edges[0])
-            rows[rank] = Summary(n_edges, 2 * n_edges / p, factors.log_likelihood, None, ebic).row()
-            if ebic < rows[chosen]["ebic"]:
-                chosen = rank
-            if without_edges > rows[chosen]["ebic"]:
-                break
-        return Path("rank", tabulate("rank", rows), chosen=chosen, on_edge=0 < chosen == most)
+            scores[rank] = score
+        chosen = _best_rank(scores)
+        table = tabulate("rank", {rank: scores[rank].summary.row() for rank in sorted(scores)})
+        return Path("rank", table, chosen=chosen, on_edge=0 < chosen == most)
 
     def _with_findings(self, values: Values, data: Data, limits: Monitor) -> Values:
         if not self._has_rank:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 from structgraph._util.arrays import Array, read_only, symmetrise
 from structgraph._util.driver import Monitor, Progress
@@ -27,7 +28,8 @@ from structgraph.variables.precision import Precision
 EDGELESS_ROUNDS = 10  # of plain factor analysis, which need no solve, before any edge is allowed
 MAX_ROUNDS = 50
 SETTLED = 0.05  # the change in all the rows' log-likelihood, per node, at which the rounds end
-LASSO_TOL = 1e-4
+LASSO_TOL = 1e-3
+KRYLOV_BLOCKS = 4  # each round begins where the last ended, so a few products with S are enough
 # An edge's penalty is the correlation of chance. As in the minimax concave penalty, it fades as the
 # partial correlation grows to this many times that, or a further factor would gain by undoing it.
 FADING = 3.0
@@ -93,12 +95,24 @@ class _BestFactors:
     log_likelihood: float
 
     @classmethod
-    def beside(cls, A: Array, S: Array, rank: int) -> "_BestFactors":
-        """With ``A = L L'``, they are the eigenvectors of ``L' S L`` whose values are above 1."""
+    def beside(cls, A: Array, S: Array, rank: int, near: Array | None = None) -> "_BestFactors":
+        """With ``A = L L'``, they are the eigenvectors of ``L' S L`` whose values are above 1.
+
+        If there are weights `near` them, they are sought in a small Krylov space around those.
+        """
         L = np.linalg.cholesky(A)
-        values, vectors = leading_eigenpairs(L.T @ S @ L, max(rank, 1))
-        values = np.maximum(values[:rank], 1.0)
-        weights = L @ vectors[:, :rank]
+        basis = L
+        if near is not None and 0 < 2 * KRYLOV_BLOCKS * rank < len(S):
+            blocks = [solve_triangular(L, near, lower=True, check_finite=False)]
+            for _ in range(KRYLOV_BLOCKS - 1):
+                blocks.append(L.T @ (S @ (L @ blocks[-1])))
+            basis = L @ np.linalg.qr(np.hstack(blocks)).Q
+        values = np.zeros(0)
+        weights = np.zeros((len(S), 0))
+        if rank:
+            values, vectors = leading_eigenpairs(basis.T @ S @ basis, rank)
+            values = np.maximum(values, 1.0)
+            weights = basis @ vectors
         loadings = S @ weights * (np.sqrt(values - 1) / values)
         gain = (values - 1 - np.log(values)).sum()
         misfit = np.vdot(S, A) - 2 * np.log(L.diagonal()).sum() + len(S) * np.log(2 * np.pi)
@@ -130,7 +144,7 @@ def _alternate(data: Data, rank: int, deadline: float) -> Factors:
         if monitor.seconds_left <= 0:
             break
         A = np.diag(1 / best.residue.diagonal())
-        best = _BestFactors.beside(A, S, rank)
+        best = _BestFactors.beside(A, S, rank, best.weights)
 
     def rounds() -> Iterator[Progress]:
         nonlocal A, best
@@ -142,7 +156,7 @@ def _alternate(data: Data, rank: int, deadline: float) -> Factors:
             result = core.solve(problem, "fast", "auto", monitor.inner(LASSO_TOL), result)
             A = result.precision / np.outer(scale, scale)
             previous = best
-            best = _BestFactors.beside(A, S, rank)
+            best = _BestFactors.beside(A, S, rank, previous.weights)
             yield Progress(abs(best.log_likelihood - previous.log_likelihood))
 
     if monitor.seconds_left > 0:
