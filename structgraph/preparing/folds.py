@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from math import ceil
 from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
@@ -17,7 +18,12 @@ from structgraph.preparing.table import Table, TooFewColumnsError
 
 Splitter: TypeAlias = int | BaseCrossValidator | Iterable[tuple[Array, Array]] | None
 
-MANY_NODES = 1000  # each row's loss then averages over so many that two of the five folds suffice
+USUAL_FOLDS = 5
+# The noise in a score averages out over nodes as it does over folds, so a large graph needs fewer
+# folds. Those that are used must score this many nodes between them, and this many values.
+ENOUGH_NODES = 400
+ENOUGH_VALUES = 25_000
+SAMPLES_PER_RUN = 10  # so that few of a run's rows are near enough to its ends to be given away
 
 
 class HeldOut(NamedTuple):
@@ -77,11 +83,23 @@ def _runs(n_rows: int, count: int) -> Array:
     return np.asarray(np.arange(n_rows) * count // n_rows)
 
 
-def _fold_numbers(table: Table, count: int) -> Array:
+def _dealt(sizes: Array, count: int) -> Array:
+    """Deal items out by lot, from an order that they set, so that the caller's cannot matter.
+
+    Each round goes to items of about one size, so every fold has its share of the large ones.
+    """
+    rounds = np.tile(np.arange(count), (ceil(len(sizes) / count), 1))
+    lots = np.random.default_rng(0).permuted(rounds, axis=1).ravel()
+    numbers = np.empty(len(sizes), dtype=int)
+    numbers[np.argsort(-sizes)] = lots[: len(sizes)]
+    return numbers
+
+
+def _fold_numbers(table: Table, count: int, n_used: int) -> Array:
     """A series is cut into runs, since a row's neighbours would give it away.
 
-    Other rows are dealt out by lot, from an order that they set, so that the caller's cannot
-    matter. Either way, no class is held out whole.
+    Each fold is one run, and no class is held out whole. If only some folds are used, they must
+    stand for the whole series, so they are dealt shorter runs.
     """
     assert table.rows is not None
     n = len(table.rows)
@@ -89,42 +107,61 @@ def _fold_numbers(table: Table, count: int) -> Array:
     starts = order.class_starts
     is_plain = len(starts) == 1 and not order.is_sorted
     sizes = _row_sizes(table.rows)
-    if order.has_memory or (is_plain and volatility_has_memory(sizes)):
+    if not (order.has_memory or (is_plain and volatility_has_memory(sizes))):
+        return _dealt(sizes, count)
+    if n_used == count:
         return np.concatenate(
             [_runs(stop - start, count) for start, stop in pairwise([*starts, n])]
         )
-    numbers = np.empty(n, dtype=int)
-    numbers[np.argsort(sizes)] = np.random.default_rng(0).permutation(_runs(n, count))
-    return numbers
+    runs = _runs(n, max(int(table.evidence.n_independent / SAMPLES_PER_RUN), count))
+    return _dealt(np.bincount(runs, sizes), count)[runs]
 
 
-def _folds_of(table: Table, cv: Splitter, listed: list[_Fold] | None) -> list[_Fold]:
+def _folds_needed(tables: Sequence[Table]) -> int:
+    """How many of the usual folds give a score that is steady enough."""
+    n_nodes = 0
+    n_values = 0.0
+    for table in tables:
+        if table.rows is None:
+            raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
+        sizes = _row_sizes(table.rows)  # a few large rows can decide a score, so they count as few
+        n_samples = table.evidence.n_independent * sizes.mean() ** 2 / (sizes**2).mean()
+        n_values += n_samples * len(table.nodes)
+        n_nodes += len(table.nodes)
+    needed = max(ENOUGH_NODES / n_nodes, ENOUGH_VALUES * USUAL_FOLDS / n_values)
+    return min(ceil(needed), USUAL_FOLDS)
+
+
+def _folds_of(table: Table, cv: Splitter, listed: list[_Fold] | None, needed: int) -> list[_Fold]:
     assert table.used is not None
     if listed is not None:
         return [_Fold(*(_among_used(rows, table.used) for rows in fold)) for fold in listed]
     try:
-        folds = [_Fold(train, test) for train, test in check_cv(cv).split(table.rows)]
+        folds = [
+            _Fold(train, test)
+            for train, test in check_cv(USUAL_FOLDS if cv is None else cv).split(table.rows)
+        ]
     except ValueError as error:
         raise InputError(f"Cannot cross-validate: {error}") from error
-    if cv is None or isinstance(cv, Integral):  # only a number of folds
-        splitter = PredefinedSplit(_fold_numbers(table, len(folds)))
-        folds = [_Fold(train, test) for train, test in splitter.split()]
-    return folds[1::2] if cv is None and len(table.columns) > MANY_NODES else folds
+    if cv is not None and not isinstance(cv, Integral):
+        return folds
+    n_used = needed if cv is None else len(folds)
+    splitter = PredefinedSplit(_fold_numbers(table, len(folds), n_used))
+    return [_Fold(train, test) for train, test in splitter.split()][:n_used]
 
 
 class _Group:
     """A table's rows on all the caller's columns, and where they stand in each fold."""
 
-    def __init__(self, table: Table, cv: Splitter, listed: list[_Fold] | None) -> None:
-        if table.rows is None:
-            raise InputError('Cross-validation needs samples: use criterion="ebic" and n_samples.')
+    def __init__(self, table: Table, cv: Splitter, listed: list[_Fold] | None, needed: int) -> None:
+        assert table.rows is not None
         self.columns = table.columns
         self.kept = table.kept
         self.weights = table.weights
         self.level = None if table.level is None else table.on_every_column(table.level)
         self.rows = table.on_every_column(table.rows)
         self.samples_per_row = table.evidence.n_independent / len(self.rows)
-        self.folds = _folds_of(table, cv, listed)
+        self.folds = _folds_of(table, cv, listed, needed)
 
     def training_table(self, fold: int, recipe: Recipe, allowed: Array | None = None) -> Table:
         """The rows to fit, on those of the allowed columns that vary in them."""
@@ -167,7 +204,8 @@ def split_rows(tables: Sequence[Table], cv: Splitter, recipe: Recipe) -> Iterato
     A column that one group has, but not in its training rows, is left out of all of them.
     """
     listed = _listed(cv)
-    groups = [_Group(table, cv, listed) for table in tables]
+    needed = _folds_needed(tables)
+    groups = [_Group(table, cv, listed, needed) for table in tables]
     for fold in range(min(len(group.folds) for group in groups)):
         try:
             splits = _split(groups, fold, recipe)

@@ -112,12 +112,18 @@ class HeldOutLoss(Criterion):
         }
         scores = {relax: float(losses[relax].values.mean()) for relax in relaxations}
 
-        # Only the best needs all the rows. If it has no solution on them, the plain fit stands in.
-        plain = relaxations[0]
-        best = min(relaxations, key=lambda relax: round(scores[relax], DIGITS))
         if self.start is not None and self.tuner.is_late():
             return None
-        fits = self._fit_all_rows(values, [plain] if best == plain else [plain, best])
+        first = relaxations[0]
+        best = min(relaxations, key=lambda relax: round(scores[relax], DIGITS))
+        (data,) = self.tuner.learner.groups
+        if best == first or data.Z is None:
+            # If the best has no solution on all the rows, the first stands in.
+            fits = self._fit_all_rows(values, list(dict.fromkeys([first, best])))
+        else:  # complete rows have a solution at any relaxation, which only keeps the plain edges
+            fits = self._fit_all_rows(values, [first])
+            if fits:
+                fits[best] = fits[first]
         return self._verdict(values, fits, losses, scores)
 
 

@@ -7,7 +7,7 @@ time would not follow.
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import product
+from itertools import permutations
 from typing import TypeAlias
 
 import numpy as np
@@ -33,10 +33,10 @@ class _PointCandidate(Candidate):
 
 
 def _moves(n_ladders: int) -> list[Point]:
-    """To every neighbour, and then two rungs along each ladder, in case one rung changes little."""
-    moves = [move for move in product((1, 0, -1), repeat=n_ladders) if any(move)]
-    for rungs in (2, -2):
-        moves += [_along(axis, rungs, n_ladders) for axis in range(n_ladders)]
+    """One rung along each ladder, and then up one ladder and down another."""
+    moves = [_along(axis, rungs, n_ladders) for rungs in (1, -1) for axis in range(n_ladders)]
+    for up, down in permutations(range(n_ladders), 2):
+        moves.append(_moved(_along(up, 1, n_ladders), _along(down, -1, n_ladders)))
     return moves
 
 
@@ -49,7 +49,11 @@ def _moved(point: Point, move: Point) -> Point:
 
 
 class _Descent:
-    """The candidates at each point that has been judged, and the point that the search is at."""
+    """The candidates at each point that has been judged, and the point that the search is at.
+
+    The best relaxation changes slowly, so other points are judged only with the one that is best
+    `here`, and with the first, which is usually the plain fit that they need anyway.
+    """
 
     def __init__(
         self, tuner: Tuner, ladders: Sequence[Ladder], relaxation: Relaxation, values: Values
@@ -60,6 +64,7 @@ class _Descent:
         self.values = values
         self.cross_validation = CrossValidation(tuner, values, simplest_first=False)
         self.judged: dict[Point, list[_PointCandidate]] = {}
+        self.tried: dict[Point, set[float]] = {}
         self.here: Point = (0,) * len(ladders)
         self.bar = progress_bar(tuner.settings.progress, desc="penalties")
 
@@ -68,32 +73,50 @@ class _Descent:
         """In the order in which they were judged."""
         return [candidate for at_point in self.judged.values() for candidate in at_point]
 
-    def _judge(self, point: Point) -> None:
+    def _judge(self, point: Point, relaxations: Sequence[float]) -> None:
+        tried = self.tried.setdefault(point, set())
+        untried = [relax for relax in relaxations if relax not in tried]
+        if not untried:
+            return
+        tried.update(untried)
         penalties = {
             ladder.name: ladder.likely * RUNG**rung
             for ladder, rung in zip(self.ladders, point, strict=True)
         }
-        scores = self.cross_validation.scores(self.values | penalties, self.relaxations)
-        self.judged[point] = [
+        scores = self.cross_validation.scores(self.values | penalties, untried)
+        self.judged.setdefault(point, []).extend(
             _PointCandidate(relax, score.losses, score.n_distinct_entries, penalties)
             for relax, score in scores.items()
-        ]
+        )
         self.bar.update()
+
+    def _likely_relaxations(self) -> list[float]:
+        candidates = self.judged[self.here]
+        best = candidates[lowest(candidates)].relax if candidates else None
+        return [relax for relax in self.relaxations if relax in (self.relaxations[0], best)]
 
     def _score_at(self, point: Point) -> float:
         if any(abs(rung) > FURTHEST for rung in point):
             return np.inf
-        if point not in self.judged:
-            self._judge(point)
+        self._judge(point, self._likely_relaxations())
         return min((candidate.score for candidate in self.judged[point]), default=np.inf)
 
     def _better_move(self, moves: list[Point]) -> Point | None:
+        """The first move that lowers the score. One that changes nothing is taken twice."""
+        self._judge(self.here, self.relaxations)
         score = self._score_at(self.here)
+        if score == np.inf:  # only stronger penalties can give it a solution
+            can_rise = self.ladders and max(self.here) < FURTHEST and not self.tuner.is_late()
+            return (1,) * len(self.ladders) if can_rise else None
         for move in moves:
-            if self.tuner.is_late():
-                return None
-            if self._score_at(_moved(self.here, move)) < score - TIE:
-                return move
+            for step in move, _moved(move, move):
+                if self.tuner.is_late():
+                    return None
+                other = self._score_at(_moved(self.here, step))
+                if other < score - TIE:
+                    return step
+                if other > score + TIE:
+                    break
         return None
 
     def descend(self) -> None:
@@ -101,16 +124,14 @@ class _Descent:
         moves = _moves(len(self.ladders))
         while (move := self._better_move(moves)) is not None:
             self.here = _moved(self.here, move)
-            moves.remove(move)
-            moves.insert(0, move)  # the same way may lead further
+            moves.sort(key=lambda other: -np.dot(other, move))  # the same way may lead further
 
     def climb(self, axis: int) -> None:
         """Strengthen one penalty for as long as that simplifies, and scores about as well."""
         while self.here[axis] < FURTHEST and self.tuner.limits.seconds_left > 0:
             size = self._size_at(self.here)
             self.here = _moved(self.here, _along(axis, 1, len(self.ladders)))
-            if self.here not in self.judged:
-                self._judge(self.here)
+            self._judge(self.here, self.relaxations)
             is_near_best = any(map(self._is_near_best, self.judged[self.here]))
             if not is_near_best or self._size_at(self.here) >= size:
                 return

@@ -78,6 +78,8 @@ def _judge_until_turned(
     bar = progress_bar(tuner.settings.progress, total=len(grid), desc=parameter.name)
     with closing(bar):
         for value in grid.tolist():
+            if relaxation.is_open and criterion.has_held_out_rows:
+                relaxations = _still_worth_trying(relaxation, verdicts, len(parameter.data.nodes))
             verdict = criterion.judge(values | {parameter.name: value}, relaxations)
             is_late = tuner.is_late()
             if is_late and verdicts:  # a late verdict's fits were cut short
@@ -92,8 +94,6 @@ def _judge_until_turned(
             may_stop = parameter.may_stop_at(value, tuner.settings.criterion)
             if may_stop and _has_turned(parameter, verdicts):
                 break
-            if relaxation.is_open and criterion.has_held_out_rows:
-                relaxations = _still_worth_trying(relaxation, verdicts, len(parameter.data.nodes))
             bar.update()
     return verdicts
 
@@ -108,17 +108,18 @@ def _has_turned(parameter: GridParameter, verdicts: list[Verdict]) -> bool:
 def _still_worth_trying(
     relaxation: Relaxation, verdicts: list[Verdict], n_nodes: int
 ) -> tuple[float, ...]:
-    """The plain fit, and the relaxations next to the last best, which changes slowly."""
-    few_edges = FEW_EDGES_PER_NODE * n_nodes
-    recent = [verdict.best for verdict in verdicts[-2:]]
-    last = recent[-1]
-    if last.summary.n_edges <= few_edges:  # too few to tell the relaxations apart
-        return relaxation.options
-    if all(best.relax == 1 and best.summary.n_edges > few_edges for best in recent):
-        return (1.0,)  # more edges only need more shrinkage
-    position = relaxation.options.index(last.relax)
-    neighbours = relaxation.options[max(position - 1, 1) : position + 2]
-    return (1.0, *neighbours)
+    """The plain fit, the last best relaxation, and the next that shrinks more.
+
+    More edges only need more shrinkage, so a walk begins with the least and does not turn back.
+    """
+    options = relaxation.options
+    few_edges = FEW_EDGES_PER_NODE * n_nodes  # too few to tell the relaxations apart
+    bests = [verdict.best for verdict in verdicts]
+    recent = [best.relax for best in bests if best.summary.n_edges > few_edges][-2:]
+    if recent == [1, 1]:
+        return (1.0,)
+    position = options.index(recent[-1]) if recent else len(options) - 1
+    return (1.0, *options[max(position - 1, 1) : max(position + 1, 2)])
 
 
 # The evidence
