@@ -83,11 +83,8 @@ def _runs(n_rows: int, count: int) -> Array:
     return np.asarray(np.arange(n_rows) * count // n_rows)
 
 
-def _dealt(sizes: Array, count: int) -> Array:
-    """Deal items out by lot, from an order that they set, so that the caller's cannot matter.
-
-    Each round goes to items of about one size, so every fold has its share of the large ones.
-    """
+def _dealt_in_rounds(sizes: Array, count: int) -> Array:
+    """Each round deals items of about one size, so every fold has its share of the large ones."""
     rounds = np.tile(np.arange(count), (ceil(len(sizes) / count), 1))
     lots = np.random.default_rng(0).permuted(rounds, axis=1).ravel()
     numbers = np.empty(len(sizes), dtype=int)
@@ -98,8 +95,9 @@ def _dealt(sizes: Array, count: int) -> Array:
 def _fold_numbers(table: Table, count: int, n_used: int) -> Array:
     """A series is cut into runs, since a row's neighbours would give it away.
 
-    Each fold is one run, and no class is held out whole. If only some folds are used, they must
-    stand for the whole series, so they are dealt shorter runs.
+    Other rows are dealt out by lot, from an order that they set, so that the caller's cannot
+    matter. Either way, no class is held out whole. If only some of the folds are used, each must
+    stand for the whole table, so it gets rows of every size, or short runs from all over a series.
     """
     assert table.rows is not None
     n = len(table.rows)
@@ -107,14 +105,18 @@ def _fold_numbers(table: Table, count: int, n_used: int) -> Array:
     starts = order.class_starts
     is_plain = len(starts) == 1 and not order.is_sorted
     sizes = _row_sizes(table.rows)
-    if not (order.has_memory or (is_plain and volatility_has_memory(sizes))):
-        return _dealt(sizes, count)
-    if n_used == count:
+    is_series = order.has_memory or (is_plain and volatility_has_memory(sizes))
+    if n_used < count:
+        n_runs = max(int(table.evidence.n_independent / SAMPLES_PER_RUN), count) if is_series else n
+        runs = _runs(n, n_runs)
+        return _dealt_in_rounds(np.bincount(runs, sizes), count)[runs]
+    if is_series:
         return np.concatenate(
             [_runs(stop - start, count) for start, stop in pairwise([*starts, n])]
         )
-    runs = _runs(n, max(int(table.evidence.n_independent / SAMPLES_PER_RUN), count))
-    return _dealt(np.bincount(runs, sizes), count)[runs]
+    numbers = np.empty(n, dtype=int)
+    numbers[np.argsort(sizes)] = np.random.default_rng(0).permutation(_runs(n, count))
+    return numbers
 
 
 def _folds_needed(tables: Sequence[Table]) -> int:
