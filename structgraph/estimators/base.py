@@ -83,7 +83,7 @@ class GraphEstimator(Scoring, TunedEstimator):
         The extended BIC's gamma. 0 gives the plain BIC, and higher values give sparser graphs.
     cv
         The number of folds, a scikit-learn splitter, or a list of splits of the rows of X. By
-        default there are five, of which two are used above 1,000 nodes. A number cuts a series
+        default there are five, of which a large table needs only some. A number cuts a series
         into runs, and deals other rows out by lot, in a way that their order cannot change.
     n_jobs
         Workers for the grids and folds. The result does not depend on it.

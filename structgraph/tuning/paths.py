@@ -27,6 +27,7 @@ class Path:
         One row per value: the number of edges, the mean degree, and the criteria that apply.
         ``ebic`` and ``cv_loss`` are minimised, and the ``score`` of a count of clusters maximised.
         A lasso's search adds a small charge for each edge, which ``cv_loss`` leaves out.
+        Under cross-validation, the other columns describe the fit before it is relaxed.
     results
         The fit at each value, where the choice needed them.
     chosen

@@ -96,3 +96,28 @@ def test_a_ridge_on_columns_of_different_sizes(p, n, alpha, ridge):
     problem = sg.Problem(sg.Precision(), objective)
     assert ("ADMM" in problem.explain()) == (p > 100)
     assert oracle.precision_gap(problem, problem.solve().precision) < 1e-6
+
+
+@pytest.mark.parametrize("factor", [0.0, 1.0], ids=["independent", "a common factor"])
+def test_dense_columns_are_solved_whether_or_not_descent_suits_them(factor):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200, 80)) + factor * rng.standard_normal((200, 1))
+    problem = lasso(np.corrcoef(X.T), 0.01)
+    fit = problem.solve()
+    assert len(fit.edges()) > 20 * 80
+    assert oracle.precision_gap(problem, fit.precision) < 1e-6
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-6])
+def test_a_residual_that_is_bounded_without_an_inverse_holds(tol):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 300))
+    X[:, 1:] += 0.5 * X[:, :-1] * (rng.random(299) < 0.97)
+    S = np.corrcoef(X.T)
+    fit = lasso(S, 0.25).solve(tol=tol)
+    slope = np.linalg.inv(fit.precision) - S
+    wanted = np.where(
+        fit.precision != 0, 0.25 * np.sign(fit.precision), np.clip(slope, -0.25, 0.25)
+    )
+    np.fill_diagonal(wanted, 0.0)
+    assert np.abs(slope - wanted).max() <= fit.residual <= tol

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 import structgraph as sg
 from structgraph import strategies
+from structgraph.fast.glasso.hidden import HiddenLogDet, thin_factor
+from structgraph.linalg.edges import Edges
 from tests import oracle
 
 S = np.corrcoef(oracle.clustered_samples(8, 100).T)
@@ -63,3 +65,20 @@ def test_with_no_factor_left_it_is_the_lasso():
 def test_a_singular_covariance_needs_a_penalty():
     with pytest.raises(sg.InputError, match="no solution"):
         sg.Problem(sg.LatentPrecision(0.1), sg.Gaussian(np.cov(S[:4].T))).solve()
+
+
+def test_a_thin_factor_gives_the_same_derivatives_as_the_whole_spectrum():
+    rng = np.random.default_rng(0)
+    loadings = rng.standard_normal((12, 3)) * [1.0, 0.6, 0.05]  # the last is too weak to enter
+    T = loadings @ loadings.T
+    edges = Edges.complete(12)
+    x = np.append(0.03 * rng.standard_normal(len(edges)), np.ones(12))
+    thin = HiddenLogDet(T, thin_factor(T), edges, x)
+    whole = HiddenLogDet(T, None, edges, x)
+    assert (len(thin.values), thin.split) == (3, 1)
+    assert thin.value == pytest.approx(whole.value)
+    np.testing.assert_allclose(thin.covariance(edges), whole.covariance(edges), atol=1e-12)
+    direction = rng.standard_normal(len(x))
+    products = [point.hessian(edges)[0](direction) for point in (thin, whole)]
+    np.testing.assert_allclose(*products, atol=1e-4)
+    assert thin_factor(T - 0.1 * np.eye(12)) is None

@@ -48,3 +48,13 @@ def test_the_last_column_of_a_sweep_is_optimal_given_the_others(alpha):
     np.testing.assert_allclose(column[beta > 0], lower[beta > 0], atol=1e-12)
     np.testing.assert_allclose(column[beta < 0], upper[beta < 0], atol=1e-12)
     np.testing.assert_allclose(np.clip(column, lower, upper), column, atol=1e-12)
+
+
+def test_descent_leaves_a_dense_column_within_its_slack():
+    p = 60
+    dual = dual_of(np.corrcoef(np.random.default_rng(0).standard_normal((p, 600))), 0.005)
+    update_columns(dual, 0, p, 0.0, 1e-4, np.empty((p, p)))
+    column, lower, upper, beta = (A[-1, :-1] for A in (dual.W, dual.lower, dual.upper, dual.B))
+    np.testing.assert_allclose(dual.W[:-1, :-1] @ beta, column, atol=1e-12)
+    wanted = np.where(beta > 0, lower, np.where(beta < 0, upper, np.clip(column, lower, upper)))
+    assert 1e-9 < np.abs(column - wanted).max() <= 1e-4

@@ -147,3 +147,33 @@ def test_a_warning_of_the_data_points_at_the_callers_line():
         sg.path(lasso, wild, 2)
         sg.JointGraph(lasso, beta=0.1).fit(wild, groups=HALVES)
     assert [warning.filename for warning in caught] == [__file__] * 3
+
+
+def _held_out(rows, cv=None):
+    recipe = Recipe(
+        missing="raise", correlation="pearson", centre=True, standardize=True, has_heavy_tails=False
+    )
+    table = recipe.table(rows, tuple(range(rows.shape[1])))
+    return [split.held_out.rows for (split,) in split_rows([table], cv, recipe)]
+
+
+def test_only_a_large_table_uses_fewer_folds():
+    rows = np.random.default_rng(0).standard_normal((500, 400))
+    assert len(_held_out(rows)) == 1
+    assert len(_held_out(rows, cv=5)) == len(_held_out(rows[:60])) == len(_held_out(X)) == 5
+
+
+def test_a_few_folds_hold_their_share_of_a_crisis():
+    rows = np.random.default_rng(0).standard_normal((1000, 400))
+    rows[-100:] *= 3
+    folds = _held_out(rows)
+    assert len(folds) < 5
+    for held_out in folds:
+        assert (held_out.std(axis=1) > 2).mean() == pytest.approx(0.1, abs=0.03)
+
+
+def test_one_fold_recovers_a_large_graph_as_five_do():
+    truth = sg.datasets.Planted(np.eye(400) - 0.3 * sg.lattice(400), np.zeros(400), 0)
+    rows = truth.sample(400)
+    one, five = (sg.GraphicalLasso(cv=cv).fit(rows).result_ for cv in (None, 5))
+    assert sg.metrics.edge_f1(truth, one) > max(sg.metrics.edge_f1(truth, five) - 0.02, 0.95)

@@ -46,9 +46,11 @@ def _pass(dual: Dual, j: int, lasso: Lasso, pending: int, slack: float) -> int:
         beta = dual.B[j, i]
         of_others = column[i] - beta
         within = min(max(of_others, dual.lower[j, i]), dual.upper[j, i])
-        step = within - of_others - beta
-        if abs(step) > slack and i != j:
-            dual.B[j, i] = within - of_others
+        best = within - of_others
+        step = best - beta
+        has_wrong_sign = beta != 0 and beta * best <= 0  # which matters however small it is
+        if (abs(step) > slack or has_wrong_sign) and i != j:
+            dual.B[j, i] = best
             rows.catch_up(W, i, pending, j)
             for k in range(len(W)):
                 column[k] += step * W[i, k]

@@ -124,7 +124,10 @@ def _sweeps(blocks: Sequence[Block | Reweighted], monitor: Monitor) -> Iterator[
     """Sweep each block that is not yet solved."""
     yield Progress(max((block.residual for block in blocks), default=0.0), counted=False)
     while True:
-        residual = max(block.sweep(monitor) for block in blocks if block.residual > monitor.tol)
+        residual = max(
+            block.sweep(monitor) if block.residual > monitor.tol else block.residual
+            for block in blocks
+        )
         yield Progress(residual, improving=residual == np.inf)  # while the diagonal is inflated
 
 
