@@ -112,7 +112,7 @@ def test_dense_columns_are_solved_whether_or_not_descent_suits_them(factor):
 def test_a_residual_that_is_bounded_without_an_inverse_holds(tol):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((400, 300))
-    X[:, 1:] += 0.5 * X[:, :-1] * (rng.random(299) < 0.97)
+    X[:, 1:] += 0.5 * X[:, :-1]
     S = np.corrcoef(X.T)
     fit = lasso(S, 0.25).solve(tol=tol)
     slope = np.linalg.inv(fit.precision) - S
@@ -120,4 +120,5 @@ def test_a_residual_that_is_bounded_without_an_inverse_holds(tol):
         fit.precision != 0, 0.25 * np.sign(fit.precision), np.clip(slope, -0.25, 0.25)
     )
     np.fill_diagonal(wanted, 0.0)
+    assert fit.labels.max() == 0
     assert np.abs(slope - wanted).max() <= fit.residual <= tol
