@@ -11,6 +11,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph.api.result import Result
+from structgraph.fitting.core import nullity
 from structgraph.fitting.density import Density, Marginals
 from structgraph.linalg.conditioning import conditional
 from structgraph.linalg.dense import cholesky, correlation, inverse, log_determinant
@@ -68,7 +69,6 @@ def density_of(result: Result, location: Array, scale: Array, table: Table) -> D
 
     A model that leaves a level free implies no correlations, so it takes scores as they are.
     """
-    is_proper = table.level is None and hasattr(result, "precision")
-    if table.recoding.is_ordinal and is_proper:
+    if table.recoding.is_ordinal and table.level is None and not nullity(result):
         return OrdinalDensity(result, location, scale, table.recoding)
     return Density(result, location, scale, table.level)

@@ -189,5 +189,6 @@ def test_ranks_past_the_dense_limit_estimate_the_same_copula():
     weights = model.adjacency_[:40, :40].data
     np.testing.assert_allclose(weights, small.adjacency_.data, atol=0.03)
     assert np.isfinite(model.score(X[:5]))
+    assert "matrix" not in vars(model.result_)  # which would be dense
     with pytest.raises(sg.InputError, match="spearman"):
         sg.GraphicalLasso(0.6, correlation="polychoric").fit(X)
