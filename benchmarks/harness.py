@@ -25,6 +25,29 @@ def clustered(p, n, rng, groups=None):
     return standardise(X)
 
 
+def planted(p, rng):
+    """Sparse precisions of several shapes, by name. The least eigenvalue of each is 0.2."""
+    nodes = np.arange(p)
+    side = int(np.sqrt(p))
+    steps = nodes - nodes[:, None]
+    masks = {
+        "Random": rng.random((p, p)) < 3 / p,
+        "Hubs": nodes[:, None] == nodes // 20 * 20,
+        "Bands": steps <= 3,
+        "Blocks": (nodes[:, None] // 10 == nodes // 10) & (rng.random((p, p)) < 0.4),
+        "Grid": ((steps == 1) & (nodes % side > 0)) | (steps == side),
+    }
+    for name, mask in masks.items():
+        A = 0.3 * np.triu(mask, 1)
+        A += A.T
+        yield name, A + (0.2 - np.linalg.eigvalsh(A)[0]) * np.eye(p)
+
+
+def sample(precision, n, rng):
+    noise = rng.standard_normal((len(precision), n))
+    return standardise(np.linalg.solve(np.linalg.cholesky(precision).T, noise).T)
+
+
 def real(path: Path):
     """Standardised log returns from a CSV of prices."""
     return standardise(np.log(pd.read_csv(path, index_col=0)).diff().dropna())

@@ -11,7 +11,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from harness import clustered, header, real, row, timed
+from harness import clustered, header, planted, real, row, sample, timed
 from sklearn.covariance import graphical_lasso
 from threadpoolctl import threadpool_limits
 
@@ -20,10 +20,11 @@ import structgraph as sg
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from combinations import REFUSALS, catalogue, declare, term_sets
 
-R_SCRIPT = """a <- commandArgs(TRUE); S <- as.matrix(read.table(a[1])); library(glassoFast)
+R_SCRIPT = """a <- commandArgs(TRUE); library(glassoFast); m <- file.size(a[1]) / 8
+S <- matrix(readBin(a[1], "double", m), sqrt(m))
 rho <- as.numeric(a[2]) * (1 - diag(nrow(S))); n <- as.integer(a[4])
 t <- system.time(for (i in 1:n) f <- glassoFast(S, rho, thr = as.numeric(a[3])))[3]
-write.table(f$wi, a[1], row.names = FALSE, col.names = FALSE); cat(t / n)"""
+writeBin(as.vector(f$wi), a[1]); cat(t / n)"""
 
 
 def skglm(S, alpha, tol):
@@ -51,10 +52,10 @@ def glasso_fast(S, alpha, tol):
     if not shutil.which("Rscript"):
         raise ImportError
     with tempfile.TemporaryDirectory() as folder:
-        np.savetxt(path := f"{folder}/S", S)
+        S.tofile(path := f"{folder}/S")
         Path(script := f"{folder}/fit.R").write_text(R_SCRIPT)
         command = ["Rscript", script, path, str(alpha), str(tol), "20" if len(S) < 200 else "3"]
-        return float(subprocess.check_output(command)), np.loadtxt(path)
+        return float(subprocess.check_output(command)), np.fromfile(path).reshape(S.shape)
 
 
 def at_equal_accuracy(peer, S, alpha, best):
@@ -90,6 +91,41 @@ def lasso(args):
             seconds, fit = timed(lambda: problem().solve())
             theirs = [at_equal_accuracy(f, S, alpha, fit.objective) for f in peers.values()]
         row(name, len(S), alpha, seconds, *theirs)
+
+
+def shapes(args):
+    """The lasso beside glassoFast, on graphs of several shapes, with sparse and dense solutions."""
+    rng = np.random.default_rng(args.seed)
+    header("graph", "p", "alpha", "edges a node", "structgraph, s", "times faster than glassoFast")
+    for p, alpha in (300, 0.15), (1000, 0.1), (600, 0.04):
+        for name, precision in planted(p, rng):
+            S = np.corrcoef(sample(precision, p, rng).T)
+            problem = lambda: sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(alpha))  # noqa: E731
+            problem().solve()
+            with threadpool_limits(1):
+                seconds, fit = timed(lambda: problem().solve())
+                theirs = at_equal_accuracy(glasso_fast, S, alpha, fit.objective)
+            ratio = theirs if isinstance(theirs, str) else theirs / seconds
+            row(name, p, alpha, len(fit.edges()) / p, seconds, ratio)
+
+
+def defaults(args):
+    """The tuned lasso beside pyhuge's default, which is neighbourhood selection."""
+    import pyhuge
+
+    def peer():
+        return pyhuge.huge_select(pyhuge.huge(X, method="mb", verbose=False), verbose=False)
+
+    rng = np.random.default_rng(args.seed)
+    sg.GraphicalLasso().fit(clustered(20, 100, rng))  # compiles
+    header("graph", "our s", "pyhuge's s", "our edge F1", "pyhuge's edge F1")
+    for name, precision in planted(450, rng):
+        X = sample(precision, 1000, rng)
+        with threadpool_limits(1):
+            seconds, model = timed(lambda: sg.GraphicalLasso().fit(X))
+            their_seconds, theirs = timed(peer)
+        graphs = model.precision_, np.eye(450) + theirs.refit.toarray()
+        row(name, seconds, their_seconds, *(sg.metrics.edge_f1(precision, A) for A in graphs))
 
 
 def buildable(p, loss, seed, most_terms):

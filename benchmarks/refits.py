@@ -97,6 +97,7 @@ def tuning(args):
         sg.LaplacianGraph(mean_degree=6),
         sg.GraphicalLasso(),
         sg.AttractiveGraph("auto"),
+        sg.LatentGraphicalLasso(),
         sg.GFA(),
     ):
         estimator.fit(X[:200, :12])

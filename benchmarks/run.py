@@ -24,6 +24,8 @@ SUITES = {
     "coverage": scale.coverage,
     "nulls": nulls.run,
     "lasso": peers.lasso,
+    "shapes": peers.shapes,
+    "defaults": peers.defaults,
     "joint": joint.run,
     "reference": peers.reference,
     "user": workflows.user_constraint,
