@@ -60,7 +60,7 @@ def trial(graph, items, options, seed):
     }
 
 
-def main(n_seeds=10):
+def main(n_seeds=5):
     warnings.simplefilter("ignore", sg.DataWarning)
     rows = [
         {"graph": graph, "items": items, "by": name, **trial(graph, items, options, seed)}

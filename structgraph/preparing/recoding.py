@@ -32,7 +32,7 @@ class Margin:
         """The normal values at which the column steps from each of its values to the next."""
         below = np.cumsum(self.shares)[:-1]
         above = np.cumsum(self.shares[::-1])[-2::-1]  # unlike 1 - below, it cannot round to 0
-        return np.where(below < above, ndtri(below), -ndtri(above))
+        return np.asarray(np.where(below < above, ndtri(below), -ndtri(above)))
 
     def expected_values(self, means: Array, deviations: Array) -> Array:
         """The column's mean, where the normal value behind it has each of these laws."""
