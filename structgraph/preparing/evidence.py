@@ -11,7 +11,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.inputs import LARGE
-from structgraph.preparing.memory import RowOrder, row_order
+from structgraph.preparing.memory import RowOrder, mean_inflation, row_order
 
 FEWEST_SAMPLES = 2  # that have a variance
 
@@ -41,10 +41,7 @@ class Evidence:
     @cached_property
     def mean_inflation(self) -> float:
         """The mean of `inflation` over all the pairs."""
-        r = self.order.autocorrelations
-        p = r.shape[1]
-        products = (r.sum(axis=1) ** 2).sum() - (r**2).sum()
-        return max(1 + 2 * float(products) / (p * (p - 1)), 1.0)
+        return mean_inflation(self.order.autocorrelations)
 
     @property
     def n_independent(self) -> float:
@@ -53,8 +50,10 @@ class Evidence:
 
     @cached_property
     def _inflations(self) -> Array:
-        r = self.order.autocorrelations
-        return np.asarray(np.maximum(1 + 2 * r.T @ r, 1.0))
+        """For one pair the longest lags are noisy, so they may only add to the sum."""
+        near, far = np.split(self.order.autocorrelations, [self.order.n_near_lags])
+        sums = near.T @ near + np.maximum(far.T @ far, 0.0)
+        return np.asarray(np.maximum(1 + 2 * sums, 1.0))
 
     def inflation(self, first: Array, second: Array) -> Array:
         """By how much memory multiplies the variance of these pairs' correlations (Bartlett).

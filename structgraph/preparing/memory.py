@@ -19,6 +19,7 @@ from structgraph.preparing.sorting import sort_keys, without_keys
 
 FALSE_ALARMS = 1e-3  # the chance that a test finds order in shuffled rows
 LONGEST_LAG = 1 / 4  # of the rows; autocorrelations at longer lags are mostly noise
+MEMORIES = 20  # unless the lag is within so many memories, which a slow swing takes to come back
 MOST_CLASSES = 12  # more runs than these are repeated measurements, which do cost evidence
 SEASON = 24  # the longest lag that is tested, which covers weeks, years of months and days of hours
 AUTOREGRESSION = 8  # lags, which are enough to average out the noise on a slow series
@@ -34,11 +35,19 @@ class RowOrder(NamedTuple):
     class_starts: list[int]
     autocorrelations: Array
     is_sorted: bool = False
+    n_near_lags: int = 0  # beyond which only a very long memory has rows
 
     @property
     def has_memory(self) -> bool:
         """Whether rows depend on those before them."""
         return len(self.autocorrelations) > 0
+
+
+def mean_inflation(r: Array) -> float:
+    """Bartlett's ``1 + 2 sum r_i r_j`` for the autocorrelations r, averaged over the pairs."""
+    p = r.shape[1]
+    products = (r.sum(axis=1) ** 2).sum() - (r**2).sum()
+    return max(1 + 2 * float(products) / max(p * (p - 1), 1), 1.0)
 
 
 def _in_standard_errors(terms: Array) -> Array:
@@ -67,6 +76,19 @@ def _lagged_products(Z: Array, longest_lag: int) -> Array:
     size = fft.next_fast_len(len(Z) + longest_lag, real=True)  # so that no lag wraps round
     power = np.abs(fft.rfft(Z, size, axis=0)) ** 2
     return np.asarray(fft.irfft(power, size, axis=0)[: longest_lag + 1])
+
+
+def _autocorrelations(Z: Array, n_near_lags: int) -> Array:
+    """A row for each lag from 1, scaled so that Bartlett's sum is right for short series too.
+
+    A lag has only ``n - lag`` products. That shrinks both factors of a term, and should shrink the
+    term once. Near a random walk, half of the sum comes from the longest lags.
+    """
+    n = len(Z)
+    lags = np.arange(1, n)
+    r = _lagged_products(Z, n - 1)[1:] * np.sqrt(n / (n - lags))[:, None]
+    memory = mean_inflation(r[:n_near_lags])
+    return np.asarray(r[: max(n_near_lags, int(MEMORIES * (memory - 1)))])
 
 
 class _Step(NamedTuple):
@@ -137,7 +159,8 @@ def _order_of(Z: Array, gaps: Array) -> RowOrder:
     Z = np.vstack([_centred(part) for part in classes])
     if not _rows_are_related(Z, len(starts)):
         return RowOrder(starts, no_memory)
-    return RowOrder(starts, _lagged_products(Z, int(LONGEST_LAG * len(Z)))[1:])
+    near = int(LONGEST_LAG * len(Z))
+    return RowOrder(starts, _autocorrelations(Z, near), n_near_lags=near)
 
 
 def _is_only_sorted(rows: Array) -> bool:

@@ -1,5 +1,7 @@
 """What noise alone can give: to a covariance beside its factors, and to one test among many."""
 
+from contextlib import suppress
+
 import numpy as np
 from scipy.special import chdtrc
 from scipy.stats import rankdata
@@ -10,7 +12,7 @@ from structgraph._util.inputs import LARGE
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.linalg.projections import project_psd
 from structgraph.preparing.data import Data
-from structgraph.preparing.table import Table
+from structgraph.preparing.table import Table, TooFewColumnsError, partial_table
 
 FALSE_ALARMS = 0.05  # the chance that independent columns seem to be related
 STRONG = 2.0  # times the edge of the Marchenko-Pastur law, which noise alone does not reach
@@ -69,14 +71,27 @@ def _rank_scores(table: Table) -> Array:
     return np.asarray(np.arctanh(np.clip(correlations, EPS - 1, 1 - EPS)) * np.sqrt(n))
 
 
+def _shows_dependence(table: Table, false_alarms: float) -> bool:
+    """Whether the largest rank correlation, or their sum of squares, is beyond chance."""
+    squares = _rank_scores(table) ** 2
+    is_any_large = len(squares) * chdtrc(1, squares.max()) < false_alarms / 2
+    are_many_large = chdtrc(len(squares), squares.sum()) < false_alarms / 2
+    return bool(is_any_large or are_many_large)
+
+
 def could_be_noise(table: Table) -> bool:
-    """Whether neither the largest rank correlation nor their sum of squares is beyond chance."""
+    """Whether the columns could be independent.
+
+    A slow series is worth only a few samples, so its steps are tested too.
+    """
     if table.rows is None or table.rows.shape[1] > LARGE:
         return False
-    squares = _rank_scores(table) ** 2
-    is_any_large = len(squares) * chdtrc(1, squares.max()) < FALSE_ALARMS / 2
-    are_many_large = chdtrc(len(squares), squares.sum()) < FALSE_ALARMS / 2
-    return not (is_any_large or are_many_large)
+    tables = [table]
+    if table.evidence.has_memory:
+        with suppress(TooFewColumnsError):
+            steps = np.diff(table.rows, axis=0)
+            tables.append(partial_table(steps, table.nodes, "pairwise", drop_holidays=False))
+    return not any(_shows_dependence(each, FALSE_ALARMS / len(tables)) for each in tables)
 
 
 def distance_from_definite(S: Array) -> float:
