@@ -73,10 +73,13 @@ if TYPE_CHECKING:
     )
     from structgraph.selection import (
         Backtest,
+        GroupTest,
         Path,
         backtest,
         cluster_stability,
         edge_stability,
+        edge_tests,
+        group_test,
         path,
         rolling,
     )
@@ -111,6 +114,7 @@ __all__ = [
     "GraphicalLasso",
     "GridEdgeWarning",
     "Group",
+    "GroupTest",
     "InfeasibleError",
     "InputError",
     "InternalError",
@@ -155,7 +159,9 @@ __all__ = [
     "compare",
     "dykstra",
     "edge_stability",
+    "edge_tests",
     "from_cvxpy",
+    "group_test",
     "lattice",
     "path",
     "project_l1_ball",

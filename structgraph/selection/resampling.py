@@ -45,7 +45,7 @@ def _block_length(rows: Array) -> int:
     return max(min(round(MEMORIES * evidence.mean_inflation), len(rows) // FEWEST_BLOCKS), 1)
 
 
-def _refit_without_copies(estimator: GraphEstimator, rows: pd.DataFrame) -> Refit:
+def refit_without_copies(estimator: GraphEstimator, rows: pd.DataFrame) -> Refit:
     """Two rare answers can coincide in a resample. The second is then left out."""
     while True:
         try:
@@ -55,6 +55,15 @@ def _refit_without_copies(estimator: GraphEstimator, rows: pd.DataFrame) -> Refi
                 raise
             rows = rows.copy()
             rows.iloc[:, list(rows.columns).index(error.copies[1])] = 0.0
+
+
+def fixed_at_choice(
+    estimator: GraphEstimator, X: TableLike
+) -> tuple[GraphEstimator, GraphEstimator]:
+    """A copy that is fitted on X, and an unfitted one that takes the values which it chose."""
+    fitted = clone(estimator).set_params(progress=False).fit(X)
+    chosen = {name: path.chosen for name, path in fitted.selection_.items()}
+    return fitted, clone(estimator)._fixed_at(chosen)
 
 
 class _Reading(NamedTuple):
@@ -81,7 +90,7 @@ class _Resampler:
         rng = np.random.default_rng([self.seed, number])
         rows = bootstrap_rows(len(self.frame), self.block_length, rng)
         try:
-            fit = _refit_without_copies(self.estimator, self.frame.iloc[rows])
+            fit = refit_without_copies(self.estimator, self.frame.iloc[rows])
         except TooFewColumnsError:
             return _Reading(None, [])
         return _Reading(read(fit), fit.endings)
@@ -105,9 +114,7 @@ class _Bootstrap:
         check_count(block_length, "block_length")
         if block_length >= len(frame):
             raise InputError(f"block_length = {block_length} must be below the {len(frame)} rows.")
-        fitted = clone(estimator).set_params(progress=False).fit(X)
-        chosen = {name: path.chosen for name, path in fitted.selection_.items()}
-        tuned = clone(estimator)._fixed_at(chosen)
+        fitted, tuned = fixed_at_choice(estimator, X)
         if estimator.missing == "drop":
             frame = frame.dropna()
         self.result: Result = fitted.result_
@@ -122,7 +129,7 @@ class _Bootstrap:
         return run_chains(work, range(self.n_resamples), 1, n_jobs, progress)
 
 
-def _edge_weights(sources: Array, targets: Array, fit: Refit) -> Array:
+def edge_weights(sources: Array, targets: Array, fit: Refit) -> Array:
     """The weights of some edges, which are zero where the fit left out either end."""
     weights = np.zeros(len(sources))
     has_both = fit.kept[sources] & fit.kept[targets]
@@ -198,7 +205,7 @@ def edge_stability(
     check_share(confidence, "confidence")
     bootstrap = _Bootstrap(estimator, X, n_resamples, block_length, seed)
     sources, targets = core.edge_ends(bootstrap.result, min_weight)
-    readings = bootstrap.run(partial(_edge_weights, sources, targets), n_jobs, progress)
+    readings = bootstrap.run(partial(edge_weights, sources, targets), n_jobs, progress)
     endings = [ending for reading in readings for ending in reading.endings]
     warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
     weights = np.zeros((n_resamples, len(sources)))

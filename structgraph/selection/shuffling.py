@@ -1,0 +1,120 @@
+"""Make the rows of several groups exchangeable, and deal them out again."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from structgraph._util.arrays import Array
+from structgraph._util.errors import InputError
+from structgraph.preparing.evidence import evidence_of
+from structgraph.preparing.groups import Groups
+from structgraph.preparing.recipe import Recipe
+from structgraph.selection.draws import filled_tables, normal_scores, standardised
+from structgraph.selection.resampling import FEWEST_BLOCKS
+
+# In a block, of which the last is left out. Neighbouring blocks then share about 1% of a variance.
+MEMORIES = 5
+
+
+def _aligned(rows: Array, recipe: Recipe) -> Array:
+    """Take out the means and scales that a fit would, so that only the graphs can differ."""
+    if recipe.uses_ranks:
+        return normal_scores(rows)
+    if recipe.centre:
+        rows = rows - np.nanmean(rows, axis=0)
+    if recipe.standardize:
+        rows = rows / np.sqrt(np.nanmean(rows**2, axis=0))
+    return rows
+
+
+def aligned_groups(groups: Groups, recipe: Recipe) -> dict[Hashable, Array]:
+    """The rows that a fit would use in each group, in common units."""
+    aligned = {}
+    for label, group in groups.by_label.items():
+        values = group.frame.reindex(columns=list(groups.columns)).to_numpy()
+        try:
+            table = recipe.table(values, groups.columns)
+        except InputError as error:
+            raise InputError(f"In the group {label!r}: {error}") from None
+        assert table.rows is not None
+        aligned[label] = _aligned(table.rows, recipe)
+    return aligned
+
+
+class _Cut(NamedTuple):
+    """A block takes up `length` rows, of which it keeps the first."""
+
+    length: int
+    n_kept: int
+
+
+def _memory(rows: Array) -> float:
+    """That of the slowest pair of columns, since any one pair can raise an alarm."""
+    return float(evidence_of(rows, None).inflation(*np.triu_indices(rows.shape[1], 1)).max())
+
+
+def _cut(tables: dict[Hashable, Array], block_length: int | None) -> _Cut:
+    shortest = min(tables, key=lambda label: len(tables[label]))
+    n_rows = len(tables[shortest])
+    if block_length is not None:
+        if n_rows < 2 * block_length:
+            raise InputError(
+                f"The group {shortest!r} has {n_rows} rows, which is under two blocks of "
+                f"block_length = {block_length}."
+            )
+        return _Cut(block_length, block_length)
+    memory = max(_memory(rows) for rows in tables.values())
+    if memory == 1:
+        return _Cut(1, 1)
+    spacing = round(memory)
+    length = min(MEMORIES * spacing, n_rows // FEWEST_BLOCKS)
+    if length < 2 * spacing:
+        raise InputError(
+            f"The rows have a memory of about {spacing} steps, so a group needs "
+            f"{2 * spacing * FEWEST_BLOCKS} rows to be shuffled in blocks, and {shortest!r} has "
+            f"{n_rows}. If the series wander, as prices do, pass their differences."
+        )
+    return _Cut(length, length - spacing)
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """The `rows` of all the groups, and the `positions` of each block's rows among them.
+
+    Blocks move between the groups and `gaps` stay, since a group with more gaps has a noisier
+    graph. So the rows have draws in their gaps, which show only when they have moved.
+    """
+
+    rows: Array
+    gaps: Array
+    positions: Array
+    n_blocks: Array
+
+    def dealt(self, order: Array) -> list[Array]:
+        """Each group's rows, with the blocks in this order."""
+        rows = np.where(self.gaps[self.positions], np.nan, self.rows[self.positions[order]])
+        groups = np.split(rows, np.cumsum(self.n_blocks)[:-1])
+        return [group.reshape(-1, self.rows.shape[1]) for group in groups]
+
+
+def blocks_of(
+    tables: dict[Hashable, Array], block_length: int | None, rng: np.random.Generator
+) -> Blocks:
+    """Cut the groups into blocks. Rows without memory are each a block."""
+    cut = _cut(tables, block_length)
+    sizes = np.array([len(rows) for rows in tables.values()])
+    n_blocks = sizes // cut.length
+    starts = [
+        first + np.arange(count) * size // count
+        for first, count, size in zip(np.cumsum(sizes) - sizes, n_blocks, sizes, strict=True)
+    ]
+    positions = np.concatenate(starts)[:, None] + np.arange(cut.n_kept)
+    rows = np.vstack(list(tables.values()))
+    gaps = np.isnan(rows)
+    if gaps.any():
+        drawn = next(filled_tables(standardised(rows), rng))
+        drawn = drawn * np.nanstd(rows, axis=0) + np.nanmean(rows, axis=0)
+        rows = np.where(gaps, drawn, rows)
+    return Blocks(rows, gaps, positions, n_blocks)

@@ -1,0 +1,113 @@
+"""Tests of edges hold their error rates, and find the edges that are there."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from scipy.signal import lfilter
+
+import structgraph as sg
+from structgraph.preparing.evidence import evidence_of
+from structgraph.selection.draws import unit_columns
+from structgraph.selection.partials import partials
+
+
+def chain(rng, n, p):
+    precision = np.eye(p) - 0.4 * (np.eye(p, k=1) + np.eye(p, k=-1))
+    return rng.standard_normal((n, p)) @ np.linalg.cholesky(np.linalg.inv(precision)).T
+
+
+def with_tails(X, rng):
+    return X / np.sqrt(rng.chisquare(4, (len(X), 1)))
+
+
+def with_gaps(X, rng):
+    return np.where(rng.random(X.shape) < 0.15, np.nan, X)
+
+
+TABLES = {
+    "long": lambda rng: chain(rng, 400, 20),
+    "wide": lambda rng: chain(rng, 130, 140),
+    "memory": lambda rng: lfilter([1], [1, -0.8], chain(rng, 1200, 20), axis=0),
+    "tails": lambda rng: with_tails(chain(rng, 500, 20), rng),
+    "tails and gaps": lambda rng: with_gaps(with_tails(chain(rng, 600, 15), rng), rng),
+    "ranks": lambda rng: np.exp(2 * chain(rng, 400, 20)),
+    "lost level": lambda rng: chain(rng, 400, 30) @ (np.eye(30) - 1 / 30),
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_false_discoveries_are_held_and_intervals_cover(kind):
+    rng = np.random.default_rng(0)
+    correlation = "spearman" if kind == "ranks" else "pearson"
+    table = pd.concat(sg.edge_tests(TABLES[kind](rng), correlation=correlation) for _ in range(6))
+    is_edge = table.target - table.source == 1
+    chosen = table.q_value < 0.05
+    covers = (table.low < 0.4 * is_edge) & (0.4 * is_edge < table.high)
+    assert (~is_edge)[chosen].mean() < 0.09
+    assert chosen[is_edge].mean() > 0.8
+    assert min(covers[is_edge].mean(), covers[~is_edge].mean()) >= 0.9
+    assert table.estimate[is_edge].mean() == pytest.approx(0.4, abs=0.025)
+
+
+def test_a_long_covariance_gets_the_usual_t_test():
+    C = np.cov(chain(np.random.default_rng(0), 300, 5).T)
+    table = sg.edge_tests(C, covariance="precomputed", n_samples=300)
+    P = np.linalg.inv(C)
+    r = -(P / np.sqrt(np.outer(P.diagonal(), P.diagonal())))[np.triu_indices(5, 1)]
+    np.testing.assert_allclose(table.estimate, r)
+    expected = 2 * stats.t.sf(np.abs(r) * np.sqrt(295 / (1 - r**2)), 295)
+    np.testing.assert_allclose(table.p_value, expected, atol=2e-3)
+
+
+def test_the_jackknife_is_that_of_leaving_out_each_row():
+    X = with_tails(chain(np.random.default_rng(0), 40, 5), np.random.default_rng(1))
+    neighbours = np.abs(np.subtract.outer(range(5), range(5))) == 1
+    found = partials(np.corrcoef(X.T), neighbours, unit_columns(X))
+    without = [partials(np.corrcoef(np.delete(X, t, 0).T), neighbours).values for t in range(40)]
+    squares = ((np.array(without) - found.values) ** 2).sum(axis=0)
+    np.testing.assert_allclose(found.variances, squares * (39 - found.n_controls) / 40)
+
+
+def test_names_units_and_sorting_change_nothing():
+    X = chain(np.random.default_rng(0), 300, 5)
+    frame = pd.DataFrame(X * [1e-6, 1, 1e6, 2, 3] + 7, columns=list("abcde")).sort_values("c")
+    table = sg.edge_tests(frame)
+    assert table.loc[0, ["source", "target"]].tolist() == ["a", "b"]
+    np.testing.assert_allclose(table.iloc[:, 2:], sg.edge_tests(X).iloc[:, 2:], atol=1e-6)
+
+
+def test_columns_that_never_meet_have_no_evidence():
+    X = chain(np.random.default_rng(0), 300, 4)
+    X[:150, 0] = X[150:, 1] = np.nan
+    with pytest.warns(sg.DataWarning, match="too few rows"):
+        pair = sg.edge_tests(X).iloc[0]
+    assert pair.p_value > 0.99 and pair.low < -0.99 and pair.high > 0.99
+
+
+def test_bad_input_is_refused_by_name():
+    X = pd.DataFrame(chain(np.random.default_rng(0), 100, 4), columns=list("abcd"))
+    with pytest.raises(sg.InputError, match=r"'a', 'b'.*'total' are linear"):
+        sg.edge_tests(X.assign(total=X.a + X.b))
+    with pytest.raises(sg.InputError, match="polychoric"):
+        sg.edge_tests(X > 0, correlation="polychoric")
+    with pytest.raises(sg.InputError, match="n_samples"):
+        sg.edge_tests(X.cov(), covariance="precomputed")
+    with pytest.raises(sg.InputError, match="at most 1,000"):
+        sg.edge_tests(np.ones((5, 1001)))
+
+
+def test_independent_random_walks_are_worth_a_few_samples_and_have_no_edges():
+    tables = np.random.default_rng(0).standard_normal((8, 300, 20)).cumsum(axis=1)
+    variance = np.mean([np.corrcoef(X.T)[np.triu_indices(20, 1)] ** 2 for X in tables])
+    count = np.mean([evidence_of(X, None).n_independent for X in tables])
+    assert count * variance == pytest.approx(1, abs=0.25)
+    assert sum(sg.GraphicalLasso().fit(X).adjacency_.nnz > 0 for X in tables) <= 1
+    assert sum((sg.edge_tests(X).q_value < 0.05).any() for X in tables) <= 1
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
+def test_related_random_walks_keep_their_edges():
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((300, 8)) + rng.standard_normal((300, 1))).cumsum(axis=0)
+    assert sg.GraphicalLasso().fit(X).adjacency_.nnz > 0

@@ -1,0 +1,102 @@
+"""Groups are compared by shuffling their rows."""
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.signal import lfilter
+
+import structgraph as sg
+from structgraph.selection.shuffling import blocks_of
+
+LASSO = sg.GraphicalLasso(0.05)
+
+
+def chain(rng, n, p=6, cut=False):
+    precision = np.eye(p) - 0.4 * (np.eye(p, k=1) + np.eye(p, k=-1))
+    if cut:
+        precision[2, 3] = precision[3, 2] = 0.0
+    return rng.standard_normal((n, p)) @ np.linalg.cholesky(np.linalg.inv(precision)).T
+
+
+def test_one_change_is_found_among_many_more_pairs_than_shuffles():
+    rng = np.random.default_rng(0)
+    X = np.vstack([chain(rng, 500, 25), chain(rng, 500, 25, cut=True)])
+    test = sg.group_test(LASSO, X, np.repeat(["well", "ill"], 500), 49)
+    top = test.edges.loc[test.edges.q_value.idxmin()]
+    assert test.p_value <= 0.05
+    assert (top.source, top.target) == (2, 3) and top.q_value <= 0.05
+    assert (test.edges.q_value <= 0.05).sum() <= 2
+    np.testing.assert_allclose(test.edges.difference, test.weights["ill"] - test.weights["well"])
+    assert top.difference == pytest.approx(-0.37, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        sg.GraphicalLasso(),
+        sg.GraphicalLasso(0.05, correlation="spearman"),
+        sg.LatentGraphicalLasso(0.05, rank=1),
+        sg.LaplacianGraph(),
+        sg.KComponentGraph(1),
+    ],
+    ids=repr,
+)
+def test_any_estimator_finds_the_odd_group_of_three(estimator):
+    rng = np.random.default_rng(0)
+    tables = [chain(rng, 500), chain(rng, 500), chain(rng, 500, cut=True)]
+    test = sg.group_test(estimator, tables, n_permutations=9)
+    cut = test.edges.query("source == 2 and target == 3")
+    assert cut.p_value.item() == 0.1
+    assert test.weights.loc[cut.index].idxmin(axis=1).item() == 2
+
+
+def test_means_scales_and_workers_change_nothing():
+    rng = np.random.default_rng(0)
+    first, second = chain(rng, 60), chain(rng, 200)
+    expected = sg.group_test(LASSO, [first, second], n_permutations=9)
+    with joblib.parallel_config("threading"):
+        test = sg.group_test(LASSO, [first, second * np.arange(1, 7) + 5], None, 9, n_jobs=2)
+    assert test.p_value == expected.p_value
+    pd.testing.assert_frame_equal(test.edges, expected.edges, atol=1e-6)
+
+
+def test_series_with_the_same_graph_raise_no_more_alarms_than_chance():
+    rng = np.random.default_rng(0)
+    p_values = []
+    for _ in range(12):
+        tables = [lfilter([1], [1, -0.8], chain(rng, n), axis=0) for n in (400, 800)]
+        p_values.append(sg.group_test(LASSO, tables, n_permutations=9).p_value)
+    assert np.mean(p_values) > 0.35  # it is 0.55 by chance, and 0.1 if rows are shuffled singly
+
+
+def test_gaps_stay_in_their_group_while_the_values_move():
+    rng = np.random.default_rng(0)
+    first, second = chain(rng, 50), chain(rng, 70)
+    first[:20, 1] = np.nan
+    blocks = blocks_of({"a": first, "b": second}, None, rng)
+    np.testing.assert_array_equal(blocks.dealt(np.arange(120))[0], first)
+    dealt = blocks.dealt(np.arange(120)[::-1])
+    np.testing.assert_array_equal(np.isnan(np.vstack(dealt)), np.isnan(np.vstack([first, second])))
+    np.testing.assert_array_equal(dealt[0][:, 0], second[::-1][:50, 0])
+
+
+def test_empty_graphs_do_not_differ():
+    tables = list(np.random.default_rng(0).standard_normal((2, 50, 4)))
+    test = sg.group_test(sg.GraphicalLasso(0.9), tables, n_permutations=5)
+    assert test.p_value == 1 and (test.edges.q_value == 1).all()
+
+
+def test_bad_input_is_refused_by_name():
+    X = chain(np.random.default_rng(0), 200)
+    groups = np.arange(200) // 100
+    with pytest.raises(sg.InputError, match="two groups"):
+        sg.group_test(LASSO, X, np.zeros(200))
+    with pytest.raises(sg.InputError, match="not JointGraph"):
+        sg.group_test(sg.JointGraph(LASSO), X, groups)
+    with pytest.raises(sg.InputError, match="pass their differences"):
+        sg.group_test(LASSO, X.cumsum(axis=0), groups)
+    X[100:, 2] = 1.0
+    with pytest.raises(sg.InputError, match="In the group 1"):
+        sg.group_test(LASSO, X, groups)
