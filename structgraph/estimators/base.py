@@ -321,7 +321,7 @@ class GraphLearner:
 
     @property
     def search_tol(self) -> float:
-        return search_tolerance(self.estimator._is_convex(self.data))
+        return search_tolerance(self.estimator._is_convex(self.data), self.data)
 
     def choose(self, limits: Monitor, progress: bool | str) -> Selection:
         settings = self.estimator._search_settings(self.data, progress)

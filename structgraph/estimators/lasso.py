@@ -23,7 +23,7 @@ from structgraph.preparing.moments import pairwise_correlations
 from structgraph.preparing.noise import could_be_noise, distance_from_definite
 from structgraph.preparing.table import Table
 from structgraph.tuning.candidates import GridCandidate, lowest
-from structgraph.tuning.learner import Values
+from structgraph.tuning.learner import MANY_NODES, Values
 from structgraph.tuning.parameters import Parameter, Relaxation, Sparsity, is_auto
 from structgraph.tuning.paths import Summary
 from structgraph.variables.base import Variable
@@ -108,6 +108,10 @@ class LassoPenalty(Sparsity):
         finer = sizes[counts[counts < len(sizes) - 1]]
         finer = finer[finer > grid[-1]] * JUST_BELOW
         return np.unique(np.concatenate([grid, finer]))[::-1]
+
+    def stride(self, criterion: str) -> int:
+        """Over many nodes, a held-out loss is so smooth that every other value shows its turn."""
+        return 2 if criterion == "cv" and len(self.data.nodes) > MANY_NODES else 1
 
     def may_stop_at(self, value: float, criterion: str) -> bool:
         """A new edge costs the BIC in full at once, and gains only as the penalty falls.

@@ -13,11 +13,18 @@ Values: TypeAlias = dict[str, Any]
 
 CONVEX_TOL = 1e-3  # the criteria are no more exact than this
 OTHER_TOL = 1e-4  # at the same residual, a fit that is not convex is further from where it settles
+# Among this many nodes the residual is the worst of many errors, and a usual one is far smaller.
+MANY_NODES = 100
+SHARE_OF_NOISE = 0.1  # of a correlation's standard error, which is then close enough
 
 
-def search_tolerance(is_convex: bool) -> float:
+def search_tolerance(is_convex: bool, data: Data) -> float:
     """How closely a fit must be solved to be judged."""
-    return CONVEX_TOL if is_convex else OTHER_TOL
+    if not is_convex:
+        return OTHER_TOL
+    if len(data.nodes) <= MANY_NODES:
+        return CONVEX_TOL
+    return max(CONVEX_TOL, SHARE_OF_NOISE / data.assumed_samples**0.5)
 
 
 class Fitted(Protocol):

@@ -91,6 +91,10 @@ class GridParameter(Parameter):
         """The values among which ``"auto"`` chooses."""
         return self.grid(self.grid_size, values)
 
+    def stride(self, criterion: str) -> int:
+        """The steps along the grid from one value of a walk to the next, which are 1 or 2."""
+        return 1
+
     def choice(self, candidates: Sequence[GridCandidate]) -> int:
         """The position of the candidate to choose."""
         if self.prefers_simple:
@@ -163,6 +167,11 @@ class Relaxation(Parameter):
 
     def stand_in(self) -> float:
         return 1.0
+
+    def around(self, relax: float) -> tuple[float, ...]:
+        """The plain fit, the option above `relax`, and that or else the first that relaxes."""
+        position = self.options.index(relax)
+        return (1.0, *self.options[max(position - 1, 1) : max(position + 1, 2)])
 
     def to_try(self) -> tuple[float, ...]:
         """Every option, or else the value that was given."""

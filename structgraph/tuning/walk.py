@@ -8,7 +8,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.driver import progress_bar
 from structgraph._util.errors import InputError
 from structgraph._util.inputs import listing
-from structgraph.tuning.candidates import GridCandidate
+from structgraph.tuning.candidates import GridCandidate, lowest
 from structgraph.tuning.criteria import Criterion, Verdict, criterion_for
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import FEW_EDGES_PER_NODE, GridParameter, Relaxation
@@ -22,9 +22,14 @@ def walk(
     """Choose a value from the parameter's grid, and a relaxation if that is open."""
     criterion = criterion_for(tuner, parameter, values)
     grid = parameter.search_grid(tuner.settings.criterion, values)
-    verdicts = _judge_until_turned(criterion, parameter, grid, relaxation, values)
+    coarse = grid[
+        np.unique([*range(0, len(grid), parameter.stride(tuner.settings.criterion)), len(grid) - 1])
+    ]
+    verdicts = _judge_until_turned(criterion, parameter, coarse, relaxation, values)
     if not verdicts:
         raise _no_solution(criterion)
+    if len(coarse) < len(grid):
+        verdicts = _with_neighbours(criterion, grid.tolist(), relaxation, values, verdicts)
 
     candidates = [verdict.best for verdict in verdicts]
     position = parameter.choice(candidates)
@@ -98,6 +103,29 @@ def _judge_until_turned(
     return verdicts
 
 
+def _with_neighbours(
+    criterion: Criterion,
+    grid: list[float],
+    relaxation: Relaxation,
+    values: Values,
+    verdicts: list[Verdict],
+) -> list[Verdict]:
+    """Add the values on either side of the best, which a coarse walk has stepped over."""
+    judged = {grid.index(verdict.best.value): verdict for verdict in verdicts}
+    best = verdicts[lowest([verdict.best for verdict in verdicts])].best
+    relaxations = relaxation.to_try()
+    if relaxation.is_open:
+        relaxations = relaxation.around(best.relax)
+    centre = grid.index(best.value)
+    for position in centre + 1, centre - 1:
+        if position in judged or not 0 < position < len(grid) or criterion.tuner.is_late():
+            continue
+        verdict = criterion.judge(values | {criterion.parameter.name: grid[position]}, relaxations)
+        if verdict is not None and not criterion.tuner.is_late():
+            judged[position] = verdict
+    return [judged[position] for position in sorted(judged)]
+
+
 def _has_turned(parameter: GridParameter, verdicts: list[Verdict]) -> bool:
     return parameter.has_turned([verdict.best for verdict in verdicts])
 
@@ -112,14 +140,12 @@ def _still_worth_trying(
 
     More edges only need more shrinkage, so a walk begins with the least and does not turn back.
     """
-    options = relaxation.options
     few_edges = FEW_EDGES_PER_NODE * n_nodes  # too few to tell the relaxations apart
     bests = [verdict.best for verdict in verdicts]
     recent = [best.relax for best in bests if best.summary.n_edges > few_edges][-2:]
     if recent == [1, 1]:
         return (1.0,)
-    position = options.index(recent[-1]) if recent else len(options) - 1
-    return (1.0, *options[max(position - 1, 1) : max(position + 1, 2)])
+    return relaxation.around(recent[-1] if recent else relaxation.options[-1])
 
 
 # The evidence
