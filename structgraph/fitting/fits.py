@@ -12,6 +12,7 @@ from structgraph.api.problem import Problem
 from structgraph.api.result import Result
 from structgraph.fitting import core
 from structgraph.fitting.density import Density
+from structgraph.fitting.ordinal import density_of
 from structgraph.preparing.data import Data
 
 LEAST_FACTOR = 1e-5  # relative to the diagonal; a solve leaves eigenvalues of up to about its tol
@@ -90,7 +91,7 @@ class Fit:
     def density(self) -> Density:
         """The fitted law."""
         data = self.data
-        return Density(self.result, data.location, data.scale, data.table.level)
+        return density_of(self.result, data.location, data.scale, data.table)
 
     def _is_scored_by_rows(self) -> bool:
         """The covariance says too little under gaps or heavy tails, and costs more if n < p."""

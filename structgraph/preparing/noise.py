@@ -64,6 +64,8 @@ def _rank_scores(table: Table) -> Array:
     first, second = np.triu_indices(Z.shape[1], 1)
     scales = np.maximum(squares * squares.T, TINY)[first, second]
     correlations = (Z.T @ (Z * present))[first, second] / np.sqrt(scales)
+    if table.polychoric is not None:  # whose counts the evidence has
+        correlations = np.nan_to_num(table.polychoric.correlations[first, second])
     # Heavy tails make the columns large together, which adds to the variance.
     fourth = ((Z**2).T @ (Z**2 * present) * (present.T @ (present > 0)))[first, second]
     kurtosis = max(float(np.mean(fourth / scales)), 1.0)
