@@ -8,13 +8,16 @@ nav:
   - Getting started: index.md
   - Choosing a formulation: choosing.md
   - Tuning and resampling: tuning.md
+  - Which edges are real: evidence.md
+  - Reading a graph: reading.md
   - Input and limits: input.md
   - Tutorials:
-      - Three worked studies: studies.md
+      - Worked studies: studies.md
       - Adding a constraint: new-terms.md
       - Published models: models.md
       - Adding a loss or a variable: new-variables.md
       - Any model as an estimator: custom-estimators.md
+      - Derivatives of a solve: derivatives.md
       - Validating a solver: validating.md
   - Maths:
       - Laplacians: maths/laplacian.md
@@ -27,6 +30,7 @@ nav:
       - GFA: maths/gfa.md
       - Heavy tails: maths/student.md
       - Missing values: maths/missing.md
+      - Ranks and ordered answers: maths/correlations.md
       - Large sparse graphs: maths/sparse.md
       - The general solvers: maths/general.md
       - Certificates: maths/certificates.md

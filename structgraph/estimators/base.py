@@ -70,9 +70,9 @@ class GraphEstimator(Scoring, TunedEstimator):
         expectation-maximization; ``"drop"`` the rows; or use ``"pairwise"`` correlations. Wholly
         empty rows are always dropped.
     correlation
-        ``"pearson"``, or ``"spearman"`` or ``"kendall"`` for skewed counts and ordered answers. A
-        rank correlation is turned into that of the Gaussian copula, and the model is then one of
-        each column's normal scores, whose variance is 1.
+        ``"pearson"``; ``"spearman"`` or ``"kendall"`` for skewed measurements; or ``"polychoric"``
+        for yes/no and ordered answers. With the last three the model is a Gaussian copula: one of
+        the normal values behind the columns, whose variance is 1.
     mean_degree
         A target for the mean number of neighbours. If given, it sets `alpha` or `rho`.
     criterion

@@ -34,11 +34,17 @@ def _joined(parts: Sequence[Losses]) -> Losses:
     return Losses(values, sum(part.n_samples for part in parts))
 
 
+def _recoded(fold: Fold) -> Fold:
+    """The fold with its held-out rows in the codes of those that it fits."""
+    pairs = zip(fold.learner.groups, fold.held_out, strict=True)
+    held_out = [part._replace(rows=data.table.recoding(part.rows)) for data, part in pairs]
+    return fold._replace(held_out=held_out)
+
+
 def _score(held_out: Sequence[HeldOut], fitted: Fitted) -> HeldOutScore:
     losses = []
     for fit, (rows, weights, n_samples) in zip(fitted.members, held_out, strict=True):
-        recoded = fit.data.table.recoding(rows)
-        losses.append(Losses(-weights * fit.density.of_rows(recoded), n_samples))
+        losses.append(Losses(-weights * fit.density.of_rows(rows), n_samples))
     return HeldOutScore(_joined(losses), fitted.n_distinct_entries)
 
 
@@ -71,7 +77,8 @@ class CrossValidation:
         self.tuner = tuner
         self.simplest_first = simplest_first
         self.tasks = [
-            _Task(position, fold, None) for position, fold in enumerate(tuner.folds(values))
+            _Task(position, _recoded(fold), None)
+            for position, fold in enumerate(tuner.folds(values))
         ]
         self.refusal: Refusal | None = None
 
