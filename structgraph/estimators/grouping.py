@@ -12,6 +12,7 @@ from structgraph.clustering.factors import (
 )
 from structgraph.estimators.warning import warn_caller
 from structgraph.linalg.dense import correlation, leading_eigenpairs
+from structgraph.preparing.closure import lost_level
 from structgraph.preparing.data import Data
 from structgraph.preparing.evidence import Evidence, evidence_of
 from structgraph.preparing.scales import are_answers
@@ -47,7 +48,7 @@ def _samples_behind_an_eigenvalue(evidence: Evidence, p: int) -> float:
     return float((p - 1) / largest[0])
 
 
-def _covariance_has_groups(data: Data, order: Array) -> bool:
+def _covariance_has_groups(data: Data, order: Array, level: Array | None) -> bool:
     if data.n_samples is None:
         warn_caller(
             "Without n_samples, the number of clusters is chosen as if the covariance came from "
@@ -55,15 +56,18 @@ def _covariance_has_groups(data: Data, order: Array) -> bool:
             "Pass n_samples, or a number as n_components.",
             DataWarning,
         )
-    C, _ = correlation(data.covariance[np.ix_(order, order)])
-    return correlations_have_groups(C, data.assumed_samples)
+    C, spreads = correlation(data.covariance[np.ix_(order, order)])
+    level = None if level is None else level / (spreads * data.scale[order])
+    return correlations_have_groups(C, level, data.assumed_samples)
 
 
 def has_groups(data: Data, order: Array) -> bool:
     """Test the columns, taken in an `order` that the data sets."""
     table = data.table
+    level = lost_level(table, data)
+    level = None if level is None else level[order]
     if table.rows is None:
-        return _covariance_has_groups(data, order)
+        return _covariance_has_groups(data, order, level)
     rows = table.rows[:, order]
     evidence = table.evidence
     if evidence.has_memory:
@@ -72,5 +76,5 @@ def has_groups(data: Data, order: Array) -> bool:
     n_samples = _samples_behind_an_eigenvalue(evidence, len(order))
     weights = np.ones(len(rows)) if table.weights is None else table.weights
     if not are_answers(table.rows):  # a scale has no tails, and weights would bend its factor
-        weights = robust_weights(rows, weights, n_samples)
-    return rows_have_groups(rows, weights, n_samples)
+        weights = robust_weights(rows, weights, level, n_samples)
+    return rows_have_groups(rows, weights, level, n_samples)

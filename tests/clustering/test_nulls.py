@@ -99,3 +99,33 @@ def test_a_covariance_is_judged_by_its_samples():
     groups = np.corrcoef(factors(rng, 500, 2).T)
     with pytest.warns(sg.DataWarning, match="Pass n_samples"):
         assert sg.KComponentGraph(covariance="precomputed").fit(groups).n_components_ == 2
+
+
+def centred(X):
+    return X - X.mean(axis=1, keepdims=True)
+
+
+def shares(X):
+    amounts = np.exp(0.2 * X + np.linspace(0, 2, P))
+    return amounts / amounts.sum(axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize(("close", "n"), [(centred, 600), (centred, 5000), (shares, 600)])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_constant_sum_makes_no_groups_and_hides_none(close, n, seed):
+    rng = np.random.default_rng(seed)
+    model = sg.KComponentGraph()
+    for count in 0, 1:
+        X = close(factors(rng, n, count) * rng.uniform(0.8, 1.25, P))
+        assert model.fit(X).n_components_ == 1
+    assert adjusted_rand_score(HALVES, model.fit(close(factors(rng, n, 2))).node_labels_) == 1
+
+
+def test_a_faint_contrast_under_a_constant_sum_needs_a_gap_in_its_loadings():
+    rng = np.random.default_rng(0)
+    model = sg.KComponentGraph(covariance="precomputed", n_samples=5000)
+    counts = []
+    for loadings in np.linspace(-0.4, 0.4, P), 0.25 * (2 * HALVES - 1):
+        X = centred(loadings * rng.normal(size=(5000, 1)) + rng.normal(size=(5000, P)))
+        counts.append(model.fit(np.cov(X.T)).n_components_)
+    assert counts == [1, 2]
