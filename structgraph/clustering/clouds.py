@@ -7,11 +7,15 @@ communities, but each true cluster adds an eigenvalue that is lower than a cloud
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 from sklearn.preprocessing import KernelCenterer
 from sklearn.utils.extmath import safe_sparse_dot
 
 from structgraph._util.arrays import Array
+from structgraph._util.inputs import LARGE
+from structgraph.clustering.drift import drifting, surrogates
 from structgraph.clustering.neighbours import Points, neighbour_weights
+from structgraph.clustering.skew import without_skew
 from structgraph.clustering.spectrum import lowest_eigenpairs
 from structgraph.linalg.dense import leading_eigenpairs
 
@@ -30,19 +34,32 @@ class Comparison(NamedTuple):
 
 def _principal_components(points: Points) -> Array:
     """The first ``sqrt(n)``. Later ones hold mostly noise, which would drown the test."""
-    gram = safe_sparse_dot(points, points.T, dense_output=True)
-    gram = KernelCenterer().fit(gram).transform(gram)
-    values, vectors = leading_eigenpairs(gram, int(np.sqrt(len(gram))))
-    values = np.maximum(values, 0.0)
-    varies = values >= ROUNDING * values[0]
-    return np.asarray(vectors[:, varies] * np.sqrt(values[varies]))
+    n, p = points.shape
+    count = min(int(np.sqrt(n)), p)
+    if p > n:
+        gram = safe_sparse_dot(points, points.T, dense_output=True)
+        values, vectors = leading_eigenpairs(KernelCenterer().fit(gram).transform(gram), count)
+        components = vectors * np.sqrt(np.maximum(values, 0.0))
+    else:
+        centred = sparse.csr_array(points).toarray()
+        centred -= centred.mean(axis=0)
+        values, axes = leading_eigenpairs(centred.T @ centred, count)
+        components = centred @ axes
+    return np.asarray(components[:, values >= ROUNDING * values[0]])
 
 
-def _cloud_like(components: Array, rng: np.random.Generator) -> Array:
-    """Points in a box, with the same covariance. A flat density is the nearest to having a dip."""
-    cloud = rng.random(components.shape)
-    axes, _ = np.linalg.qr(cloud - cloud.mean(axis=0))
-    return np.asarray(axes * np.linalg.norm(components, axis=0))
+def _cloud_like(components: Array, in_time: Array, rng: np.random.Generator) -> Array:
+    """Points in a box, with the same covariance. A flat density is the nearest to having a dip.
+
+    A series winds about, so it falls into parts more readily than independent points do. Along any
+    component that drifts, the cloud is therefore a series with the same memory.
+    """
+    box = rng.random(components.shape)
+    axes, _ = np.linalg.qr(box - box.mean(axis=0))
+    cloud = axes * np.linalg.norm(components, axis=0)
+    drifts = np.ix_(in_time, drifting(components[in_time]))
+    cloud[drifts] = surrogates(components[drifts], rng)
+    return np.asarray(cloud)
 
 
 def _log_eigenvalues(points: Array, copies: Array, count: int) -> Array:
@@ -51,17 +68,28 @@ def _log_eigenvalues(points: Array, copies: Array, count: int) -> Array:
     return np.asarray(np.log(np.maximum(values, ROUNDING)))
 
 
-def compare_with_clouds(points: Points, copies: Array, limit: int) -> Comparison:
-    """Count the leading eigenvalues that are below their mean in such clouds, up to a limit."""
+def compare_with_clouds(points: Points, copies: Array, times: Array, limit: int) -> Comparison:
+    """Count the leading eigenvalues that are below their mean in such clouds, up to a limit.
+
+    The `times` are the points' places in the table.
+    """
     rng = np.random.default_rng(0)
     sample = np.sort(rng.permutation(len(copies))[:MOST_POINTS])
     count = min(limit, len(sample) // 2)
     if count < 2:
         return Comparison(1, False)
     copies = copies[sample]
-    components = _principal_components(points[sample])
-    clouds = [_log_eigenvalues(_cloud_like(components, rng), copies, count) for _ in range(CLOUDS)]
-    shortfalls = np.mean(clouds, axis=0) - _log_eigenvalues(components, copies, count)
-    is_leading = np.logical_and.accumulate(shortfalls > 0)
-    is_significant = shortfalls > SIGNIFICANT * np.std(clouds, axis=0, ddof=1)
-    return Comparison(1 + int(is_leading.sum()), bool((is_leading & is_significant).any()))
+    points = points[sample]
+    components = _principal_components(points)
+    in_time = np.argsort(times[sample])
+    draws = (_cloud_like(components, in_time, rng) for _ in range(CLOUDS))
+    clouds = [_log_eigenvalues(cloud, copies, count) for cloud in draws]
+    observed = _log_eigenvalues(components, copies, count)
+    is_leading = np.logical_and.accumulate(observed < np.mean(clouds, axis=0))
+    by_chance = np.mean(clouds, axis=0) - SIGNIFICANT * np.std(clouds, axis=0, ddof=1)
+    is_significant = bool((is_leading & (observed < by_chance)).any())
+    # A true split holds on any scale. Of very many columns, a component has lost their skew.
+    if is_significant and points.shape[1] <= LARGE:
+        symmetric = _principal_components(without_skew(sparse.csr_array(points).toarray()))
+        is_significant = bool((_log_eigenvalues(symmetric, copies, count) < by_chance).any())
+    return Comparison(1 + int(is_leading.sum()), is_significant)

@@ -19,7 +19,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph._util.threads import threads_for
 from structgraph.clustering.choice import Similarity
-from structgraph.clustering.clouds import MOST_POINTS, compare_with_clouds
+from structgraph.clustering.clouds import MOST_POINTS, Comparison, compare_with_clouds
 from structgraph.clustering.count import best_count, evidence
 from structgraph.clustering.neighbours import Points, neighbour_weights
 from structgraph.preparing.noise import could_be_noise
@@ -68,6 +68,12 @@ def _clusters(similarity: Similarity, points: Points, k: int) -> Array:
     return candidates[0]
 
 
+def _compare_with_clouds(distinct: DistinctRows, members: Array | slice, limit: int) -> Comparison:
+    points = distinct.points[members]
+    times = distinct.first_rows[members]
+    return compare_with_clouds(points, distinct.copies[members], times, limit)
+
+
 def _supported_parts(coarse: Array, fine: Array, distinct: DistinctRows) -> int:
     """How many of the fine clusters remain, if each coarse one is compared with its own clouds."""
     homes = contingency_matrix(fine, coarse).argmax(axis=1)
@@ -75,8 +81,7 @@ def _supported_parts(coarse: Array, fine: Array, distinct: DistinctRows) -> int:
     for label in np.unique(coarse):
         members = np.flatnonzero(coarse == label)
         n_parts = int((homes == label).sum())
-        points = distinct.points[members]
-        total += compare_with_clouds(points, distinct.copies[members], n_parts).most
+        total += _compare_with_clouds(distinct, members, n_parts).most
     return total
 
 
@@ -99,7 +104,7 @@ def _count(similarity: Similarity, distinct: DistinctRows) -> int:
     if _are_independent_answers(distinct):
         return 1
     table = evidence(similarity, len(distinct.copies) // 2)
-    whole = compare_with_clouds(distinct.points, distinct.copies, int(table.index[-1]))
+    whole = _compare_with_clouds(distinct, slice(None), int(table.index[-1]))
     if not whole.is_significant:
         return 1
     best = best_count(table.loc[: whole.most])
@@ -141,7 +146,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
     ----------
     n_clusters
         The number of clusters, or ``"auto"``, which gives 1 unless the rows split more clearly
-        than a single cloud of the same shape.
+        than a single cloud of the same shape would, or a single series with the same memory.
 
     Attributes
     ----------

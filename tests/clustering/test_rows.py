@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.signal import lfilter
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
@@ -15,6 +16,10 @@ CLOUDS = {
     "wide": lambda rng: rng.normal(size=(40, 300)),
     "flat": lambda rng: rng.random((150, 2)),
     "heavy tails": lambda rng: rng.normal(size=(150, 4)) / np.sqrt(rng.chisquare(3, (150, 1))),
+    "log-normal": lambda rng: rng.lognormal(size=(200, 4)),
+    "exponential, skewed left": lambda rng: -rng.exponential(size=(300, 4)),
+    "series": lambda rng: lfilter([1], [1, -0.9], rng.normal(size=(200, 20)), axis=0),
+    "random walks": lambda rng: rng.normal(size=(150, 8)).cumsum(axis=0),
     "rounded": lambda rng: np.round(rng.normal(size=(1000, 2))),
     "yes or no": lambda rng: rng.random((300, 5)) < 0.4,
     "resampled": lambda rng: rng.normal(size=(80, 3))[rng.integers(80, size=300)],
@@ -113,3 +118,31 @@ def test_independent_answers_are_one_cluster_and_related_ones_are_not():
     assert sum(sg.GraphClustering().fit(X).n_clusters_ > 1 for X in coins) <= 1
     chances = np.repeat(0.1 + 0.8 * np.kron(np.eye(3), np.ones(6)), 100, axis=0)
     assert sg.GraphClustering().fit(1.0 * (rng.random(chances.shape) < chances)).n_clusters_ == 3
+
+
+@pytest.mark.parametrize(("k", "size"), [(3, 60), (20, 12)])
+def test_a_table_that_is_sorted_by_class_is_no_series(k, size):
+    X, labels = make_blobs(k * size, 10, centers=k, cluster_std=2.5, shuffle=False, random_state=0)
+    found = sg.GraphClustering().fit_predict(X)
+    assert adjusted_rand_score(labels, found) > 0.9
+    order = np.random.default_rng(0).permutation(len(X))
+    assert adjusted_rand_score(found[order], sg.GraphClustering().fit_predict(X[order])) == 1
+
+
+def test_rows_that_are_sorted_by_value_keep_their_clusters():
+    X, labels = make_blobs(200, centers=[[0, 0], [7, 0]], random_state=0)
+    order = np.argsort(X[:, 0])
+    assert adjusted_rand_score(labels[order], sg.GraphClustering().fit_predict(X[order])) > 0.95
+
+
+def test_the_regimes_of_a_series_are_clusters():
+    rng = np.random.default_rng(0)
+    labels = np.arange(300) // 50 % 3
+    X = lfilter([1], [1, -0.8], rng.normal(size=(300, 6)), axis=0) + 12 * np.eye(6)[labels]
+    assert adjusted_rand_score(labels, sg.GraphClustering().fit_predict(X)) == 1
+
+
+def test_skewed_rows_keep_their_clusters():
+    labels = np.arange(200) % 2
+    logs = 0.4 * np.random.default_rng(0).normal(size=(200, 4)) + 2 * labels[:, None]
+    assert adjusted_rand_score(labels, sg.GraphClustering().fit_predict(np.exp(logs))) > 0.95
