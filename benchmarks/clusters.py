@@ -21,6 +21,7 @@ from sklearn.neighbors import kneighbors_graph
 import structgraph as sg
 
 SEEDS = 5
+LARGE_SEEDS = 3
 NULL_DRAWS = 100
 COLUMN_NEIGHBOURS = 10  # for Louvain, or a fifth of the columns if that is fewer
 ROW_NEIGHBOURS = 15  # for Louvain, as is usual for single cells
@@ -163,6 +164,48 @@ def generated(seed):
         yield name, [make(np.random.default_rng([seed, number])) for number in range(SEEDS)]
 
 
+def many_columns(seed):
+    """One column more than is fitted densely."""
+    makers = {
+        "8 groups": lambda rng: factors([126] + [125] * 7, 200, 0.45, rng),
+        "50 groups": lambda rng: factors([21] + [20] * 49, 200, 0.6, rng),
+        "Groups of 601 down to 20": lambda rng: factors([601, 220, 110, 50, 20], 200, 0.6, rng),
+        "Modular Laplacian": lambda rng: planted(
+            sg.datasets.modular_graph(1001, 6, 0.03, 0.002), 400, rng
+        ),
+    }
+    for name, make in makers.items():
+        yield name, [make(np.random.default_rng([seed, number])) for number in range(LARGE_SEEDS)]
+
+
+def cluster_either_side(data):
+    """With one column fewer, and with them all. Both are scored on the columns that they share."""
+    k = len(set(data.truth))
+    scores = {}
+    for count, suffix in (k, ""), ("auto", ", auto"):
+        for name, X in ("1,000 columns", data.X.iloc[:, 1:]), ("1,001 columns", data.X):
+            labels = sg.KComponentGraph(count).fit(X).node_labels_[-1000:]
+            scores[name + suffix] = adjusted_rand_score(data.truth[1:], labels)
+    return scores
+
+
+def excess_objective(data):
+    """For each node, over that of the fit that may use every pair within the same clusters."""
+    model = sg.KComponentGraph(len(set(data.truth))).fit(data.X)
+    within = sg.Support(model.node_labels_[:, None] == model.node_labels_)
+    loss = sg.Gaussian(data.X.corr().to_numpy())
+    exact = sg.Problem(sg.Laplacian(), loss, [sg.Degree(1.0), within]).solve()
+    return (model.result_.objective - exact.objective) / len(data.truth)
+
+
+def either_side(seed):
+    for number, (name, draws) in enumerate(many_columns(seed)):
+        scores = pd.DataFrame([cluster_either_side(data) for data in draws]).mean()
+        if number == 0:
+            header("Data", *scores.index, "Excess objective")
+        row(name, *scores.map("{:.2f}".format), f"{excess_objective(draws[0]):.0e}")
+
+
 # Data with none
 
 
@@ -200,6 +243,13 @@ NULL_ROWS = {
     "Uniform, 200 x 5": lambda rng: rng.random((200, 5)),
     "Yes/no answers, 200 x 12": lambda rng: yes_or_no(rng.normal(size=(200, 12)), rng),
     "Log-normal, 200 x 4": lambda rng: rng.lognormal(size=(200, 4)),
+    "The same, rotated": lambda rng: (
+        rng.lognormal(size=(200, 4)) @ np.linalg.qr(rng.normal(size=(4, 4))).Q
+    ),
+    "Random walks, 200 x 8": lambda rng: rng.normal(size=(200, 8)).cumsum(axis=0),
+    "The same, under twice as much noise as a step": lambda rng: (
+        rng.normal(size=(200, 8)).cumsum(axis=0) + 2 * rng.normal(size=(200, 8))
+    ),
 }
 
 
@@ -243,6 +293,7 @@ def run(args):
     recovery(columns, cluster_columns)
     recovery([*rows, *bundled()], cluster_rows)
     recovery(generated(args.seed), cluster_columns)
+    either_side(args.seed)
     by_column = sg.KComponentGraph(missing="pairwise")
     false_clusters(NULL_COLUMNS, lambda X: by_column.fit(X).n_components_, "Columns", args.seed)
     by_row = sg.GraphClustering()

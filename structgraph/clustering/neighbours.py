@@ -1,6 +1,6 @@
 """The similarity graph of points: Gaussian weights on each one's nearest neighbours."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,13 @@ NEGLIGIBLE = 1e-8  # a share of a point's weight, below which an edge only hides
 # The search for a width spans e^30 either side of a usual one, and ends within 0.01%.
 LOG_WIDTH_RANGE = 30.0
 BISECTIONS = 20
+
+
+class Neighbours(NamedTuple):
+    """A row for each point, with the cheapest of its neighbours first."""
+
+    indices: Array
+    costs: Array
 
 
 def _shares(excess: Array, widths: Array) -> Array:
@@ -36,25 +43,32 @@ def _widths(excess: Array, wanted: float) -> Array:
     return np.asarray(widths)
 
 
-def neighbour_weights(points: Points, copies: Array) -> sparse.csr_array:
-    """Each point shares a weight of 1 among its neighbours, and an edge has its ends' mean share.
+def kernel_weights(neighbours: Neighbours, copies: Array, effective: float) -> sparse.csr_array:
+    """Each point shares a weight of 1 among about so many `effective` neighbours.
 
-    An outlier's kernel is as wide as it must be to reach others. None is narrower than the median,
-    or a tight group would fall into parts as readily as a loose one. The points are distinct, and
-    each gives and draws weight in proportion to its number of `copies`.
+    An edge has its ends' mean share. An outlier's kernel is as wide as it must be to reach others.
+    None is narrower than the median, or a tight group would fall into parts as readily as a loose
+    one. Each point gives and draws weight in proportion to its number of `copies`.
     """
+    n = len(copies)
+    # In many dimensions, noise adds about the same to all of a point's squared distances.
+    excess = neighbours.costs - neighbours.costs[:, :1]
+    widths = _widths(excess, effective)
+    shares = _shares(excess, np.maximum(widths, np.median(widths)))
+    sources, ranks = np.nonzero(shares > NEGLIGIBLE)
+    shares *= copies[neighbours.indices]
+    shares *= (copies / shares.sum(axis=1))[:, None]
+    targets = neighbours.indices[sources, ranks]
+    directed = sparse.csr_array((shares[sources, ranks], (sources, targets)), shape=(n, n))
+    return sparse.csr_array((directed + directed.T) / 2)
+
+
+def neighbour_weights(points: Points, copies: Array) -> sparse.csr_array:
+    """The `kernel_weights` of distinct points, by their squared distances."""
     n = points.shape[0]
     if n == 1:
         return sparse.csr_array((1, 1))
-    count = min(CANDIDATES, n - 1)
-    distances, neighbours = NearestNeighbors(n_neighbors=count).fit(points).kneighbors()
-    # In many dimensions, noise adds about the same to all of a point's squared distances.
-    excess = distances**2 - distances[:, :1] ** 2
-    widths = _widths(excess, min(EFFECTIVE_NEIGHBOURS, np.sqrt(n)))
-    shares = _shares(excess, np.maximum(widths, np.median(widths)))
-    sources, ranks = np.nonzero(shares > NEGLIGIBLE)
-    shares *= copies[neighbours]
-    shares *= (copies / shares.sum(axis=1))[:, None]
-    targets = neighbours[sources, ranks]
-    directed = sparse.csr_array((shares[sources, ranks], (sources, targets)), shape=(n, n))
-    return sparse.csr_array((directed + directed.T) / 2)
+    search = NearestNeighbors(n_neighbors=min(CANDIDATES, n - 1)).fit(points)
+    distances, indices = search.kneighbors()
+    effective = min(EFFECTIVE_NEIGHBOURS, np.sqrt(n))
+    return kernel_weights(Neighbours(indices, distances**2), copies, effective)

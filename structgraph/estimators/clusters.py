@@ -4,6 +4,7 @@ The partition with the highest likelihood is a poor clustering. At a large k it 
 tight groups, and leaves one huge cluster.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -18,12 +19,14 @@ from structgraph._util.errors import InfeasibleError
 from structgraph.api.problem import Problem
 from structgraph.clustering.choice import Similarity
 from structgraph.clustering.count import best_count, evidence
+from structgraph.clustering.hubs import balanced_weights, candidate_edges
 from structgraph.estimators.grouping import has_groups
 from structgraph.fitting import core
-from structgraph.fitting.declaring import declare_on
+from structgraph.fitting.declaring import Mask, declare_on
 from structgraph.fitting.fits import Fit
 from structgraph.fitting.fitter import Fitter
 from structgraph.linalg.dense import correlation, pair_distances
+from structgraph.linalg.storage import fits_densely
 from structgraph.modeling.constraints import Degree, Support
 from structgraph.outer.support.null_space import at_most, zero_sum_groups
 from structgraph.preparing.data import Data
@@ -37,11 +40,15 @@ SIMILARITY_TOL = 1e-4
 
 
 class ConnectedModel(NamedTuple):
-    """What the connected fit takes from an estimator. The masks are over the data's own nodes."""
+    """What the connected fit takes from an estimator. The masks are over the data's own nodes.
+
+    If it `is_by_neighbours`, a graph of near neighbours stands for that fit.
+    """
 
     fitter: Fitter
     variable: Variable
     masks: list[Support]
+    is_by_neighbours: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +65,8 @@ class Clusters:
     endings: tuple[Ending, ...]
     known: dict[int, Array | None] = field(default_factory=dict)
 
-    def labels(self, k: int, problem: Problem) -> Array | None:
-        """A partition on which the problem's degrees can be met, or None to leave it the choice."""
-        is_valid = core.PartitionCheck(problem, k)
+    def labels(self, k: int, is_valid: Callable[[Array], bool]) -> Array | None:
+        """The best valid partition, or None to leave the problem the choice."""
         if self.groups is not None:
             labels = at_most(self.groups, k)
             return labels if is_valid(labels) else None
@@ -71,9 +77,23 @@ class Clusters:
         return self.known[k]
 
     def support(self, k: int, problem: Problem) -> Array | None:
-        """The pairs of nodes that share a cluster of `labels`."""
-        labels = self.labels(k, problem)
+        """The pairs of nodes that share a cluster, in which the problem's degrees can be met."""
+        labels = self.labels(k, core.PartitionCheck(problem, k))
         return None if labels is None else labels[:, None] == labels
+
+    def sparse_support(self, k: int, data: Data) -> Mask | None:
+        """The near neighbours that share a cluster, in which no node is alone."""
+
+        def is_valid(labels: Array) -> bool:
+            sizes = np.bincount(labels)
+            return bool(len(sizes) == k and sizes.min() > 1)
+
+        labels = self.labels(k, is_valid) if k <= self.most else None
+        if labels is None:
+            return None
+        assert data.Z is not None
+        members = [self.order[labels[self.order] == label] for label in range(k)]
+        return candidate_edges(data.Z.T, members)
 
     def count(self, data: Data) -> Path:
         """Choose the number of clusters."""
@@ -137,11 +157,29 @@ def clusters_of(model: ConnectedModel, data: Data, limits: Monitor) -> Clusters:
     known = data.memo.get("clusters")
     if isinstance(known, Clusters):
         return known
-    fit = connected_fit(model, data, limits)
-    clusters = clusters_from(data, fit, core.canonical_order(fit.result))
-    if fit.result.status is not Status.TIME_LIMIT:
-        data.memo["clusters"] = clusters
+    if model.is_by_neighbours:
+        clusters = _clusters_of_neighbours(data, model.fitter.settings.standardize)
+    else:
+        fit = connected_fit(model, data, limits)
+        clusters = clusters_from(data, fit, core.canonical_order(fit.result))
+        if fit.result.status is Status.TIME_LIMIT:
+            return clusters
+    data.memo["clusters"] = clusters
     return clusters
+
+
+def _clusters_of_neighbours(data: Data, standardize: bool) -> Clusters:
+    """The similarity graph of many columns, for which nothing is factored."""
+    capped = _with_capped_rows(data, standardize)
+    fingerprints = capped.loss().fingerprints()
+    assert capped.Z is not None
+    assert fingerprints is not None
+    order = np.argsort(fingerprints)
+    points = capped.Z.T[order]
+    W = balanced_weights(points)
+    tree = _average_linkage(points @ points.T) if fits_densely(len(order)) else None
+    similarity = Similarity(W / W.sum(), tree)
+    return Clusters(similarity, order, len(order) // 2, _zero_sum_groups(data), ())
 
 
 def _zero_sum_groups(data: Data) -> Array | None:

@@ -33,9 +33,9 @@ class ClusteredEstimator(LaplacianEstimator):
         variable = self._variable()
         extra = extra_terms(self.constraints, variable, data)
         masks = [term for term in extra if isinstance(term, Support)]
-        return ConnectedModel(
-            self._fitter, variable if has_given_sides(variable) else Laplacian(), masks
-        )
+        connected = variable if has_given_sides(variable) else Laplacian()
+        is_by_neighbours = data.is_large and isinstance(variable, Laplacian) and not masks
+        return ConnectedModel(self._fitter, connected, masks, is_by_neighbours)
 
     def _count_clusters(self, data: Data, limits: Monitor) -> Path:
         return clusters_of(self._connected_model(data), data, limits).count(data)
@@ -62,11 +62,18 @@ class ClusteredEstimator(LaplacianEstimator):
         k = values["n_components"]
         if k == 1:
             return None
-        problem = self._problem(values, None, data)
-        if not core.has_choice_of_clusters(problem, k):
-            return None
-        clusters = clusters_of(self._connected_model(data), data, limits)
-        support = clusters.support(k, problem)
+        model = self._connected_model(data)
+        if model.is_by_neighbours:
+            clusters = clusters_of(model, data, limits)
+            support = clusters.sparse_support(k, data)
+            # The support has k components already, and `Components` would need dense matrices.
+            values = values | {"n_components": 1}
+        else:
+            problem = self._problem(values, None, data)
+            if not core.has_choice_of_clusters(problem, k):
+                return None
+            clusters = clusters_of(model, data, limits)
+            support = clusters.support(k, problem)
         if support is None:
             return None
         try:
@@ -82,6 +89,7 @@ class KComponentGraph(ClusteredEstimator):
 
     It finds the communities of the connected fit, and then solves (5.9) on them. That clusters far
     better than the partition of lowest objective, which `Problem` with `Components` looks for.
+    Past 1,000 columns, both steps keep to each column's near neighbours.
 
     Parameters
     ----------
