@@ -9,20 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spilu
 
 from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
+from structgraph.linalg.ordering import minimum_degree
 
 WIDEST = 96  # nodes in a supernode, whose square is inverted without BLAS
 # The zeros that a column may gain by joining a supernode: a few cost less than a front of its own.
 PADDING = 12
 PADDED_SHARE = 0.15
-FAINT = 1e-9  # an entry that an incomplete factorisation drops
+HUB = 10  # times the root of the number of nodes: a degree that makes a node a hub
 
 MAX_BYTES = 4e9
 BYTES_PER_ENTRY = 32  # of the factor: it, its selected inverse, and both again for a derivative
 BYTES_PER_FRONT_ENTRY = 40  # the working copies of the largest front
+MOST_ENTRIES = MAX_BYTES / BYTES_PER_ENTRY
+# A front is a clique, so the factor also holds half its square.
+LARGEST_FRONT = (MAX_BYTES / (BYTES_PER_FRONT_ENTRY + BYTES_PER_ENTRY / 2)) ** 0.5
 
 # The time of a front is that of its calls, of moving its entries, and of its matrix products.
 SECONDS_PER_FRONT = 3e-6
@@ -193,11 +196,24 @@ def _rows(pattern: sparse.csr_array) -> tuple[Array, Array]:
     return pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
 
 
-def _minimum_degree(pattern: sparse.csr_array) -> Array:
-    """SuperLU's ordering. SciPy gives it only with a factor, so ask for an empty one."""
-    A = sparse.csc_array(FAINT * pattern + sparse.eye_array(pattern.shape[0]))
-    options = {"diag_pivot_thresh": 0, "options": {"SymmetricMode": True}, "panel_size": 1}
-    return np.asarray(spilu(A, 1.0, 1, permc_spec="MMD_AT_PLUS_A", **options).perm_c, dtype=np.intp)
+def is_hub(n_neighbours: Array) -> Array:
+    """Flag the nodes that have far more neighbours than most nodes of a sparse graph can."""
+    return np.asarray(n_neighbours > HUB * np.sqrt(len(n_neighbours)))
+
+
+def _numbers(pattern: sparse.csr_array) -> Array | None:
+    """When to eliminate each node, or None if the factor is sure to be past the limit.
+
+    Hubs go last, where they would end anyway, since each step beside one would read its whole row.
+    """
+    hubs = is_hub(np.diff(pattern.indptr))
+    others = np.flatnonzero(~hubs)
+    if hubs.any():
+        pattern = pattern[others][:, others]
+    order = minimum_degree(*_rows(pattern), MOST_ENTRIES, LARGEST_FRONT)
+    if len(order) < len(others):
+        return None
+    return np.argsort(np.append(others[order], np.flatnonzero(hubs)))
 
 
 class Elimination:
@@ -215,10 +231,11 @@ class Elimination:
         self.tail = tail
         self.p = p
         self.seconds = self.bytes = np.inf
-        number = _minimum_degree(_pattern(head, tail, p))
-        most_entries = MAX_BYTES / BYTES_PER_ENTRY
-        parent, counts = _tree(*_rows(_pattern(number[head], number[tail], p)), most_entries)
-        if counts.sum() > most_entries:
+        number = _numbers(_pattern(head, tail, p))
+        if number is None:
+            return
+        parent, counts = _tree(*_rows(_pattern(number[head], number[tail], p)), MOST_ENTRIES)
+        if counts.sum() > MOST_ENTRIES:
             return
 
         postorder = _postorder(parent, counts)

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.signal import lfilter
+from scipy.sparse.linalg import splu
 from threadpoolctl import threadpool_limits
 
 import structgraph as sg
+from structgraph.fast.glasso.selected import SelectedLogDet
 from structgraph.linalg import storage
 from structgraph.linalg.edges import Edges
+from structgraph.linalg.ordering import minimum_degree
 
 
 def chain(p, n, seed=0):
@@ -102,6 +105,60 @@ def test_a_large_answer_is_not_made_dense_to_be_checked():
     problem = sg.Problem(sg.Laplacian(), loss, [sg.Support(sg.lattice(p))])
     with pytest.raises(sg.InputError, match="gap"):
         sg.certify(problem, sparse.eye_array(p))
+
+
+def scattered(p, per_node, seed=0):
+    edges = Edges(p, *np.random.default_rng(seed).integers(0, p, (2, per_node * p)))
+    return Edges.union(edges.select(edges.head != edges.tail))
+
+
+def with_hubs(p, count):
+    hubs = Edges(p, np.repeat(np.arange(count), p - count), np.tile(np.arange(count, p), count))
+    return Edges.union(hubs, Edges(p, np.arange(p - 1), np.arange(1, p)))
+
+
+@pytest.mark.parametrize(
+    "edges", [Edges.of_matrix(sg.lattice(12, 12, 5)), scattered(600, 2), with_hubs(600, 2)]
+)
+def test_the_order_fills_in_as_little_as_superlu_s(edges):
+    A = sparse.csc_array(edges.laplacian(np.ones(len(edges))) + np.eye(edges.n_nodes))
+    order = np.argsort(edges.elimination.number)
+    assert np.array_equal(np.sort(edges.elimination.number), np.arange(edges.n_nodes))
+    ours = splu(A[order][:, order], "NATURAL", diag_pivot_thresh=0).L.nnz
+    assert ours < 1.1 * splu(A, "MMD_AT_PLUS_A", diag_pivot_thresh=0).L.nnz
+
+
+def test_the_ordering_stops_only_once_the_limit_is_sure_to_be_passed():
+    edges = scattered(600, 3)
+    pattern = edges.adjacency(np.ones(len(edges)))
+    rows = pattern.indptr.astype(np.intp), pattern.indices.astype(np.intp)
+    order = minimum_degree(*rows, np.inf, np.inf)
+    A = edges.laplacian(np.ones(len(edges))) + np.eye(600)
+    columns = np.count_nonzero(np.linalg.cholesky(A[np.ix_(order, order)]), axis=0)
+    entries, longest = float(columns.sum()), float(columns.max())
+    assert len(minimum_degree(*rows, entries, longest)) == 600
+    assert len(minimum_degree(*rows, entries / 2, np.inf)) < 500
+    assert len(minimum_degree(*rows, np.inf, longest - 1)) < 500
+
+
+def test_a_product_beside_a_hub_is_the_dense_one():
+    edges, rng = with_hubs(400, 2), np.random.default_rng(0)
+    x = np.r_[rng.uniform(-1, 1, len(edges)), np.full(400, 400.0)]
+    v = rng.standard_normal(len(x))
+    log_det = SelectedLogDet(edges, edges, x)
+    log_det.covariance(edges)
+    A, D = (edges.symmetric(z[:-400], z[-400:]) for z in (x, v))
+    expected = np.r_[edges.entries(A @ D @ A), (A @ D @ A).diagonal()]
+    np.testing.assert_allclose(log_det.hessian(edges)[1](v), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(("count", "alpha"), [(1, 0.0), (2, 0.0), (1, 0.05)])
+def test_hubs_cost_a_precision_only_a_few_steps(count, alpha):
+    X, edges = chain(1200, 200), with_hubs(1200, count)
+    X[:, count:] += X[:, :count] @ np.random.default_rng(1).uniform(0.3, 0.6, (count, 1200 - count))
+    support = sg.Support(edges.adjacency(np.ones(len(edges))))
+    fit = sg.Problem(sg.Precision(), sg.Gaussian.from_samples(X) + sg.L1(alpha), [support]).solve()
+    assert fit.n_iter < 20 and fit.gap < 1e-5
 
 
 def test_threads_do_not_change_a_laplacian():
