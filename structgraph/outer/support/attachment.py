@@ -17,6 +17,7 @@ from structgraph.linalg.determinant import LaplacianFactor
 from structgraph.outer.subproblem import Subproblem
 
 SHARE_STEPS = 6  # of Frank-Wolfe, each of which brings in one more neighbour
+FLIP_STEPS = 30  # a flip gains far less than a move between components, so it needs more
 FORBIDDEN = 1e6  # times the largest cost: that of a pair with no edge, which must stay finite
 
 
@@ -33,7 +34,7 @@ class Attachments(NamedTuple):
     merging: Array
 
 
-def _best_spread(costs: Array, R: Array) -> Array:
+def _best_spread(costs: Array, R: Array, steps: int) -> Array:
     """Minimise ``u'c - u'Ru / 2`` over the simplex, for each row c."""
     rows = np.arange(len(costs))
     first = costs.argmin(axis=1)
@@ -41,7 +42,7 @@ def _best_spread(costs: Array, R: Array) -> Array:
     Ru = R[first]
     uRu = np.zeros(len(costs))
     least_curvature = 10 * LONG_ROUNDING * R.max()
-    for _ in range(min(SHARE_STEPS, len(R) * (len(R) - 1))):
+    for _ in range(min(steps, len(R) * (len(R) - 1))):
         vertex = (costs - Ru).argmin(axis=1)
         cost = costs[rows, vertex]
         reach = Ru[rows, vertex]
@@ -77,46 +78,85 @@ def splitting_floor(step: Subproblem, x: Array, members: Array, half: Array) -> 
     return float(np.log(cut / len(half) + cut / (members.sum() - len(half)) + TINY)) - 1
 
 
+class _Graph:
+    """A fitted graph as tables of the nodes that can move, by those that they can attach to."""
+
+    def __init__(self, step: Subproblem, x: Array, duals: Array, factor: LaplacianFactor) -> None:
+        assert factor.factor is not None
+        self.form = form = step.form
+        edges = step.space.edges
+        self.R = pair_distances(inverse(factor.factor))
+        if edges.heads is None:
+            self.movers = self.hosts = np.arange(edges.n_nodes)
+        else:
+            self.movers = edges.blocks.large
+            self.hosts = edges.blocks.small
+        table = edges.symmetric if edges.heads is None else edges.block
+        self.scale = np.abs(form.cost).max() + self.R.max()
+        forbidden = FORBIDDEN * self.scale
+        self.costs = table(form.cost - forbidden) + forbidden + duals[self.hosts]
+        self.weights = table(x)
+        self.degrees = factor.degrees[self.movers]
+
+    def staying(self, rows: Array, columns: Array) -> Array:
+        """What some movers add where they are, which is among these hosts."""
+        w = self.weights[np.ix_(rows, columns)]
+        d = self.degrees[rows]
+        local = self.R[np.ix_(columns, columns)]
+        per_weight = self.costs[np.ix_(rows, columns)] - w @ local / (2 * d[:, None])
+        return np.asarray((w * per_weight).sum(axis=1) - np.log(d))
+
+    def moving(self, rows: Array, columns: Array, steps: int = SHARE_STEPS) -> Array:
+        """What some movers would add among these hosts."""
+        local = self.R[np.ix_(columns, columns)]
+        spread = _best_spread(self.costs[np.ix_(rows, columns)], local, steps)
+        free_degree = 1 / np.maximum(spread, 10 * LONG_ROUNDING * self.scale)
+        nodes = self.movers[rows]
+        d = np.clip(free_degree, self.form.low[nodes], self.form.high[nodes])
+        return np.asarray(d * spread - np.log(d))
+
+
+def _fitted(step: Subproblem, labels: Array, x: Array, duals: Array) -> _Graph | None:
+    used = np.flatnonzero(x)
+    factor = LaplacianFactor(step.space.edges.select(used), x[used], labels)
+    return None if factor.factor is None else _Graph(step, x, duals, factor)
+
+
 def attachments(step: Subproblem, labels: Array, x: Array, duals: Array) -> Attachments | None:
     """Estimate every single-node move. In a bipartite graph only the larger side moves."""
-    form = step.form
-    edges = step.space.edges
-    used = np.flatnonzero(x)
-    factor = LaplacianFactor(edges.select(used), x[used], labels)
-    if factor.factor is None:
+    graph = _fitted(step, labels, x, duals)
+    if graph is None:
         return None
-    R = pair_distances(inverse(factor.factor))
-    if edges.heads is None:
-        movers = hosts = np.arange(edges.n_nodes)
-    else:
-        movers = edges.blocks.large
-        hosts = edges.blocks.small
-    table = edges.symmetric if edges.heads is None else edges.block  # movers by hosts
-    scale = np.abs(form.cost).max() + R.max()
-    costs = table(form.cost - FORBIDDEN * scale) + FORBIDDEN * scale + duals[hosts]
-    weights = table(x)
-    degrees = factor.degrees[movers]
+    movers = graph.movers
     sizes = np.bincount(labels)
-
     staying = np.zeros(len(movers))
     moving = np.full((len(movers), len(sizes)), np.inf)
     for label, size in enumerate(sizes):
-        columns = np.flatnonzero(labels[hosts] == label)
-        local = R[np.ix_(columns, columns)]
+        columns = np.flatnonzero(labels[graph.hosts] == label)
         if size > 1:
             inside = np.flatnonzero(labels[movers] == label)
-            w = weights[np.ix_(inside, columns)]
-            d = degrees[inside]
-            per_weight = costs[np.ix_(inside, columns)] - w @ local / (2 * d[:, None])
-            staying[inside] = (w * per_weight).sum(axis=1) - np.log(d * size / (size - 1))
+            staying[inside] = graph.staying(inside, columns) - np.log(size / (size - 1))
         outside = np.flatnonzero(labels[movers] != label)
-        spread = _best_spread(costs[np.ix_(outside, columns)], local)
-        free_degree = 1 / np.maximum(spread, 10 * LONG_ROUNDING * scale)
-        d = np.clip(free_degree, form.low[movers[outside]], form.high[movers[outside]])
-        moving[outside, label] = d * spread - np.log(d * (size + 1) / size)
+        moving[outside, label] = graph.moving(outside, columns) - np.log((size + 1) / size)
 
     merging = np.full((len(sizes), len(sizes)), -np.inf)
-    if edges.heads is None and not (form.log_degree or form.has_user_terms):
-        merging = _merging_floors(costs + duals[:, None], R, labels)
+    if step.space.edges.heads is None and not (step.form.log_degree or step.form.has_user_terms):
+        merging = _merging_floors(graph.costs + duals[:, None], graph.R, labels)
     gain = staying - moving.min(axis=1)
     return Attachments(movers, staying, gain, moving.argmin(axis=1), merging)
+
+
+def flip_gains(step: Subproblem, sides: Array, x: Array) -> Array | None:
+    """Estimate what each node of a bipartite graph gains by attaching to its own side instead."""
+    graph = _fitted(step, step.space.edges.components, x, np.zeros(len(sides)))
+    if graph is None:
+        return None
+    gains = np.zeros(len(sides))
+    is_attached = graph.degrees > 0
+    for side in sides, ~sides:
+        own = np.flatnonzero(side & is_attached)
+        gains[own] = graph.staying(own, np.flatnonzero(~side)) - graph.moving(own, own, FLIP_STEPS)
+    # To second order, the neighbours that it leaves lose by the square of their degrees' change.
+    inverses = is_attached / np.maximum(graph.degrees, TINY)
+    lost = graph.weights * inverses * (1 - graph.weights * inverses[:, None])
+    return np.asarray(gains - (lost**2).sum(axis=1) / 2)

@@ -14,8 +14,17 @@ from structgraph.linalg.edges import Edges
 from structgraph.modeling.discrete import two_colouring
 from structgraph.modeling.solution import Solution
 from structgraph.outer.subproblem import Subproblem
+from structgraph.outer.support.attachment import flip_gains
 from structgraph.outer.support.forest import Forest
-from structgraph.outer.support.search import CLEAR_GAIN, CLOSE, Choice, Search, preference, take
+from structgraph.outer.support.search import (
+    CLEAR_GAIN,
+    CLOSE,
+    ROUGH,
+    Choice,
+    Search,
+    preference,
+    take,
+)
 
 FLIP_TRIES = 12  # flips that may fail in a row before the search ends
 
@@ -40,35 +49,47 @@ def _spectral_sides(edges: Edges, x: Array) -> Array:
     return sides
 
 
-def _solve_sides(step: Subproblem, sides: Array, start: Solution, search: Search) -> _Trial:
+def _solve_sides(
+    step: Subproblem, sides: Array, start: Solution, search: Search, tol: float = CLOSE
+) -> _Trial:
     edges = step.space.edges
     part, index = step.restrict(~edges.joins(sides))
     split = step.form.log_det and part.space.edges.n_components > edges.n_components
     if split or not len(index) or not is_feasible(part.form):
         return _Trial(sides, np.inf, start)
-    found = search.solve(part, take(start, index), CLOSE)
+    found = search.solve(part, take(start, index), tol)
     embedded = replace(found, x=step.space.embed(index, found.x), memory=None)
     return _Trial(sides, part.form.value(found.x, found.auxiliaries), embedded)
+
+
+def _promise(step: Subproblem, best: _Trial, relaxed: Array) -> Array:
+    """A number for each node that is the higher, the likelier it is to be misplaced."""
+    if step.form.log_det and not step.form.has_user_terms:
+        gains = flip_gains(step, best.sides, best.solution.x)
+        if gains is not None:
+            return gains
+    edges = step.space.edges  # otherwise, how far the node is drawn to its own side
+    return edges.degrees(relaxed * edges.joins(best.sides)) / (edges.degrees(relaxed) + TINY)
 
 
 def _flip_nodes(step: Subproblem, best: _Trial, relaxed: Array, search: Search) -> _Trial:
     """Move single nodes to the other side. `relaxed` holds the weights of the unrestricted fit."""
     edges = step.space.edges
-    degrees = edges.degrees(relaxed) + TINY
     least_size = edges.n_nodes if step.form.log_det else 0  # a likelihood may be near 0 by chance
+    promise = _promise(step, best, relaxed)
     tried = np.zeros(edges.n_nodes, dtype=bool)
     failures = 0
     while failures < FLIP_TRIES and not (search.exhausted or tried.all()):
-        # The nodes most drawn to their own side are the likeliest to be misplaced.
-        drawn = edges.degrees(relaxed * edges.joins(best.sides)) / degrees
-        node = np.where(tried, -1.0, drawn).argmax()
+        node = np.where(tried, -np.inf, promise).argmax()
         flipped = best.sides ^ (np.arange(edges.n_nodes) == node)
         at_node = (edges.head == node) | (edges.tail == node)
         start = Solution(np.where(at_node, relaxed, best.solution.x))
-        trial = _solve_sides(step, flipped, start, search)
+        # The residual is that of a few edges near the node, so a rough one leaves little error.
+        trial = _solve_sides(step, flipped, start, search, ROUGH)
         if trial.value < best.value - CLEAR_GAIN * max(abs(best.value), least_size):
             best = trial
             search.monitor.record(np.nan, best.solution.residual)
+            promise = _promise(step, best, relaxed)
             failures = 0
             tried[edges.degrees(relaxed * at_node) > 0] = False  # its neighbours may now gain
         else:
