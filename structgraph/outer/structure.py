@@ -19,7 +19,7 @@ from structgraph.outer.support.components import choose_components
 from structgraph.outer.support.null_space import zero_sum_groups
 from structgraph.outer.support.search import ROUGH, Choice, Search, take
 from structgraph.outer.support.sides import choose_sides
-from structgraph.outer.support.sparsity import choose_neighbours, choose_tree
+from structgraph.outer.support.sparsity import choose_neighbours, choose_pairs, choose_tree
 
 MAX_PASSES = 20
 
@@ -47,6 +47,8 @@ def _choose(model: Model, step: Subproblem, start: Solution | None, search: Sear
     stages: list[type] = [kind for kind in (Components, TwoSides, MaxNeighbors) if kind in kinds]
     if Tree in kinds:  # a tree is connected and bipartite as it is
         stages = [Tree]
+    elif Components in kinds and cap == 1:  # pairs are bipartite too
+        return choose_pairs(step, k, start, search)
     space = step.space
     index = np.arange(space.size)
     for stage in stages:

@@ -19,6 +19,27 @@ def test_a_likelihood_needs_enough_neighbours_to_join_its_components():
     assert sg.certify(problem, PAIRS).feasible
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("p", "k", "more"),
+    [(6, 3, []), (9, 6, []), (8, 4, [sg.Degree(1.0)]), (12, 6, [sg.Support(sg.lattice(3, 4))])],
+)
+def test_one_neighbour_each_makes_components_of_pairs(p, k, more, seed):
+    X = np.random.default_rng(seed).standard_normal((30, p))
+    constraints = [sg.MaxNeighbors(1), sg.Components(k), *more]
+    problem = sg.Problem(sg.Laplacian(), sg.Gaussian.from_samples(X), constraints)
+    fit = problem.solve()
+    assert len(fit.edges()) == p - k and sg.certify(problem, fit).feasible
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_pairs_may_be_more_than_the_components_without_a_likelihood(seed):
+    loss = sg.Smoothness(np.random.default_rng(seed).standard_normal((30, 8)))
+    constraints = [sg.MaxNeighbors(1), sg.Components(3), sg.Degree(1.0)]
+    fit = sg.Problem(sg.Laplacian(), loss + sg.SquaredFrobenius(1.0), constraints).solve()
+    assert np.bincount(fit.labels).tolist() == [2] * 4
+
+
 def test_a_graph_without_a_likelihood_may_fall_into_pairs():
     fit = sg.Problem(sg.Laplacian(), sg.Nearest(PAIRS), [sg.MaxNeighbors(1)]).solve()
     np.testing.assert_allclose(fit.matrix, PAIRS, atol=1e-6)

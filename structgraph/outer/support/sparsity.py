@@ -71,6 +71,26 @@ def choose_tree(step: Subproblem, cap: float, search: Search) -> Choice:
     return min(trees, key=lambda tree: _value_on(step, tree, search))
 
 
+def choose_pairs(step: Subproblem, k: int, start: Solution | None, search: Search) -> Choice:
+    """With one neighbour each, the components are pairs and single nodes, so take the best pairs.
+
+    A log-det needs exactly k components, and any other objective at least k.
+    """
+    form = step.form
+    relaxed = None if form.log_det else search.solve(step, start, CLOSE)
+    forest = Forest(step.space.edges, preference(step, relaxed))
+    forest.join(k, 1, form.needs_edges)
+    forest.join(k, 1)
+    if form.log_det or (form.needs_edges & (forest.neighbours == 0)).any():
+        forest.exchange(max(k, (len(form.low) + 1) // 2), 1)
+    if (form.log_det and forest.n_groups > k) or not is_feasible(form.restrict(forest.chosen)[0]):
+        raise SearchError(
+            f"Found no {k} components with one neighbour per node that meet the other constraints. "
+            "Allow more neighbours or more edges, or loosen the degrees."
+        )
+    return Choice(forest.chosen, take(relaxed, np.flatnonzero(forest.chosen)))
+
+
 def _cores(step: Subproblem, order: Array, cap: int) -> list[Forest]:
     """The edges to take before the heaviest, as alternatives. The first that is feasible wins."""
     edges = step.space.edges
