@@ -9,6 +9,7 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Status
 from structgraph._util.errors import (
+    CONFLICT,
     InfeasibleError,
     InternalError,
     SearchError,
@@ -17,7 +18,9 @@ from structgraph._util.errors import (
 from structgraph.api.backends import Backend
 from structgraph.api.bounds import bound_at
 from structgraph.canonical.boundedness import precision_advice
+from structgraph.certificates.bound import shows_conflict
 from structgraph.certificates.status import ROUGHLY, disagreement, imbalance
+from structgraph.linalg import storage
 from structgraph.modeling.losses import Gaussian
 from structgraph.modeling.model import BaseModel, JointModel, Model
 from structgraph.modeling.point import FEASIBLE, Point, Violation, worst
@@ -83,6 +86,18 @@ def _is_stationary(point: Point, solution: Solution, limit: float) -> bool:
         return True
     scale = point.scale if point.x.any() else abs(point.objective)  # zero has no scale of its own
     return point.objective - bound_at(model, solution).value <= limit * scale
+
+
+def _check_conflict(checked: Checked) -> None:
+    """ADMM can tell that users' constraints conflict, but a large graph is not handed to it."""
+    point, solution, violations = checked
+    model = point.model
+    has_every_edge = not (model.discrete or any(graph.is_screened for graph in model.members))
+    if not (model.has_user_terms and has_every_edge) or storage.fits_densely(model.space.width):
+        return
+    is_stuck = solution.status is Status.STALLED and worst(violations) > FEASIBLE
+    if is_stuck and shows_conflict(point, solution.duals):
+        raise InfeasibleError(CONFLICT)
 
 
 @dataclass(frozen=True)
@@ -183,6 +198,7 @@ class Run:
         if is_borne_out:
             status = Status.OPTIMAL if declared.is_convex else Status.CONVERGED
         else:
+            _check_conflict(checked)
             checked = self._with_best_auxiliaries(checked)
             status = checked.solution.status
             if status.solved:

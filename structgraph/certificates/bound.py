@@ -21,9 +21,9 @@ from structgraph.canonical.scaling import with_tail
 from structgraph.canonical.translation import Expansion
 from structgraph.certificates.audit import Probes, audit, audit_cones
 from structgraph.certificates.minorants import Minorants, Supported, Tangent
-from structgraph.certificates.repair import repairs
+from structgraph.certificates.repair import on_single_entries, repairs
 from structgraph.modeling.domain import MinusLogDet
-from structgraph.modeling.point import Point, node_sizes
+from structgraph.modeling.point import FEASIBLE, Point, node_sizes
 from structgraph.modeling.solution import DualsByName
 
 TIGHT = 1e-7  # of the objective's scale: a gap that is not worth another repair
@@ -87,6 +87,34 @@ def _minorants(expansion: Expansion, point: Point, duals: Duals) -> tuple[Minora
         space, duals.x, sizes, point.scale, cost, tuple(parts), tuple(slopes), tuple(tangents)
     )
     return minorants, positions
+
+
+def shows_conflict(point: Point, given: DualsByName) -> bool:
+    """Whether a solve's duals prove that no point meets the constraints, by Farkas's lemma.
+
+    Where none does, the sets' multipliers grow until the objective's slope is small beside them.
+    They then bound the objective 0 from below by a positive number.
+    """
+    expansion = expand(point.model)
+    with np.errstate(all="ignore"):
+        duals = Duals(expansion, point, given)
+        if any(slope is None for slope in duals.log_dets.values()):
+            return False
+        start = _minorants(expansion, point, duals)[0]
+        sets = [k for k, part in enumerate(start.parts) if part.atom.is_set]
+        # The slopes on single entries have taken up the objective's, so a repair sets them anew.
+        on_entries = on_single_entries(start)
+        alone = replace(
+            start,
+            cost=np.zeros(len(start.cost)),
+            parts=tuple(start.parts[k] for k in sets),
+            slopes=tuple(0 * start.slopes[k] if k in on_entries else start.slopes[k] for k in sets),
+            tangents=(),
+        )
+        if not any(found.level() > FEASIBLE * found.pressure for found in repairs(alone)):
+            return False
+    audit(expansion, Probes(expansion, point))
+    return True
 
 
 def rounding_of(point: Point) -> float:

@@ -26,7 +26,7 @@ DWARFED = 1e-6  # about where rounding in a slope comes to matter as much as a s
 RIDGE = 1e-13  # relative: it keeps the least squares solvable where the rows depend on each other
 
 
-def _on_single_entries(minorants: Minorants) -> list[int]:
+def on_single_entries(minorants: Minorants) -> list[int]:
     """The parts that are a sum over single entries, with the smooth ones first."""
     parts = minorants.parts
     positions = [
@@ -43,7 +43,7 @@ def absorbed(minorants: Minorants) -> Minorants:
         return minorants
     leftover = minorants.leftover * minorants.is_rigid
     slopes = list(minorants.slopes)
-    for position in _on_single_entries(minorants):
+    for position in on_single_entries(minorants):
         atom, map_ = minorants.parts[position]
         entries = map_.entries(minorants.space)
         assert entries is not None
@@ -60,7 +60,7 @@ def shrunk(minorants: Minorants) -> Minorants | None:
     That holds however far the point is from the optimum, but the gap is then of first order.
     """
     start = absorbed(replace(minorants, shrinkage=1.0))
-    kept = _on_single_entries(start)
+    kept = on_single_entries(start)
     without = [y if position in kept else 0 * y for position, y in enumerate(start.slopes)]
     of_others = start.leftover - replace(start.with_slopes(without), shrinkage=0.0).leftover
     is_left = np.abs(start.leftover) > start.tolerances
@@ -204,7 +204,7 @@ def on_face(minorants: Minorants) -> Minorants | None:
 
     Unlike `projected`, this needs only products with the maps.
     """
-    on_entries = _on_single_entries(minorants)
+    on_entries = on_single_entries(minorants)
     positions = [k for k in range(len(minorants.parts)) if k not in on_entries]
     is_held = minorants.is_rigid & (minorants.x != 0)
     current = minorants

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy import sparse
@@ -10,10 +11,12 @@ from scipy.sparse.linalg import splu
 from threadpoolctl import threadpool_limits
 
 import structgraph as sg
+from structgraph.certificates.bound import shows_conflict
 from structgraph.fast.glasso.selected import SelectedLogDet
 from structgraph.linalg import storage
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.ordering import minimum_degree
+from structgraph.modeling.point import Point
 
 
 def chain(p, n, seed=0):
@@ -167,3 +170,29 @@ def test_threads_do_not_change_a_laplacian():
         with threadpool_limits(threads):
             fits.append(sg.Problem(sg.Laplacian(), loss).solve())
     np.testing.assert_allclose(fits[0].matrix, fits[1].matrix, atol=1e-6)
+
+
+GRID = sg.Laplacian(nodes=400)
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        lambda bound: [GRID.degrees >= 1, cp.sum(GRID.degrees) <= 400 * bound],
+        lambda bound: [GRID.degrees >= 1, cp.norm(GRID.degrees) <= 20 * bound],
+        lambda bound: [GRID.degrees[21] >= 4, GRID.weights <= bound],
+    ],
+)
+def test_a_conflict_is_found_on_a_graph_too_large_for_admm(constraints, monkeypatch):
+    def solve(bound):
+        loss, support = sg.Gaussian.from_samples(chain(400, 50)), sg.Support(sg.lattice(20, 20))
+        return sg.Problem(GRID, loss, [support, *constraints(bound)]).solve_quietly()
+
+    monkeypatch.setattr(storage, "MAX_NODES", 100)
+    with pytest.raises(sg.InfeasibleError):
+        solve(0.9)
+    feasible = solve(1.1)
+    assert feasible.status == "optimal"
+    proof = feasible._proof
+    point = Point(proof.fitted, proof.solution.x / 2, proof.solution.auxiliaries)
+    assert not shows_conflict(point, {name: 1e6 * y for name, y in proof.solution.duals.items()})

@@ -8,14 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Monitor, Progress
-from structgraph.canonical.atoms import Box, L1Ball
-from structgraph.canonical.form import Form
+from structgraph._util.driver import Monitor, Progress, Status
+from structgraph.canonical.atoms import Box, L1Ball, Quadratic
+from structgraph.canonical.form import Form, Part
 from structgraph.canonical.maps import EDGES, Rows
 from structgraph.fast.active_rows import onto_rows
 from structgraph.fast.engine import Engine
 from structgraph.fast.laplacian import newton
 from structgraph.fast.laplacian.augmented import Affine, AugmentedTerm
+from structgraph.linalg import storage
 from structgraph.modeling.solution import Solution
 from structgraph.variables.laplacian import LaplacianSpace
 
@@ -37,6 +38,10 @@ ROUGHEST = 3e-2  # the first round's tolerance
 CLOSER = 0.1  # times tol: the same without a log-det
 LEAD = 0.01  # a later round's tolerance over the last violation
 MARGIN = 0.2  # times tol: the violation to end at, and its cube without a log-det
+
+# Rows are taken to conflict if this much of their violation is left by the last of a few rounds.
+CONFLICT_ROUNDS = 4
+STAGNANT = 0.9
 
 
 class _Memory(NamedTuple):
@@ -120,8 +125,29 @@ def _on_active_rows(
     return unit * onto_rows(x / unit, A, bounds / lengths / unit, x > 0, residual)
 
 
+def _unmet(form: Form, monitor: Monitor) -> Solution | None:
+    """Look for feasible weights near equal ones, and return the attempt if it gets no closer.
+
+    Rows that conflict make a log-det's rounds very slow. This takes no factorisation, and its
+    multipliers can prove the conflict where the graph is too large for ADMM.
+    """
+    w = float(np.median(form.weight_scale(form.cost)))
+    sets = [part for part in form.parts if part.atom.is_set]
+    parts = (*sets, Part(Quadratic(1 / w**2), EDGES))
+    inner = monitor.inner(ROUGHEST, CONFLICT_ROUNDS)
+    attempt = solve(replace(form, cost=np.full(len(form.cost), -1 / w), parts=parts), None, inner)
+    if attempt.status is not Status.MAX_ITER:
+        return None
+    if attempt.residual < max(1.0, STAGNANT * inner.history[-2][1]):
+        return None
+    return Solution(form.space.definite(attempt.x, w), Status.STALLED, np.inf, attempt.duals)
+
+
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Solve to the monitor's tolerance. Bounds on single weights, and the budget, hold exactly."""
+    is_large = form.log_det is not None and not storage.fits_densely(form.space.width)
+    if is_large and start is None and (unmet := _unmet(form, monitor)) is not None:
+        return unmet
     rows = _rows(form)
     squares = rows.matrix.power(2)
     smooth = [part for part in form.parts if (type(part.atom), part.map) in newton.TAKES]
@@ -149,7 +175,8 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
             yield Progress(max(found.residual, worst / margin))
 
             products_left -= term.products
-            if not found.status.solved or (form.log_det and products_left < 0):
+            is_close = found.status.solved or found.residual <= monitor.tol
+            if not is_close or (form.log_det and products_left < 0):
                 return
             is_slow = violations > PROGRESS * np.maximum(previous, max(worst, found.residual))
             penalties = np.minimum(penalties * np.where(is_slow, GROWTH, 1.0), MAX_PENALTY)
