@@ -22,12 +22,46 @@ def on_a_chain(p, rng):
     return lambda: sg.Problem(sg.Precision(), sg.Gaussian.from_samples(X) + sg.L1(0.3))
 
 
+def around_a_hub(p, rng):
+    """A chain whose every node also follows the first, on that support."""
+    X = lfilter([1], [1, -0.5], rng.standard_normal((500, p)), axis=1)
+    X[:, 1:] += 0.5 * X[:, :1]
+    star = sparse.vstack([sparse.csr_array(np.ones((1, p))), sparse.csr_array((p - 1, p))])
+    mask = sparse.csr_array(star + sparse.eye_array(p, k=1))
+    support = sg.Support(mask + mask.T)
+    return lambda: sg.Problem(sg.Precision(), sg.Gaussian.from_samples(X), [support])
+
+
+def among_points(p, rng):
+    """Kalofolias's model over all pairs of Gaussian points in 20 dimensions."""
+    terms = sg.Smoothness(rng.standard_normal((20, p))) + sg.LogDegree(1.0)
+    return lambda: sg.Problem(sg.Laplacian(), terms + sg.SquaredFrobenius(0.5))
+
+
+def refusal(p, rng):
+    """The seconds until a random support with ten neighbours a node is refused."""
+    loss = sg.Gaussian.from_samples(rng.standard_normal((20, p)))
+    mask = sparse.random_array((p, p), density=5 / p, rng=rng) + sparse.eye_array(p, k=1)
+    support = sg.Support(sparse.csr_array(mask + mask.T))
+
+    def declare():
+        try:
+            sg.Problem(sg.Laplacian(), loss, [support])
+        except sg.InputError:
+            return
+        raise AssertionError("The support was not refused.")
+
+    return timed(declare)[0]
+
+
 def sparse_problems(args):
     rng = np.random.default_rng(args.seed)
     header("Problem", "Nodes", "Seconds", "Gap a node", "Peak MB")
     for name, make, sizes in (
         ("Laplacian on a grid, 100 samples", on_a_grid, (100, 317)),
         ("Lasso on a chain, 500 samples", on_a_chain, (5000, 20_000)),
+        ("Precision on a chain with a hub, 500 samples", around_a_hub, (5000, 20_000)),
+        ("Smooth graph over all pairs, 20 signals", among_points, (8000, 50_000)),
     ):
         make(sizes[0], rng)().solve()  # compiles
         for size in sizes:
@@ -39,6 +73,7 @@ def sparse_problems(args):
 
             figures, peak = isolated(work, 2)
             row(name, *figures, round(peak))
+    row("Refusal of a random support", 50_000, refusal(50_000, rng), "", "")
 
 
 def coverage(args):
