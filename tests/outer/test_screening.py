@@ -84,13 +84,17 @@ def few_candidates(monkeypatch):
 @pytest.mark.parametrize(
     ("model", "signals"),
     [(model, "normal") for model in MODELS]
-    + [(model, signals) for model in ("logs", "a range") for signals in list(SIGNALS)[1:]],
+    + [
+        (model, signals)
+        for model in ("logs", "logs and a lasso", "a range", "equal degrees", "a matching")
+        for signals in list(SIGNALS)[1:]
+    ],
 )
 def test_the_answer_is_that_over_all_pairs(model, signals):
     fit = declared(model, signals).solve()
     whole = declared(model, signals, screened=False).solve(tol=1e-7)
     tolerance = 1e-5 * max(abs(whole.objective), P)
-    assert fit.status == "optimal"
+    assert fit.status == whole.status == "optimal"
     assert fit.objective == pytest.approx(whole.objective, abs=tolerance)
     assert fit.gap < tolerance
     assert fit.lower_bound <= whole.objective + 1e-3 * tolerance

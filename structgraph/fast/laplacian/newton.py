@@ -55,7 +55,7 @@ MAX_DEGREE_ERROR = 1e-6
 
 # With no curvature on the edges, a proximal term stands in for it, and shrinks at each step.
 PROXIMAL_DECAY = 0.3
-LEAST_PROXIMAL = 1e-5  # of its first weight
+LEAST_PROXIMAL = 1e-5  # of a typical cost over a typical degree
 
 # Removing the weights that the tolerance cannot tell from zero
 NEGLIGIBLE = 30.0  # times tol, relative to the degrees
@@ -111,13 +111,15 @@ class Newton:
         p = self.edges.n_nodes
         working = self.x > 0
         n_used = int(np.count_nonzero(working))
-        is_spread = self.objective.ridge and not self.form.log_det  # most that are admitted stay
+        ridge = self.objective.ridge
+        is_spread = ridge and not self.form.log_det  # most that are admitted then stay
         if is_spread and np.count_nonzero(violations) <= MOST_GROWTH * n_used:
-            return np.flatnonzero(working | (violations > 0))
-        count = max(MIN_ADMITTED, n_used // (2 * p))
-        best_per_node(*unsigned(self.edges), violations, count, p, working)
-        if not (self.objective.ridge or self.form.log_det):
-            # A vertex has too few edges to settle the multipliers, so those that did stay.
+            working |= violations > 0
+        else:
+            count = max(MIN_ADMITTED, n_used // (2 * p))
+            best_per_node(*unsigned(self.edges), violations, count, p, working)
+        if not self.form.log_det and (self.form.bounds_degrees or not ridge):
+            # The edges in use may be too few to settle the multipliers, so those that did stay.
             self.admitted |= working & (violations > 0)
             working |= self.admitted
         return np.flatnonzero(working)
@@ -192,7 +194,7 @@ class Newton:
         objective.concave.learn(t == 1 and slope < 0 and rise() <= rounding)
         return -rise()
 
-    def _first_proximal(self) -> float:
+    def _flat_curvature(self) -> float:
         """A typical cost over a typical degree, unless the edges have curvature of their own."""
         if self.form.log_det or self.objective.ridge:
             return 0.0
@@ -206,11 +208,10 @@ class Newton:
         if not np.isfinite(self.point.value):
             return
         self.objective.update_slopes(slice(None), self.x)
-        first_proximal = self._first_proximal()
         count = 0
         gain = np.inf
         while True:
-            proximal = first_proximal * max(PROXIMAL_DECAY**count, LEAST_PROXIMAL)
+            proximal = self._flat_curvature() * max(PROXIMAL_DECAY**count, LEAST_PROXIMAL)
             derivatives = Derivatives(self.objective, self.point, proximal)
             if self.form.bounds_degrees and not count:
                 self._estimate_duals(derivatives)

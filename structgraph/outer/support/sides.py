@@ -69,7 +69,8 @@ def _promise(step: Subproblem, best: _Trial, relaxed: Array) -> Array:
         if gains is not None:
             return gains
     edges = step.space.edges  # otherwise, how far the node is drawn to its own side
-    return edges.degrees(relaxed * edges.joins(best.sides)) / (edges.degrees(relaxed) + TINY)
+    on_own_side = edges.degrees(relaxed * edges.joins(best.sides))
+    return np.asarray(on_own_side / (edges.degrees(relaxed) + TINY))
 
 
 def _flip_nodes(step: Subproblem, best: _Trial, relaxed: Array, search: Search) -> _Trial:
