@@ -131,6 +131,14 @@ def binary(X, rng):
     return 1.0 * (rng.uniform(-1.5, 1.5, X.shape[1]) < X)
 
 
+def answers(X, rng):
+    return np.digitize(X, [-1.0, 0.0, 1.0])
+
+
+def higher_answers(X, rng):
+    return answers(X + 0.5, rng)
+
+
 def rescaled(X, rng):
     return X * rng.uniform(0.2, 5, X.shape[1]) + rng.normal(0, 3, X.shape[1])
 
@@ -254,6 +262,7 @@ GROUPS = [
     Groups(sg.GraphicalLasso(), (300, 300), p=40),
     Groups(sg.LaplacianGraph()),
     Groups(LASSO, (300, 100), last_rows=tails),
+    Groups(sg.GraphicalLasso(0.05, correlation="spearman"), (200, 400), answers, higher_answers),
 ]
 
 

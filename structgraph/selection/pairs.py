@@ -221,8 +221,9 @@ def edge_tests(
             estimates = _of_rows(table, _whole_tables(table, data, use_ranks, seed))
     except CollinearError as error:
         names = inputs.listing(nodes[position] for position in error.positions)
+        other_cause = " Or else the covariance is not positive definite." if covariance else ""
         raise InputError(
             f"Columns {names} are linear combinations of each other, so they have no partial "
-            "correlations. Drop one of them."
+            f"correlations. Drop one of them.{other_cause}"
         ) from None
     return _as_table(estimates, nodes, confidence)

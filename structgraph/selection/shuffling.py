@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph.preparing.evidence import evidence_of
 from structgraph.preparing.groups import Groups
+from structgraph.preparing.noise import FALSE_ALARMS
 from structgraph.preparing.recipe import Recipe
+from structgraph.preparing.scales import are_answers
 from structgraph.selection.draws import filled_tables, normal_scores, standardised
 from structgraph.selection.resampling import FEWEST_BLOCKS
 
@@ -31,7 +34,7 @@ def _aligned(rows: Array, recipe: Recipe) -> Array:
 
 def aligned_groups(groups: Groups, recipe: Recipe) -> dict[Hashable, Array]:
     """The rows that a fit would use in each group, in common units."""
-    aligned = {}
+    tables = {}
     for label, group in groups.by_label.items():
         values = group.frame.reindex(columns=list(groups.columns)).to_numpy()
         try:
@@ -39,8 +42,37 @@ def aligned_groups(groups: Groups, recipe: Recipe) -> dict[Hashable, Array]:
         except InputError as error:
             raise InputError(f"In the group {label!r}: {error}") from None
         assert table.rows is not None
-        aligned[label] = _aligned(table.rows, recipe)
-    return aligned
+        tables[label] = table.rows
+    if recipe.uses_ranks and are_answers(np.vstack(list(tables.values()))):
+        return tables  # scores would give one answer a value for each group, and break its ties
+    return {label: _aligned(rows, recipe) for label, rows in tables.items()}
+
+
+def _filled(rows: Array, rng: np.random.Generator) -> Array:
+    """Fill each gap with the value of its column that is nearest to a draw, so answers stay so."""
+    gaps = np.isnan(rows)
+    drawn = next(filled_tables(standardised(rows), rng))
+    drawn = drawn * np.nanstd(rows, axis=0) + np.nanmean(rows, axis=0)
+    for column in range(rows.shape[1]):
+        values = np.unique(rows[~gaps[:, column], column])
+        drawn[:, column] = values[np.searchsorted((values[1:] + values[:-1]) / 2, drawn[:, column])]
+    return np.where(gaps, drawn, rows)
+
+
+def _gaps_differ(tables: list[Array]) -> bool:
+    """Pearson's test of whether the groups have different shares of gaps, in any column or all."""
+    sizes = np.array([len(rows) for rows in tables])
+    counts = np.array([np.isnan(rows).sum(axis=0) for rows in tables])
+    counts = counts[:, counts.any(axis=0)]
+    if not counts.size:
+        return False
+    shares = counts.sum(axis=0) / sizes.sum()
+    expected = np.outer(sizes, shares)
+    squares = ((counts - expected) ** 2 / (expected * (1 - shares))).sum(axis=0)
+    degrees = len(tables) - 1
+    in_one = len(squares) * chdtrc(degrees, squares.max())
+    in_all = chdtrc(degrees * len(squares), squares.sum())
+    return bool(min(in_one, in_all) < FALSE_ALARMS / 2)
 
 
 class _Cut(NamedTuple):
@@ -83,8 +115,8 @@ def _cut(tables: dict[Hashable, Array], block_length: int | None) -> _Cut:
 class Blocks:
     """The `rows` of all the groups, and the `positions` of each block's rows among them.
 
-    Blocks move between the groups and `gaps` stay, since a group with more gaps has a noisier
-    graph. So the rows have draws in their gaps, which show only when they have moved.
+    A group with more gaps has a noisier graph. Such `gaps` stay in place while the blocks move, and
+    hold draws that show only when they have moved. Gaps that the groups have alike are in the rows.
     """
 
     rows: Array
@@ -112,9 +144,6 @@ def blocks_of(
     ]
     positions = np.concatenate(starts)[:, None] + np.arange(cut.n_kept)
     rows = np.vstack(list(tables.values()))
-    gaps = np.isnan(rows)
-    if gaps.any():
-        drawn = next(filled_tables(standardised(rows), rng))
-        drawn = drawn * np.nanstd(rows, axis=0) + np.nanmean(rows, axis=0)
-        rows = np.where(gaps, drawn, rows)
-    return Blocks(rows, gaps, positions, n_blocks)
+    if _gaps_differ(list(tables.values())):
+        return Blocks(_filled(rows, rng), np.isnan(rows), positions, n_blocks)
+    return Blocks(rows, np.zeros(rows.shape, dtype=bool), positions, n_blocks)

@@ -7,7 +7,8 @@ import pytest
 from scipy.signal import lfilter
 
 import structgraph as sg
-from structgraph.selection.shuffling import blocks_of
+from structgraph.preparing.groups import read_groups
+from structgraph.selection.shuffling import aligned_groups, blocks_of
 
 LASSO = sg.GraphicalLasso(0.05)
 
@@ -80,6 +81,24 @@ def test_gaps_stay_in_their_group_while_the_values_move():
     dealt = blocks.dealt(np.arange(120)[::-1])
     np.testing.assert_array_equal(np.isnan(np.vstack(dealt)), np.isnan(np.vstack([first, second])))
     np.testing.assert_array_equal(dealt[0][:, 0], second[::-1][:50, 0])
+
+
+def test_gaps_that_the_groups_have_alike_move_with_their_rows():
+    rng = np.random.default_rng(0)
+    X = chain(rng, 100)
+    X[::5, 1] = np.nan
+    blocks = blocks_of({"a": X[:50], "b": X[50:]}, None, rng)
+    np.testing.assert_array_equal(np.vstack(blocks.dealt(np.arange(100)[::-1])), X[::-1])
+
+
+def test_shuffled_answers_stay_on_their_scale():
+    rng = np.random.default_rng(0)
+    X = np.where(
+        rng.random((200, 6)) < 0.3 * (np.arange(200) % 2)[:, None], np.nan, chain(rng, 200) > 0.5
+    )
+    recipe = sg.GraphicalLasso(correlation="polychoric", missing="pairwise")._recipe
+    tables = aligned_groups(read_groups(X, np.arange(200) % 2), recipe)
+    assert set(blocks_of(tables, None, rng).rows.ravel()) == {0, 1}
 
 
 def test_empty_graphs_do_not_differ():
