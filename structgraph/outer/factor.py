@@ -58,14 +58,21 @@ def _graph_start(model: Model, given: Solution | None) -> Solution:
 
 
 def factor_start(model: BaseModel, given: Solution | None) -> Solution:
-    """A start for a model in which some graph is GFA's."""
+    """A start for a model in which some graph is GFA's.
+
+    For several graphs, its memory has each one's weight and its own start.
+    """
     if isinstance(model, Model):
         return _graph_start(model, given)
-    points = (
-        [None] * len(model.members) if given is None else map(Solution, model.space.split(given.x))
-    )
-    x = np.concatenate([start.x for start in map(_graph_start, model.members, points)])
-    return Solution(x) if given is None else replace(given, x=x)
+    points: list[Solution | None] = [None] * len(model.members)
+    if given is not None:
+        memories = given.memory if isinstance(given.memory, list) else [None] * len(points)
+        pairs = zip(model.space.split(given.x), memories, strict=True)
+        points = [Solution(x, memory=memory) for x, memory in pairs]
+    starts = list(map(_graph_start, model.members, points))
+    x = np.concatenate([start.x for start in starts])
+    memory = tuple((model.weight_of(k), start) for k, start in enumerate(starts))
+    return replace(given or Solution(x), x=x, memory=memory)
 
 
 def low_rank_step(

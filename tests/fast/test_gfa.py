@@ -1,11 +1,14 @@
 """GFA."""
 
+import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 
 import structgraph as sg
 from structgraph import datasets, metrics, strategies
+from structgraph.fast.gfa.coupled import CoupledLagrangian
 from structgraph.fast.gfa.lagrangian import SPARE_COLUMNS
 from tests import oracle
 
@@ -138,3 +141,108 @@ def test_a_start_in_other_units(powers, method):
     fit = gfa(S * np.outer(units, units), 2).solve(start=first, method=method)
     shifted = first.objective + 2 * np.log(units).sum()
     assert fit.objective == pytest.approx(shifted, abs=1e-6 * len(S))
+
+
+@pytest.mark.parametrize("cost", [cp.trace, cp.sum])
+def test_a_linear_term_counts(cost):
+    S = oracle.covariance(datasets.factor_graph(6, 1).sample(200))
+    M = sg.FactorPrecision(1, nodes=6)
+    problem = sg.Problem(M, sg.Gaussian(S) + 0.3 * cost(M.matrix), [sg.OffDiagonalBudget(6)])
+    assert problem.solve().step_gap < 1e-5
+
+
+# Several graphs
+
+SAMPLES = np.array_split(datasets.factor_graph(8, 2, seed=3).sample(450, seed=3), 3)
+COVARIANCES = [pd.DataFrame(X).cov() for X in SAMPLES]
+COUPLINGS = pytest.mark.parametrize("coupling", [sg.Fused, sg.Group])
+
+
+def member(k, rho=None, penalty=None, weight=1.0, nodes=range(8), constraints=()):
+    loss = sg.Gaussian(COVARIANCES[k].loc[nodes, nodes])
+    budget = [] if rho is None else [sg.OffDiagonalBudget(rho)]
+    objective = weight * (loss if penalty is None else loss + penalty)
+    return sg.Problem(sg.FactorPrecision(2), objective, [*budget, *constraints])
+
+
+MEMBERS = {
+    "budgets": [member(0, 4), member(1, 8), member(2, 16)],
+    "no budget left": [member(0, 0), member(1, 8)],
+    "weights": [member(0, 8, weight=0.2), member(1, 8, weight=30)],
+    "lasso and ridge": [member(k, None, sg.L1(0.05) + sg.SquaredFrobenius(0.02)) for k in (0, 1)],
+    "one vanishes": [member(0, None, sg.L1(0.02)), member(1, None, sg.L1(0.9))],
+    "both vanish": [member(k, None, sg.L1(0.6)) for k in (0, 1)],
+    "other nodes": [member(0, 8, nodes=range(7)), member(1, 8, nodes=range(7, 0, -1))],
+    "support": [member(0, 8), member(1, 8, constraints=[sg.Support(sg.lattice(2, 4))])],
+    "signs": [member(0, 8), member(1, 8, constraints=[sg.Attractive()])],
+    "concave": [member(k, 8, sg.LogPenalty(0.01, 0.1)) for k in (0, 1)],
+}
+
+
+@COUPLINGS
+@pytest.mark.parametrize("case", MEMBERS)
+def test_coupled_graphs_reach_a_stationary_point(case, coupling):
+    joint = sg.Joint(MEMBERS[case], coupling(0.05))
+    assert "L-BFGS" in str(joint.explain())
+    fits = joint.solve()
+    assert fits.status == "converged"
+    assert fits.step_gap < 1e-6 * abs(fits.objective)
+
+
+@pytest.mark.parametrize("case", ["budgets", "weights", "lasso and ridge"])
+def test_coupled_graphs_do_as_well_as_the_block_descent(case):
+    joint = sg.Joint(MEMBERS[case], sg.Fused(0.05))
+    fits = joint.solve()
+    descent = joint.solve_quietly(method="bcd", max_iter=40)
+    assert fits.objective <= descent.objective + 1e-6 * abs(descent.objective)
+    assert fits.history[-1] == pytest.approx(fits.objective, rel=1e-5)
+    moved = joint.solve_quietly("reference", max_iter=1, start=fits)
+    for before, after in zip(fits, moved, strict=True):
+        np.testing.assert_allclose(after.low_rank, before.low_rank, atol=1e-4)
+
+
+@pytest.mark.parametrize("max_iter", [5, None])
+def test_zeros_ties_and_budgets_are_exact_at_any_stop(max_iter):
+    fits = sg.Joint(MEMBERS["budgets"], sg.Fused(0.1)).solve_quietly(max_iter=max_iter)
+    entries = np.array([fit.low_rank[np.triu_indices(8, 1)] for fit in fits])
+    assert (2 * np.abs(entries).sum(axis=1) <= np.array([4, 8, 16]) * (1 + 1e-12)).all()
+    assert (entries == 0).any()
+    assert ((entries[1] == entries[2]) & (entries[1] != 0)).any()
+    assert min(np.linalg.eigvalsh(fit.low_rank)[0] for fit in fits) > -1e-5
+
+
+def test_a_strong_coupling_makes_the_edges_equal():
+    first, second = sg.Joint([member(0, 4), member(1, 8)], sg.Fused(5.0)).solve()
+    entries = oracle.off_diagonal(first.low_rank)
+    np.testing.assert_array_equal(entries, oracle.off_diagonal(second.low_rank))
+    assert np.abs(entries).sum() == pytest.approx(4, rel=1e-5)
+
+
+@COUPLINGS
+def test_the_couplings_dual_is_its_slope_at_the_answer(coupling):
+    fits = sg.Joint(MEMBERS["weights"], coupling(0.005)).solve()
+    dual = fits._proved.solution.duals[coupling.__name__].reshape(-1, 2)
+    W = fits._space.entries(fits._proved.solution.x)
+    value = fits.objective - sum(fit.objective for fit in fits)
+    assert value > 1e-3
+    assert np.vdot(dual, W) * fits._proved.declared.weight == pytest.approx(value, rel=1e-6)
+
+
+@COUPLINGS
+def test_coupled_stocks_take_few_evaluations(coupling, log_returns, monkeypatch):
+    returns = log_returns("stocks471").iloc[:, :9]
+    calls = []
+    evaluate = CoupledLagrangian.__call__
+    monkeypatch.setattr(CoupledLagrangian, "__call__", lambda *a: calls.append(1) or evaluate(*a))
+    halves = returns.iloc[: len(returns) // 2], returns.iloc[len(returns) // 2 :]
+    fits = sg.Joint([gfa(half.corr(), 2) for half in halves], coupling(0.05)).solve()
+    assert fits.status == "converged"
+    assert 0 < len(calls) < 500
+
+
+def test_other_joint_models_keep_the_block_descent():
+    plain = sg.Problem(sg.Precision(), sg.Gaussian(COVARIANCES[1]) + sg.L1(0.05))
+    mixed = sg.Joint([member(0, 8), plain], sg.Fused(0.05))
+    twice = sg.Joint(MEMBERS["weights"], sg.Fused(0.05) + sg.Group(0.05))
+    for joint in mixed, twice:
+        assert "Algorithm 2" in str(joint.explain())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from structgraph.fast.gfa.coupled import CoupledLagrangian
 from structgraph.fast.gfa.lagrangian import Lagrangian
 
 # The penalty parameter grows to its usual value unless each update cuts the primal residual well.
@@ -40,7 +41,7 @@ class DualAscent:
     running mean ends that.
     """
 
-    def __init__(self, f: Lagrangian, tol: float) -> None:
+    def __init__(self, f: Lagrangian | CoupledLagrangian, tol: float) -> None:
         self.f = f
         self.tol = tol
         self.lag = LAG

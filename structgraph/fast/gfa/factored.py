@@ -7,10 +7,11 @@ and signs) are put on a sparse copy V instead, and the method of multipliers enf
 2. Once the gradient is small beside ``|M - V|``, the multipliers take a step.
 3. At a stationary point, B gains columns if a higher rank would lower the objective.
 
-The primal residual is the distance from M to V, and the dual residual is the gradient.
+The primal residual is the distance from M to V, and the dual residual is the gradient. Several
+graphs under a coupling go through the same loop, with the function of `coupled`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,16 @@ from structgraph._util.driver import Monitor, Progress, Status
 from structgraph._util.errors import UnboundedError
 from structgraph.canonical.atoms import Box, FactorLikelihood, L1Ball, Norm1, Quadratic
 from structgraph.canonical.boundedness import NO_PRECISION
-from structgraph.canonical.form import Form
-from structgraph.canonical.maps import EDGES, MATRIX
+from structgraph.canonical.couplings import Coupled
+from structgraph.canonical.form import Form, JointForm
+from structgraph.canonical.maps import EDGES, MATRIX, OnMember, Table
 from structgraph.fast.engine import Engine
 from structgraph.fast.gfa.ascent import DualAscent
+from structgraph.fast.gfa.coupled import CoupledLagrangian
 from structgraph.fast.gfa.lagrangian import SPARE_COLUMNS, Lagrangian, padded
 from structgraph.fast.gfa.lbfgs import QuasiNewton
 from structgraph.linalg.dense import correlation, leading_eigenpairs
+from structgraph.modeling.product import ProductSpace
 from structgraph.modeling.solution import Solution
 from structgraph.variables.factor import FactorSpace
 
@@ -52,13 +56,17 @@ RUNAWAY = 1e11  # for the precision's diagonal; M alone may grow while psi shrin
 RUNAWAY_CHECK = 10  # steps between two looks at that
 INDEFINITE = 1e-2  # a distance from M to V at which V may be far from semidefinite
 
+ON_A_GRAPH = {(FactorLikelihood, MATRIX), *((k, EDGES) for k in (Norm1, Quadratic, Box, L1Ball))}
+ON_A_PRODUCT = {(FactorLikelihood, OnMember), (L1Ball, OnMember), (Coupled, Table)}
+
 
 class _Memory(NamedTuple):
-    """The factor, the multipliers and the penalty parameter."""
+    """The factor, the multipliers and the penalty parameter; and a coupling's multipliers."""
 
     B: Array
     Y: Array
     sigma: float
+    coupling_Y: Array | float = 0.0
 
 
 def _first_memory(form: Form, space: FactorSpace, start: Solution) -> _Memory:
@@ -79,83 +87,25 @@ def _first_memory(form: Form, space: FactorSpace, start: Solution) -> _Memory:
     return _Memory(B, np.zeros((p, p)), FIRST_SIGMA)
 
 
-class _Solver:
-    """The state of one solve, on the scale of correlations."""
+class _Graph:
+    """One graph's function on the scale of correlations, and the way back to its own scale."""
 
-    def __init__(self, form: Form, start: Solution, tol: float) -> None:
+    def __init__(self, form: Form, start: Solution) -> None:
         likelihood = form.find(FactorLikelihood, MATRIX)
         assert isinstance(form.space, FactorSpace) and likelihood is not None
         self.form = form
         self.space = form.space
-        self.tol = tol
-        self.margin = MARGIN if len(self.space.nodes) < FEW_NODES else 1.0
         C, self.scale = correlation(likelihood.S)
-        memory = _first_memory(form, self.space, start)
-        self.f = f = Lagrangian(form, C, *memory)
-        self._restart(np.log(self.space.scales(start.x) * self.scale), memory.B)
-        if f.sigma > FAR_SIGMA and max(f.residuals(f.gradient)) > FAR:
-            f.set_sigma(FAR_SIGMA)
-            self.descent.refresh()
-        self.ascent = DualAscent(f, tol * self.margin)
+        self.constant = 2 * float(np.log(self.scale).sum())
+        B, Y, sigma, self.coupling_Y = _first_memory(form, self.space, start)
+        self.f = Lagrangian(form, C, B, Y, sigma)
+        self.first = np.c_[np.log(self.space.scales(start.x) * self.scale), B]
 
-    def _restart(self, log_alpha: Array, B: Array) -> None:
-        numbers = max(2 * len(B) ** 2, FEWEST_NUMBERS)
-        self.descent = QuasiNewton(self.f, np.c_[log_alpha, B].ravel(), numbers)
-
-    def _descend(self, steps: int) -> None:
-        self.descent.advance()
-        if steps % RUNAWAY_CHECK == 0:
-            diagonal = self.f.alpha**2 * (1 + self.f.M.diagonal())
-            if diagonal.max() > RUNAWAY:
-                raise UnboundedError(NO_PRECISION)
-
-    def _update_multipliers(self, primal: float) -> None:
-        f = self.f
-        if f.has_collapsed(min(self.tol, ZERO_ROW)):  # go straight to M = 0
-            f.Y = f.multipliers()
-            f.proximal = 0.0
-            self.descent.x = np.zeros_like(self.descent.x)
-        else:
-            self.ascent.step(primal)
-        self.descent.refresh()
-
-    def iterations(self) -> Iterator[Progress]:
-        """An iteration is a step of L-BFGS, a step of the multipliers, or a widening of B."""
-        f = self.f
-        constant = 2 * float(np.log(self.scale).sum())
-        next_rank_check = RANK_CHECK if self.tol < SETTLED else LOOSE_RANK_CHECK
-        count = 0
-        steps = 0  # of L-BFGS, since the multipliers last moved
-        while True:
-            primal, dual = f.residuals(self.descent.gradient)
-            # The proximal term is no part of the problem, so its gradient does not count.
-            true_dual = f.residuals(f.gradient)[1] if f.proximal else dual
-            residual = max(primal, true_dual) / self.margin
-            wider = None
-            if residual <= self.tol:
-                wider = f.with_descending_columns(RANK_SLACK * self.tol * (1 + f.mu[-1]))
-                if wider is not None:
-                    residual = 2 * self.tol
-            elif count >= next_rank_check and (primal < SETTLED or count >= 4 * next_rank_check):
-                wider = f.with_more_spare_columns()
-                next_rank_check = count + max(RANK_CHECK, count // 2)
-            yield Progress(residual, self.descent.value + constant, counted=count > 0)
-            count += 1
-            if wider is not None:
-                self._restart(np.log(f.alpha), wider)
-            elif self.ascent.is_due(primal, dual, steps):
-                self._update_multipliers(primal)
-                steps = 0
-            else:
-                steps += 1
-                self._descend(steps)
-
-    def solution(self, status: Status, residual: float) -> Solution:
-        """Return V, whose zeros are exact and which meets the budget."""
+    def point(self, V: Array, status: Status, tol: float) -> Array:
+        """The x of a sparse copy V, whose zeros are exact and which meets the budget."""
         f = self.f
         space = self.space
-        V = f.sparse_copy()
-        vanished = np.linalg.norm(V, axis=1) <= min(self.tol, ZERO_ROW)
+        vanished = np.linalg.norm(V, axis=1) <= min(tol, ZERO_ROW)
         V[vanished] = V[:, vanished] = 0.0
         x = space.pack(V, f.alpha / self.scale)
         ball = self.form.find(L1Ball, EDGES)
@@ -166,21 +116,166 @@ class _Solver:
             before = 1 + space.diagonal(x)
             space.diagonal(x)[:] -= min(np.linalg.eigvalsh(space.matrix(x))[0], 0.0)
             space.scales(x)[:] *= np.sqrt(before / (1 + space.diagonal(x)))
-        return Solution(x, status, residual, memory=_Memory(f.B, f.Y, f.sigma))
+        return x
+
+
+class _Solver:
+    """The state of one solve. `f` is the function of all the graphs together."""
+
+    def __init__(
+        self, f: Lagrangian | CoupledLagrangian, graphs: Sequence[_Graph], tol: float
+    ) -> None:
+        self.f = f
+        self.graphs = [graph.f for graph in graphs]
+        self.tol = tol
+        self.margin = MARGIN if any(len(graph.C) < FEW_NODES for graph in self.graphs) else 1.0
+        self._restart([graph.first for graph in graphs])
+        if f.sigma > FAR_SIGMA and max(f.residuals(f.gradient)) > FAR:
+            f.set_sigma(FAR_SIGMA)
+            self.descent.refresh()
+        self.ascent = DualAscent(f, tol * self.margin)
+
+    def _restart(self, tables: Sequence[Array]) -> None:
+        """Start L-BFGS afresh from each graph's ``[log alpha | B]``."""
+        for graph, table in zip(self.graphs, tables, strict=True):
+            graph.B = table[:, 1:]  # its width tells where the graph's part of x ends
+        numbers = max(sum(2 * len(table) ** 2 for table in tables), FEWEST_NUMBERS)
+        self.descent = QuasiNewton(self.f, np.concatenate(tables, axis=None), numbers)
+
+    def _descend(self, steps: int) -> None:
+        self.descent.advance()
+        if steps % RUNAWAY_CHECK == 0:
+            for graph in self.graphs:
+                diagonal = graph.alpha**2 * (1 + graph.M.diagonal())
+                if diagonal.max() > RUNAWAY:
+                    raise UnboundedError(NO_PRECISION)
+
+    def _has_collapsed(self) -> bool:
+        """Whether M = 0 is as good as the last point, although that one may break the constraints.
+
+        No multipliers make M = 0 stationary under a strong penalty, so their ascent only circles
+        it.
+        """
+        n_nodes = sum(len(graph.C) for graph in self.graphs if graph.is_collapsing)
+        return n_nodes > 0 and 0 <= self.f.rise_at_zero() <= min(self.tol, ZERO_ROW) * n_nodes
+
+    def _update_multipliers(self, primal: float) -> None:
+        f = self.f
+        if self._has_collapsed():  # go straight to M = 0
+            f.Y = f.multipliers()
+            f.proximal = 0.0
+            tables = [(graph.x.reshape(len(graph.C), -1), graph) for graph in self.graphs]
+            self._restart([np.zeros_like(x) if graph.is_collapsing else x for x, graph in tables])
+        else:
+            self.ascent.step(primal)
+            self.descent.refresh()
+
+    def _widened(self, widen: Callable[[Lagrangian], Array | None]) -> list[Array] | None:
+        """A point to restart from, if any graph's B gains columns."""
+        wider = [widen(graph) for graph in self.graphs]
+        if all(B is None for B in wider):
+            return None
+        pairs = zip(self.graphs, wider, strict=True)
+        return [np.c_[np.log(graph.alpha), graph.B if B is None else B] for graph, B in pairs]
+
+    def _descending(self, graph: Lagrangian) -> Array | None:
+        return graph.with_descending_columns(RANK_SLACK * self.tol * (1 + graph.mu[-1]))
+
+    def iterations(self, constant: float, unit: float = 1.0) -> Iterator[Progress]:
+        """An iteration is a step of L-BFGS, a step of the multipliers, or a widening of B.
+
+        The declared objective is ``unit * f + constant``.
+        """
+        f = self.f
+        next_rank_check = RANK_CHECK if self.tol < SETTLED else LOOSE_RANK_CHECK
+        count = 0
+        steps = 0  # of L-BFGS, since the multipliers last moved
+        while True:
+            primal, dual = f.residuals(self.descent.gradient)
+            # The proximal term is no part of the problem, so its gradient does not count.
+            true_dual = f.residuals(f.gradient)[1] if f.proximal else dual
+            residual = max(primal, true_dual) / self.margin
+            wider = None
+            if residual <= self.tol:
+                wider = self._widened(self._descending)
+                if wider is not None:
+                    residual = 2 * self.tol
+            elif count >= next_rank_check and (primal < SETTLED or count >= 4 * next_rank_check):
+                wider = self._widened(Lagrangian.with_more_spare_columns)
+                next_rank_check = count + max(RANK_CHECK, count // 2)
+            yield Progress(residual, unit * self.descent.value + constant, counted=count > 0)
+            count += 1
+            if wider is not None:
+                self._restart(wider)
+            elif self.ascent.is_due(primal, dual, steps):
+                self._update_multipliers(primal)
+                steps = 0
+            else:
+                steps += 1
+                self._descend(steps)
+
+
+def _solve_graph(form: Form, start: Solution, monitor: Monitor) -> Solution:
+    graph = _Graph(form, start)
+    f = graph.f
+    solver = _Solver(f, [graph], monitor.tol)
+    status, residual = monitor.run(solver.iterations(graph.constant), MAX_ITER)
+    x = graph.point(f.sparse_copy(), status, monitor.tol)
+    return Solution(x, status, residual, memory=_Memory(f.B, f.Y, f.sigma))
+
+
+def _solve_joint(form: JointForm, start: Solution, monitor: Monitor) -> Solution:
+    """The start's memory has each graph's weight, and its own start."""
+    space = form.space
+    coupled, table = next((atom, map_) for atom, map_ in form.parts if isinstance(atom, Coupled))
+    weights = np.array([weight for weight, _ in start.memory])
+    graphs = [
+        _Graph(member.without(Norm1).without(Quadratic).without(Box), own)  # `coupled` has those
+        for member, (_, own) in zip(form.members, start.memory, strict=True)
+    ]
+    table_Y = space.table([graph.coupling_Y for graph in graphs])
+    f = CoupledLagrangian(space, [graph.f for graph in graphs], weights, coupled, table_Y)
+    constant = float(weights @ [graph.constant for graph in graphs])
+    solver = _Solver(f, graphs, monitor.tol)
+    status, residual = monitor.run(solver.iterations(constant, f.unit), MAX_ITER)
+
+    copies, dual = f.sparse_copies()
+    points = [graph.point(V, status, monitor.tol) for graph, V in zip(graphs, copies, strict=True)]
+    memories = [
+        _Memory(graph.B, graph.Y, graph.sigma, f.table_Y[space.rows[k], k])
+        for k, graph in enumerate(f.graphs)
+    ]
+    return Solution(np.concatenate(points), status, residual, {table.name: dual.ravel()}, memories)
 
 
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Go from a start to a stationary point."""
     assert start is not None
-    solver = _Solver(form, start, monitor.tol)
-    return solver.solution(*monitor.run(solver.iterations(), MAX_ITER))
+    if isinstance(form, JointForm):
+        return _solve_joint(form, start, monitor)
+    return _solve_graph(form, start, monitor)
+
+
+def _suits_graph(form: Form) -> bool:
+    """The function has no place for a linear cost, or for bounds that differ between edges."""
+    is_factored = type(form.space) is FactorSpace and form.has_only(ON_A_GRAPH)
+    return is_factored and not form.cost.any() and not np.ndim(form.edge_bounds.high)
+
+
+def _suits(form: Form) -> bool:
+    """Of several graphs, each must suit it alone, and a single coupling must tie them."""
+    if isinstance(form, JointForm):
+        is_coupled = any(isinstance(atom, Coupled) for atom, _ in form.parts)
+        if not (is_coupled and form.has_only(ON_A_PRODUCT)):
+            return False
+    return not form.tail.size and all(map(_suits_graph, form.members))
 
 
 ENGINE = Engine(
     "L-BFGS on M = B B', with an accelerated augmented Lagrangian for the sparsity. "
     "Every term on M is built in.",
     solve,
-    (FactorSpace,),
-    frozenset({(FactorLikelihood, MATRIX)} | {(k, EDGES) for k in (Norm1, Quadratic, Box, L1Ball)}),
-    lambda form: not np.ndim(form.edge_bounds.high),
+    (FactorSpace, ProductSpace),
+    takes=None,
+    suits=_suits,
 )

@@ -64,6 +64,8 @@ class Lagrangian:
         The eigenvalues of B'B, its eigenvectors, and how far each eigenvalue is above Lambda's.
     G, energy, distance
         See `lagrangian_slope`.
+    coupling_slope
+        What a coupling to other graphs adds to the gradient in M.
     """
 
     def __init__(self, form: Form, C: Array, B: Array, Y: Array, sigma: float) -> None:
@@ -87,6 +89,7 @@ class Lagrangian:
         self.level = 0.0
         self.proximal = 0.0
         self.centre = np.zeros(0)
+        self.coupling_slope: Array | float = 0.0
         self.M, self.G = np.zeros((2, p, p))  # only their upper triangles are kept
         self.energy = np.empty(p)
         self.strips = [(slice(i, i + STRIP), slice(i, p)) for i in range(0, p, STRIP)]
@@ -196,7 +199,7 @@ class Lagrangian:
         factor = cholesky(K)  # only an indefinite covariance has none
         return (np.eye(p) / 2 if factor is None else inverse(factor)).astype(np.float32)
 
-    def inverse_curvature(self) -> Product:
+    def inverse_curvature(self, other_penalties: Array | float = 0.0) -> Product:
         """Stands for the inverse Hessian, with B's columns turned to its principal axes.
 
         On alpha and the factors, each row has its own block of a Gauss-Newton Hessian. The spare
@@ -214,7 +217,7 @@ class Lagrangian:
         turned = self.B.astype(np.float32) @ turn[1:, 1:]
         slack = self.slack.astype(np.float32)
         is_held = np.abs(self.sparse_copy()) <= NEAR_ZERO * self.distance**0.5
-        penalties = is_held / (slack[:, None] + slack)
+        penalties = is_held / (slack[:, None] + slack) + other_penalties
 
         blocks = self._inverse_blocks(turned[:, :r], penalties)
         self.shared_age = (self.shared_age + 1) % SHARED_AGE if self.shared_for == (r, k) else 0
@@ -231,17 +234,16 @@ class Lagrangian:
 
         return product
 
-    def has_collapsed(self, tol: float) -> bool:
-        """Whether M = 0 is as good as the last point, although that one may break the constraints.
+    @property
+    def is_collapsing(self) -> bool:
+        """Whether M may be on its way to zero."""
+        return bool(not self.level and 0 < self.mu.sum() < COLLAPSED)
 
-        No multipliers make M = 0 stationary under a strong penalty, so their ascent only circles
-        it.
-        """
-        if self.level or not 0 < self.mu.sum() < COLLAPSED:
-            return False
+    def rise_at_zero(self) -> float:
+        """How much higher the objective is at M = 0 than the value at the last point."""
         coupled = float(coupled_eigenvalues(np.zeros(1), self.tau)[0])
         at_zero = len(self.C) + self.rank * (self.tau / 2 * coupled**2 - np.log1p(coupled))
-        return bool(0 <= at_zero - self.value <= tol * len(self.C))
+        return float(at_zero - self.value)
 
     def with_more_spare_columns(self) -> Array | None:
         """B with more spare columns, if it is using them all; otherwise None.
@@ -264,7 +266,7 @@ class Lagrangian:
         columns = (self.B @ self.rotation)[:, live]
         # The gradient in M, lifted on M's range, where it is zero at a stationary point.
         lift = (self.tau * self.excess[live] + 1) / mu
-        slope = self.G + self.G.T + (columns * lift) @ columns.T
+        slope = self.G + self.G.T + self.coupling_slope + (columns * lift) @ columns.T
         np.fill_diagonal(slope, slope.diagonal() + slack)
         if cholesky(slope.copy()) is not None or len(mu) == len(slope):
             return None
