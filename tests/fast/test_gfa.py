@@ -201,14 +201,14 @@ def test_coupled_graphs_do_as_well_as_the_block_descent(case):
         np.testing.assert_allclose(after.low_rank, before.low_rank, atol=1e-4)
 
 
-@pytest.mark.parametrize("max_iter", [5, None])
-def test_zeros_ties_and_budgets_are_exact_at_any_stop(max_iter):
-    fits = sg.Joint(MEMBERS["budgets"], sg.Fused(0.1)).solve_quietly(max_iter=max_iter)
+@pytest.mark.parametrize("limits", [{}, {"max_iter": 5}, {"tol": 1e-3}])
+def test_zeros_ties_and_budgets_are_exact_at_any_stop(limits):
+    fits = sg.Joint(MEMBERS["budgets"], sg.Fused(0.1)).solve_quietly(**limits)
     entries = np.array([fit.low_rank[np.triu_indices(8, 1)] for fit in fits])
     assert (2 * np.abs(entries).sum(axis=1) <= np.array([4, 8, 16]) * (1 + 1e-12)).all()
     assert (entries == 0).any()
     assert ((entries[1] == entries[2]) & (entries[1] != 0)).any()
-    assert min(np.linalg.eigvalsh(fit.low_rank)[0] for fit in fits) > -1e-5
+    assert min(np.linalg.eigvalsh(fit.low_rank)[0] for fit in fits) > -1e-12
 
 
 def test_a_strong_coupling_makes_the_edges_equal():

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.driver import Monitor, Progress, Status
+from structgraph._util.driver import Monitor, Progress
 from structgraph._util.errors import UnboundedError
 from structgraph.canonical.atoms import Box, FactorLikelihood, L1Ball, Norm1, Quadratic
 from structgraph.canonical.boundedness import NO_PRECISION
@@ -101,7 +101,7 @@ class _Graph:
         self.f = Lagrangian(form, C, B, Y, sigma)
         self.first = np.c_[np.log(self.space.scales(start.x) * self.scale), B]
 
-    def point(self, V: Array, status: Status, tol: float) -> Array:
+    def point(self, V: Array, tol: float, may_be_indefinite: bool) -> Array:
         """The x of a sparse copy V, whose zeros are exact and which meets the budget."""
         f = self.f
         space = self.space
@@ -111,7 +111,7 @@ class _Graph:
         ball = self.form.find(L1Ball, EDGES)
         if ball is not None:
             space.weights(x)[:] = ball.prox(space.weights(x), 1.0)
-        if not status.solved or f.residuals(f.gradient)[0] * (1 + f.mu[-1]) > INDEFINITE:
+        if may_be_indefinite:
             # Raise V's diagonal until it is semidefinite, but keep that of the precision.
             before = 1 + space.diagonal(x)
             space.diagonal(x)[:] -= min(np.linalg.eigvalsh(space.matrix(x))[0], 0.0)
@@ -220,7 +220,8 @@ def _solve_graph(form: Form, start: Solution, monitor: Monitor) -> Solution:
     f = graph.f
     solver = _Solver(f, [graph], monitor.tol)
     status, residual = monitor.run(solver.iterations(graph.constant), MAX_ITER)
-    x = graph.point(f.sparse_copy(), status, monitor.tol)
+    is_far = f.residuals(f.gradient)[0] * (1 + f.mu[-1]) > INDEFINITE
+    x = graph.point(f.sparse_copy(), monitor.tol, is_far or not status.solved)
     return Solution(x, status, residual, memory=_Memory(f.B, f.Y, f.sigma))
 
 
@@ -240,7 +241,8 @@ def _solve_joint(form: JointForm, start: Solution, monitor: Monitor) -> Solution
     status, residual = monitor.run(solver.iterations(constant, f.unit), MAX_ITER)
 
     copies, dual = f.sparse_copies()
-    points = [graph.point(V, status, monitor.tol) for graph, V in zip(graphs, copies, strict=True)]
+    pairs = zip(graphs, copies, strict=True)  # no residual has measured these copies
+    points = [graph.point(V, monitor.tol, may_be_indefinite=True) for graph, V in pairs]
     memories = [
         _Memory(graph.B, graph.Y, graph.sigma, f.table_Y[space.rows[k], k])
         for k, graph in enumerate(f.graphs)
