@@ -191,6 +191,9 @@ def _least_change(minorants: Minorants, positions: list[int], entries: Array) ->
 
     wanted = -minorants.leftover[entries] / scales
     operator = LinearOperator((len(entries), ends[-1]), effect, adjoint, dtype=float)
+    if not any(isinstance(map_, Products) for map_ in maps):  # then only those entries are read
+        rows = sparse.vstack([m.padded(space, len(minorants.x))[:, entries] for m in maps])
+        operator = sparse.csr_array(rows.T * np.concatenate(units) / scales[:, None])
     change = lsqr(operator, wanted, atol=0, btol=1 / np.linalg.norm(wanted), iter_lim=MAX_STEPS)[0]
     for position, unit, own in zip(positions, units, np.split(change, ends[:-1]), strict=True):
         slopes[position] = minorants.parts[position].atom.nearest_slope(
