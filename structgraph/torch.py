@@ -67,7 +67,6 @@ class _Solve(torch.autograd.Function):
         fits = layer._solve_all([_as_array(tensor) for tensor in inputs])
         context.fits = fits
         context.keys = layer._keys
-        context.tol = layer.tol
         by_graph = zip(
             *(fit if isinstance(fit, JointResult) else [fit] for fit in fits), strict=True
         )
@@ -80,7 +79,7 @@ class _Solve(torch.autograd.Function):
             raise RuntimeError("A structgraph Layer has first derivatives only.")
         found = []
         for fit, *dAs in zip(context.fits, *map(_as_array, slopes), strict=True):
-            found.append(fit.vjp(dAs if isinstance(fit, JointResult) else dAs[0], tol=context.tol))
+            found.append(fit.vjp(dAs if isinstance(fit, JointResult) else dAs[0]))
         stacks: list[torch.Tensor | None] = [None]
         for key, is_needed in zip(context.keys, context.needs_input_grad[1:], strict=True):
             if is_needed:
@@ -115,7 +114,7 @@ class Layer(torch.nn.Module):
     warm_start
         Whether each solve starts from the last call's answer at its place in the batch.
     tol
-        For the solves, and for their gradients.
+        As for `Problem.solve`.
 
     Attributes
     ----------
@@ -146,6 +145,10 @@ class Layer(torch.nn.Module):
         self.tol = tol
         self.results: list[BaseResult] = []
 
+    def __deepcopy__(self, memo: dict[int, object]) -> "Layer":
+        """The problem is immutable, and knows its parameters by identity."""
+        return Layer(self.problem, self._keys, warm_start=self.warm_start, tol=self.tol)
+
     def _solve(self, values: Sequence[Array], start: BaseResult | None) -> BaseResult:
         pairs = list(zip(self._keys, values, strict=True))
         named = {key: value[()] for key, value in pairs if isinstance(key, tuple)}
@@ -154,7 +157,7 @@ class Layer(torch.nn.Module):
             problem = Substitution(self.problem, named).problem if named else self.problem
             check_convex(problem._declared.model)
             fit: BaseResult = problem.solve(tol=self.tol, start=start, progress=False)
-        if settings and start is None:
+        if settings:
             _check_held([parameter for parameter, _ in settings], fit)
         return fit
 

@@ -31,8 +31,8 @@ AGREEMENT = 1e-3  # relative: what two sides may differ by, for the errors of th
 CLOSE_AGREEMENT = 1e-4  # past this, a closer answer is worth its solve
 FULLY_HELD = 0.1  # a move of x below this, for a cost of unit size, is judged absolutely
 NO_DERIVATIVE = (
-    "The solution has no derivative here. Either it is not unique, or it lies where an edge or a "
-    "constraint is about to come or go. Change the data or the weights a little."
+    "The solution has no derivative here. Either it is not unique, or all but so, or it lies where "
+    "an edge or a constraint is about to come or go. Change the data or the weights a little."
 )
 
 
@@ -87,7 +87,7 @@ def _disagreement(by_side: list[Array], floor: float) -> float:
     return float(np.linalg.norm(first - last) / (np.linalg.norm(first) + floor + TINY))
 
 
-def _solved_at(at: Linearisation, cost: Array, tol: float) -> _Solved | None:
+def _solved_at(at: Linearisation, cost: Array) -> _Solved | None:
     """None if the system has no solution, or if its sides are sure to differ."""
     if at.is_definite and at.is_near_a_kink:
         return None
@@ -95,7 +95,7 @@ def _solved_at(at: Linearisation, cost: Array, tol: float) -> _Solved | None:
     size = at.size_of(g)
     sides = []
     for is_second in (False,) if at.is_definite else (False, True):
-        side = at.side(g / (size or 1.0), is_second, tol)
+        side = at.side(g / (size or 1.0), is_second)
         if side is None:
             return None
         sides.append(side)
@@ -103,14 +103,14 @@ def _solved_at(at: Linearisation, cost: Array, tol: float) -> _Solved | None:
 
 
 def _solved(
-    model: BaseModel, answers: Iterator[Solution], cost: Array, keeps_bounds: bool, tol: float
+    model: BaseModel, answers: Iterator[Solution], cost: Array, keeps_bounds: bool
 ) -> _Solved:
     """Solve the linear system at ever closer answers, until its sides leave no doubt."""
     found: list[_Solved | None] = []
     for answer in answers:
         at = Linearisation(model, answer, keeps_bounds)
         if at.error <= NEARLY_SOLVED:
-            found.append(solved := _solved_at(at, cost, tol))
+            found.append(solved := _solved_at(at, cost))
             if solved is not None and solved.disagreement <= CLOSE_AGREEMENT:
                 return solved
     if not found:
@@ -216,7 +216,6 @@ def gradients(
     cost: Array,
     weight: float,
     unsolved: Sequence[Placed],
-    tol: float,
 ) -> Gradients:
     """The gradients of ``cost'x`` at the solution of a convex model.
 
@@ -235,4 +234,4 @@ def gradients(
                 answers = chain(closer_solutions(model, start))
             uses = uses_in(model, unsolved)
         keeps_bounds = any(use.placed.is_constraint for use in uses)
-        return Gradients(_solved(model, answers, cost, keeps_bounds, tol), weight, uses)
+        return Gradients(_solved(model, answers, cost, keeps_bounds), weight, uses)

@@ -9,7 +9,6 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
-from structgraph._util.inputs import check_number
 from structgraph.api.bounds import Bounds, global_bound, reconciled, step_bound
 from structgraph.api.declaration import Declaration
 from structgraph.api.duals import dual, find_constraint
@@ -132,11 +131,10 @@ class Proof:
         found = find_constraint(self.declared, step.model, constraint, member)
         return dual(self.declared, step, found)
 
-    def vjp(self, dAs: Sequence[Any], unsolved: Sequence[Placed], tol: float) -> "Gradients":
+    def vjp(self, dAs: Sequence[Any], unsolved: Sequence[Placed]) -> "Gradients":
         """The gradients of a scalar, from that in each graph's matrix. None stands for zero."""
         from structgraph.api.gradients import check_convex, cost_of, gradients  # it loads Numba
 
-        check_number(tol, "tol", strict=True)
         check_convex(self.declared.model)
         status = self.solution.status
         if not status.solved:
@@ -145,7 +143,7 @@ class Proof:
         pairs = zip(model.space.members, dAs, strict=True)
         costs = [np.zeros(space.size) if dA is None else cost_of(space, dA) for space, dA in pairs]
         cost = np.concatenate(costs)
-        return gradients(model, solution, cost, self.declared.weight, unsolved, tol)
+        return gradients(model, solution, cost, self.declared.weight, unsolved)
 
     def value(self, expression: Any, member: int | None) -> Any:
         """A CVXPY expression's value. If graphs share a variable, it means this member's."""

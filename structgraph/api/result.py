@@ -119,7 +119,7 @@ class BaseResult:
         """
         return self._proved.dual(constraint, self._member)
 
-    def vjp(self, dA: Any, *, tol: float = 1e-6) -> "Gradients":
+    def vjp(self, dA: Any) -> "Gradients":
         """The gradient of a scalar of the solution, in the problem's data and its parameters.
 
         Parameters
@@ -127,8 +127,6 @@ class BaseResult:
         dA
             The scalar's gradient in `matrix`. For the result of a `Joint`, give a list with one
             for each graph, and None where it is zero.
-        tol
-            The relative residual of the linear system that is solved.
 
         Returns
         -------
@@ -147,7 +145,7 @@ class BaseResult:
         >>> fit.vjp(np.eye(2))["S"].diagonal().round(4).tolist()  # of the trace of the inverse
         [-1.0, -0.25]
         """
-        return self._proved.vjp(self._for_each_graph(dA), self._unsolved(), tol)
+        return self._proved.vjp(self._for_each_graph(dA), self._unsolved())
 
     def _for_each_graph(self, dA: Any) -> list[Any]:
         if dA is None:

@@ -21,11 +21,13 @@ from structgraph.linalg.anderson import Anderson
 from structgraph.linalg.conjugate_gradients import Face, Goal, conjugate_gradients
 from structgraph.linalg.dense import cholesky
 
+TOL = 1e-6  # the relative residual to reach, which is a solve's own by default
+ROUNDED = 1e-5  # what it may be once the products in float32 are done again in float64
 DAMPING = 1e-6  # keeps the system definite where an auxiliary variable is free to move
 INEXACT = 1e-3  # the share of its residual that a round may leave
 MAX_ROUNDS = 100
 MEMORY = 30
-MAX_STEPS = 2000  # of conjugate gradients, in a round
+MAX_PRODUCTS = 30_000  # with the Hessian, in all the rounds
 MOST_FACTORED = 4000  # entries: the system then takes 128 MB
 RIDGE_GROWTH = 100.0
 
@@ -58,6 +60,11 @@ class Adjoint:
         within = np.flatnonzero(is_free[self.index])
         self.face = Face(len(self.index), within, self.model.preconditioner(within))
         self.may_factor = len(self.free) <= MOST_FACTORED
+        self.log_dets = []
+        for barrier, at in zip(point.objective.barriers, point.log_dets, strict=True):
+            first, end = barrier.columns.start, barrier.columns.stop
+            own = self.index[(first <= self.index) & (self.index < end)]
+            self.log_dets.append((own, barrier.weight, at.exact_hessian(own - first)))
 
     def _factor(self) -> None:
         """Precondition by the system's own inverse."""
@@ -70,35 +77,35 @@ class Adjoint:
         self.face = self.face._replace(precondition=lambda r: cho_solve((factor, True), r))
         self.may_factor = False
 
+    def _energy(self, residual: Array) -> float:
+        """The square of a residual's length, as conjugate gradients measure it."""
+        return float(residual @ self.face.precondition(residual))
+
     def _newton_step(self, residual: Array, reduction: float) -> tuple[Array, bool]:
         """The move of the free entries, and whether it has cut their residual that far.
 
         The system is factored once its products have cost as much as forming it would.
         """
-        left = MAX_STEPS
-        if self.may_factor:
-            left = min(len(self.free) - self.model.n_products, MAX_STEPS)
-        before = self.model.n_products
+        if not residual.any():
+            return residual, True
+        left = (len(self.free) if self.may_factor else MAX_PRODUCTS) - self.model.n_products
+        energy = self._energy(residual)
         goal = Goal(left, reduction=reduction)
         step = conjugate_gradients(self.model.hessian, self.face, -residual, goal)
-        has_met_goal = self.model.n_products - before < left
+        has_met_goal = left > 0 and step.energy <= reduction**2 * energy
         if self.may_factor and not has_met_goal:
             self._factor()
             return self._newton_step(residual, reduction)
         return step.move[self.face.free], has_met_goal
 
-    def _of_log_dets(self, u: Array) -> Array:
-        total = np.zeros(len(u))
-        for run, weight, product in self.model.of_log_dets:
-            total[self.index[run]] = weight * product(u[self.index[run]])
-        return total
-
-    def _of_terms(self, tangent: Tangent) -> tuple[Array, list[Array]]:
-        """The change in the terms' gradient, and in each envelope's slope."""
+    def _change(self, tangent: Tangent) -> tuple[Array, list[Array]]:
+        """The change in the gradient, and in each envelope's slope. Nothing here is in float32."""
         objective = self.point.objective
         shifts = [0.0 for _ in objective.smooth]
         shifts += [w / e.weights for e, w in zip(objective.envelopes, tangent.slopes, strict=True)]
         total = np.zeros(len(tangent.x))
+        for own, weight, product in self.log_dets:
+            total[own] = weight * product(tangent.x[own])
         slopes = []
         for term, hessian, shift in zip(objective.terms, self.point.hessians, shifts, strict=True):
             slopes.append(hessian(term.image(tangent.x) + shift))
@@ -129,30 +136,40 @@ class Adjoint:
             errors.append(np.linalg.norm(mismatch / self.row_sizes[k]))
         return float(np.max(errors))
 
-    def solve(self, g: Array, start: Tangent, tol: float) -> Tangent | None:
+    def _refined(self, g: Array) -> Tangent | None:
+        """Solve a definite system, and then for what its products' rounding has left."""
+        u = np.zeros(len(g))
+        residual = g[self.free]
+        first = self._energy(residual)
+        for _ in range(MAX_ROUNDS):
+            energy = self._energy(residual)
+            if energy <= ROUNDED**2 * first:
+                return Tangent(u, [])
+            move, has_met_goal = self._newton_step(residual, TOL * np.sqrt(first / energy))
+            if not has_met_goal:
+                break
+            u[self.free] += move
+            residual = (g - self._change(Tangent(u, []))[0])[self.free]
+        return None
+
+    def solve(self, g: Array, start: Tangent) -> Tangent | None:
         """The solution for a g of unit size, or None if none is found.
 
         Whatever the conditions leave open stays as it is in `start`.
         """
-        free = self.free
-        u = np.zeros(len(g))
         if self.is_definite:
-            u[free], has_met_goal = self._newton_step(g[free], tol)
-            return Tangent(u, []) if has_met_goal else None
+            return self._refined(g)
         anderson = Anderson(MEMORY)
         tangent = self._unpacked(self._packed(start))
-        left = g.copy()  # by the log-dets, whose products in float32 are accurate for changes only
         for _ in range(MAX_ROUNDS):
-            left -= self._of_log_dets(tangent.x - u)
-            move = np.zeros(len(g))
-            residual = left - self._of_terms(tangent)[0]
-            move[free], has_met_goal = self._newton_step(residual[free], INEXACT)
-            left -= self._of_log_dets(move)
-            u = tangent.x + move
-            of_terms, slopes = self._of_terms(Tangent(u, tangent.slopes))
+            residual = g - self._change(tangent)[0]
+            move, has_met_goal = self._newton_step(residual[self.free], INEXACT)
+            u = tangent.x.copy()
+            u[self.free] += move
+            change, slopes = self._change(Tangent(u, tangent.slopes))
             image = Tangent(u, slopes)
-            error = self._error(left - of_terms, tangent, image)
-            if error <= tol:
+            error = self._error(g - change, tangent, image)
+            if error <= TOL:
                 return image
             if not (has_met_goal and np.isfinite(error)):
                 break

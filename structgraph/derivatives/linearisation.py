@@ -151,7 +151,7 @@ class Linearisation:
         slopes = [rng.normal(size=len(s)) * point.unit / s / length for s in self.row_sizes]
         return Tangent(u, slopes)
 
-    def side(self, g: Array, is_second: bool, tol: float) -> Side | None:
+    def side(self, g: Array, is_second: bool) -> Side | None:
         """Solve for a g of unit size on one side, or give None if there is no solution.
 
         The second starts at random, so that it differs in whatever the conditions leave open.
@@ -171,5 +171,5 @@ class Linearisation:
         vars(point).update(unit=self.point.unit, curvature=self.point.curvature)
         start = Tangent(np.zeros(len(g)), [np.zeros(len(y)) for y in slopes])
         system = Adjoint(point, self._free_entries[is_second], self.row_sizes, self.is_definite)
-        tangent = system.solve(g, self.at_random() if is_second else start, tol)
+        tangent = system.solve(g, self.at_random() if is_second else start)
         return None if tangent is None else Side(tangent, slopes, inputs)

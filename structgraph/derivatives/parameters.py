@@ -91,7 +91,8 @@ def _through_prox(use: Use, at: Linearisation, side: Side) -> Array:
     term = use.placed.term
     gradient = np.zeros(use.array.shape)
     h = PROX_STEP * (float(np.abs(use.array).max()) or 1.0)
-    own = next(t for t in at.expansion.translations if use.placed in t.sources).parts[0]
+    translations = at.expansion.translations
+    own = next(t.parts[0] for t in translations if any(p is use.placed for p in t.sources))
     k, envelope = next((k, e) for k, e in enumerate(at.objective.envelopes) if e.map is own.map)
     assert isinstance(own.atom, UserAtom)
     force = envelope.weights * envelope.image(side.tangent.x) + side.tangent.slopes[k]

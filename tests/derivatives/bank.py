@@ -186,6 +186,8 @@ on(Q, "conic set", rules=lambda G, a: [cp.norm(G.weights) <= a * G.matrix[0, 0]]
 on(Q, "cone", rules=lambda G, a: [cp.SOC(a, G.weights)])
 on(Q, "semidefinite", rules=lambda G, T: [G.matrix << T / 2 + 0.6 * np.eye(P)])
 on(Q, "diagonal", rules=lambda G, on_nodes: [cp.diag(G.matrix) == on_nodes])
+on(Q, "indicator", lambda G, b: cp.transforms.indicator([cp.trace(G.matrix) <= 3 * b]))
+on(Q, "other kind", rules=lambda G, a: [cp.NonNeg(G.weights + a / 2)])
 on(Q, "trace", rules=lambda G, b: [cp.trace(G.matrix) <= 3 * b])
 on(Q, "ball", rules=lambda G, a: [cp.sum_squares(G.weights) <= a / 4])
 on(Q, "l1 ball", rules=lambda G, a: [cp.norm1(G.weights) <= 2 * a])
@@ -224,6 +226,19 @@ def written_joint(S, S2, a, b):
     return sg.Joint([first, second], a * cp.norm1(G.weights + H.weights), [tie])
 
 
+def bounded_auxiliary(S, a):
+    G, slack = sg.Precision(nodes=P), cp.Variable(M, bounds=[-a / 2, a / 2])
+    return sg.Problem(G, sg.Gaussian(S) + 2 * cp.sum_squares(G.weights - slack))
+
+
+def shared_parameter(S, a):
+    G = sg.Precision(nodes=P)
+    problem = sg.Problem(G, sg.Gaussian(S) + Shrunk(a) + 0.2 * cp.norm1(G.weights + a))
+    return sg.Joint([problem, sg.Problem(sg.Precision(), sg.Nearest(np.eye(P)))], sg.Group(0.1))
+
+
+add("bounded auxiliary", bounded_auxiliary)
+add("shared parameter", shared_parameter)
 add("auxiliary", auxiliary)
 add("program", program)
 add("written joint", written_joint)

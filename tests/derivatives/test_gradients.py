@@ -64,6 +64,30 @@ def test_gradients_follow_the_units(kind, unit):
     np.testing.assert_allclose(in_units(unit), in_units(1.0), atol=1e-3)
 
 
+def with_a_near_copy(kind, noise):
+    X = np.random.default_rng(0).normal(size=(50, P))
+    X[:, 1] = X[:, 0] + noise * X[:, 1]
+    return sg.Problem(kind(), sg.Gaussian.from_samples(X)).solve()
+
+
+def test_a_precision_that_rounding_hides_is_refused():
+    with pytest.raises(sg.UnsupportedError, match="closely enough"):
+        with_a_near_copy(sg.Precision, 1e-4).vjp(DA)
+
+
+@pytest.mark.parametrize("kind", [sg.Precision, sg.Laplacian])
+@pytest.mark.parametrize("noise", [1e-1, 4e-2, 1e-2])
+def test_columns_that_are_nearly_copies(kind, noise):
+    fit = with_a_near_copy(kind, noise)
+    space, x = fit._space, fit._solution.x
+    B = space.operator("matrix").toarray()[:, x != 0]
+    root = np.linalg.pinv(np.linalg.cholesky(fit.matrix + space.null_space(np.ones(P))))
+    inverse = np.linalg.pinv(np.kron(root, root) @ B)
+    expected = -B @ inverse @ inverse.T @ B.T @ DA.ravel()
+    error = np.linalg.norm(fit.vjp(DA)["S"].ravel() - expected)
+    assert error <= 1e-4 * np.linalg.norm(expected)
+
+
 def test_a_sparse_support_takes_a_sparse_slope():
     side = 30
     rng = np.random.default_rng(0)
@@ -204,7 +228,7 @@ def test_an_unfinished_solve_is_refused():
         (lambda: sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.MCP(0.1)), "MCP"),
         (lambda: lasso(S, 0.1, sg.Laplacian, [sg.Components(2), sg.Degree(1.0)]), "Components"),
         (lambda: sg.Problem(sg.Precision(), sg.StudentT(RNG.normal(size=(30, P)), 4)), "StudentT"),
-        (lambda: sg.Problem(sg.FactorPrecision(1), sg.Gaussian(S)), "FactorPrecision"),
+        (lambda: sg.Problem(sg.FactorPrecision(1), sg.Gaussian(np.eye(3))), "FactorPrecision"),
     ],
 )
 def test_a_problem_that_is_not_convex_is_refused_by_name(problem, name):

@@ -1,6 +1,7 @@
 """The PyTorch layer. These tests skip where PyTorch is not installed."""
 
 import re
+from copy import deepcopy
 from pathlib import Path
 
 import cvxpy as cp
@@ -79,6 +80,13 @@ def test_a_batch_broadcasts_and_keeps_its_type_and_its_nodes():
     assert found.shape == (3, 2, P, P) and found.dtype == torch.float32
     np.testing.assert_allclose(found[2, 1], lasso(OTHER, 0.3).solve().matrix, atol=1e-4)
     assert layer.results[-1].nodes == tuple("dcba")
+
+
+def test_a_copy_of_a_layer_takes_the_same_parameters():
+    problem, inputs, _ = program()
+    layer = Layer(problem, inputs)
+    layer(S)
+    torch.testing.assert_close(deepcopy(layer)(OTHER), layer(OTHER), atol=1e-4, rtol=0)
 
 
 def test_a_warm_start_saves_iterations():

@@ -11,7 +11,12 @@ from structgraph._util.floats import TINY
 from structgraph.fast.glasso.newton import LogDet as PrecisionPoint
 from structgraph.fast.glasso.selected import SelectedLogDet
 from structgraph.fast.glasso.whole import WholeLogDet
-from structgraph.fast.laplacian.log_det import log_det_derivatives, metric_parts, unsigned
+from structgraph.fast.laplacian.log_det import (
+    DenseLogDet,
+    log_det_derivatives,
+    metric_parts,
+    unsigned,
+)
 from structgraph.fast.laplacian.metric import NODE_TOLERANCE, precondition
 from structgraph.linalg.box_quadratic import Preconditioner
 from structgraph.linalg.conjugate_gradients import Product
@@ -57,7 +62,11 @@ class LogDetAt(ABC):
 
     @abstractmethod
     def hessian(self, index: Array) -> Product:
-        """The Hessian on some entries."""
+        """The Hessian on some entries. Its products may be in float32."""
+
+    def exact_hessian(self, index: Array) -> Product:
+        """The same in float64, for a few products that correct the others."""
+        return self.hessian(index)
 
 
 class OfLaplacian(LogDetAt):
@@ -80,6 +89,13 @@ class OfLaplacian(LogDetAt):
 
     def hessian(self, index: Array) -> Product:
         return self.derivatives.hessian(self.allowed.select(index), -self.gradient[index])
+
+    def exact_hessian(self, index: Array) -> Product:
+        if not isinstance(self.derivatives, DenseLogDet):
+            return self.hessian(index)
+        sigma = self.derivatives.sigma
+        edges = self.allowed.select(index)
+        return lambda v: edges.distances(sigma @ edges.laplacian(v) @ sigma)
 
     def metric(self, index: Array) -> tuple[Edges, Array, Array]:
         """Some edges, and the h and s that stand for the Hessian on them."""
@@ -116,6 +132,19 @@ class OfPrecision(LogDetAt):
         copies = np.where(np.arange(len(index)) < m, 2.0, 1.0)
         self.inverse: Product = lambda r: inverse(r / copies)
         return lambda v: copies * product(v)
+
+    def exact_hessian(self, index: Array) -> Product:
+        if not isinstance(self.point, WholeLogDet):
+            return self.hessian(index)
+        W = self.point.W
+        m = len(index) - len(W)
+        edges = self.allowed.select(index[:m])
+
+        def product(v: Array) -> Array:
+            image = W @ edges.symmetric(v[:m], v[m:]) @ W
+            return np.append(2 * edges.entries(image), image.diagonal())
+
+        return product
 
 
 class OfAnySpace(LogDetAt):
