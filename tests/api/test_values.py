@@ -144,3 +144,8 @@ def test_a_copy_tells_constraints_apart_that_read_alike():
     copied = pickle.loads(pickle.dumps(fit))
     assert [copied.dual(bound) for bound in bounds] == [fit.dual(bound) for bound in bounds]
     assert fit.dual(bounds[0]) != pytest.approx(fit.dual(bounds[1]), rel=0.01)
+
+
+def test_a_result_describes_its_nodes():
+    table = sg.Problem(sg.Precision(), sg.Gaussian([[1.0, 0.6], [0.6, 1.0]])).solve().node_table()
+    assert table["predictability"].tolist() == pytest.approx([0.36, 0.36], abs=1e-5)
