@@ -31,9 +31,10 @@ def drifting(series: Array) -> Array:
 
 
 def surrogates(series: Array, rng: np.random.Generator) -> Array:
-    """Random signs keep each column's power at every frequency, and nothing else.
+    """Gaussian series in which each column has, on average, its power at every frequency.
 
-    Cosines, unlike Fourier's waves, do not need the series to end where it began.
+    With exactly that power, they would vary less than the draws of one process do. Cosines,
+    unlike Fourier's waves, do not need the series to end where it began.
     """
-    signs = rng.choice([-1.0, 1.0], series.shape)
-    return np.asarray(fft.idct(signs * fft.dct(series, axis=0), axis=0))
+    factors = rng.standard_normal(series.shape)
+    return np.asarray(fft.idct(factors * fft.dct(series, axis=0), axis=0))
