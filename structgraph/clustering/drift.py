@@ -18,8 +18,7 @@ SIGNIFICANT = 3.0  # standard errors, which shuffled rows pass about once in 1,0
 def drifting(series: Array) -> Array:
     """Flag the uncorrelated columns that turn more like a random walk than like shuffled values.
 
-    None is flagged unless they turn too seldom together, each counting for its variance. All
-    are if together they turn like a walk, since chance would hide the drift of one or two.
+    None is flagged unless they turn too seldom together, each counting for its variance.
     """
     n = len(series)
     rises = np.diff(series, axis=0) > 0
@@ -28,8 +27,7 @@ def drifting(series: Array) -> Array:
     variances = series.var(axis=0)
     shortfall = (TURNS_IF_SHUFFLED - turns) @ variances / np.linalg.norm(variances)
     is_significant = shortfall > SIGNIFICANT * standard_error
-    fewest = np.minimum(turns, np.average(turns, weights=variances))
-    return np.asarray(is_significant & (fewest < (TURNS_IF_SHUFFLED + TURNS_IN_A_WALK) / 2))
+    return np.asarray(is_significant & (turns < (TURNS_IF_SHUFFLED + TURNS_IN_A_WALK) / 2))
 
 
 def surrogates(series: Array, rng: np.random.Generator) -> Array:
