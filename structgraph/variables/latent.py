@@ -11,6 +11,8 @@ from scipy import sparse
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, symmetrise
 from structgraph._util.errors import InputError
+from structgraph._util.floats import TINY
+from structgraph.linalg.dense import cholesky
 from structgraph.linalg.edges import Edges
 from structgraph.modeling.losses import Nearest
 from structgraph.modeling.spaces import Domain, Fields, Space, View
@@ -147,7 +149,7 @@ class LatentPrecision(Variable):
         beta = self.beta
         if np.ndim(beta):
             beta = inputs.aligned_matrix(beta, nodes, "LatentPrecision's beta")
-            if np.linalg.eigvalsh(beta)[0] < -ROUNDING * beta.trace():
+            if cholesky(beta + (ROUNDING * beta.trace() + TINY) * np.eye(len(beta))) is None:
                 raise InputError("LatentPrecision's beta must be positive semidefinite.")
         return LatentSpace(nodes, allowed_edges(len(nodes), mask), beta)
 

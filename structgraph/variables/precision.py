@@ -32,13 +32,12 @@ class PrecisionSpace(SymmetricSpace):
         return np.append(2 * entries, diagonal)
 
     def log_gdet(self, x: Array, shift: Array | None = None) -> float:
-        if not self.is_on_edges:
+        # On fewer nodes, one dense factor costs less than the plan of a sparse one.
+        if not (self.is_on_edges and storage.is_large(len(self.nodes))):
             return super().log_gdet(x)
         edges = self.edges
         w = self.weights(x)
-        if (
-            storage.is_large(len(self.nodes)) and not edges.is_sparse
-        ):  # the point itself may be sparse
+        if not edges.is_sparse:  # the point itself may be sparse
             edges = edges.select(np.flatnonzero(w))
             w = w[w != 0]
         if not edges.is_sparse:

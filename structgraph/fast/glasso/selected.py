@@ -14,6 +14,7 @@ from structgraph.canonical.maps import EDGES
 from structgraph.fast.engine import Engine
 from structgraph.fast.glasso import dual
 from structgraph.fast.glasso.newton import MAX_ITER, PATIENCE, Newton
+from structgraph.linalg import storage
 from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.edges import Edges
 from structgraph.linalg.elimination import is_hub
@@ -203,8 +204,11 @@ def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
 
 
 def suits(form: Form) -> bool:
-    """A plain precision whose factor stays sparse, with no bound on single entries but a sign."""
-    if np.ndim(form.edge_bounds.high):
+    """A large precision whose factor stays sparse, with no bound on single entries but a sign.
+
+    On fewer nodes the dual's sweeps are cheap, and strong correlations slow them far less.
+    """
+    if np.ndim(form.edge_bounds.high) or not storage.is_large(len(form.space.nodes)):
         return False
     return form.log_det is not None and form.space.edges.is_sparse
 
