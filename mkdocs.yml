@@ -1,7 +1,6 @@
 site_name: structgraph
 site_description: Learn graphs with a known structure from data.
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
 nav:
@@ -11,8 +10,13 @@ nav:
   - Which edges are real: evidence.md
   - Reading a graph: reading.md
   - Input and limits: input.md
+  - Worked studies:
+      - Overview: studies.md
+      - A questionnaire: studies/questionnaire.md
+      - A gene network: studies/genes.md
+      - Sectors and portfolios: studies/prices.md
+      - A new method: studies/method.md
   - Tutorials:
-      - Worked studies: studies.md
       - Adding a constraint: new-terms.md
       - Published models: models.md
       - Adding a loss or a variable: new-variables.md

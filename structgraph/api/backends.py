@@ -82,7 +82,11 @@ class Backend:
 
     def _goes_by_components(self, convex: Subproblem) -> bool:
         space = convex.space
-        if len(space.members) > 1 or not space.counts_components or space.edges.n_components == 1:
+        if len(space.members) > 1 or not space.counts_components:
+            return False
+        if self.fast is not None and convex.form.log_det is None:
+            return False  # before any search for components, which a large smooth graph would feel
+        if space.edges.n_components == 1:
             return False
         if self.fast is None:
             is_worth_it = not convex.has_user_terms

@@ -16,7 +16,7 @@ from structgraph.modeling.model import BaseModel, Model, Placed
 from structgraph.modeling.point import FEASIBLE, Point, worst
 from structgraph.modeling.solution import Solution
 from structgraph.modeling.terms import Constraint, Term
-from structgraph.outer.large_lasso import widened
+from structgraph.outer.screening.widening import widened
 from structgraph.outer.steps import ConvexStep, convex_steps
 
 if TYPE_CHECKING:
