@@ -85,6 +85,12 @@ def memory(X, rng, persistence=0.8):
     return lfilter([1], [1, -persistence], X[1:], axis=0, zi=start)[0]
 
 
+def subjects(X, rng, n_each=10):
+    """Half of the variance is between subjects, whose rows stand together."""
+    n_subjects = len(X) // (n_each + 1)
+    return X[:n_subjects].repeat(n_each, axis=0) + X[-n_subjects * n_each :]
+
+
 def walks(X, rng):
     return X.cumsum(axis=0)
 
@@ -135,6 +141,18 @@ def answers(X, rng):
     return np.digitize(X, [-1.0, 0.0, 1.0])
 
 
+def rare_answers(X, rng):
+    return 1.0 * (1.65 * X.std(axis=0) < X)
+
+
+def answers_and_gaps(X, rng):
+    return gaps(answers(X, rng), rng)
+
+
+def answers_with_memory(X, rng):
+    return answers(memory(X, rng), rng)
+
+
 def higher_answers(X, rng):
     return answers(X + 0.5, rng)
 
@@ -164,6 +182,7 @@ class Edges(NamedTuple):
     correlation: str = "pearson"
 
 
+SUFFIXES = {"pearson": "", "spearman": ", by ranks", "polychoric": ", polychoric"}
 EDGES = [
     Edges(empty, 30, 400),
     Edges(empty, 100, 60),
@@ -200,6 +219,15 @@ EDGES = [
     Edges(chain, 30, 400, sum_to_zero),
     Edges(chain, 150, 120, sum_to_zero),
     Edges(empty, 30, 400, binary),
+    Edges(chain, 10, 2000, answers),
+    Edges(chain, 10, 2000, answers, "polychoric"),
+    Edges(chain, 20, 300, answers, "polychoric"),
+    Edges(chain, 10, 1000, binary, "polychoric"),
+    Edges(empty, 10, 4000, rare_answers, "polychoric"),
+    Edges(chain, 10, 4000, rare_answers, "polychoric"),
+    Edges(chain, 10, 500, answers_and_gaps, "polychoric"),
+    Edges(chain, 10, 1500, answers_with_memory, "polychoric"),
+    Edges(chain, 20, 880, subjects),
 ]
 
 
@@ -229,7 +257,7 @@ def edge_rates(case, draws, seed):
 def run_edges(args):
     header("Graph", "p", "n", "Rows", "False", "Power", "Edges covered", "Others covered", "Bias")
     for case in EDGES[args.first : args.last]:
-        rows = words(case.rows) + ("" if case.correlation == "pearson" else ", by ranks")
+        rows = words(case.rows) + SUFFIXES[case.correlation]
         # With no edge, a draw's share of false discoveries is 0 or 1, so more draws are needed.
         draws = args.draws * (5 if case.graph is empty else 1)
         row(words(case.graph), case.p, case.n, rows, *edge_rates(case, draws, args.seed))
@@ -263,6 +291,8 @@ GROUPS = [
     Groups(sg.LaplacianGraph()),
     Groups(LASSO, (300, 100), last_rows=tails),
     Groups(sg.GraphicalLasso(0.05, correlation="spearman"), (200, 400), answers, higher_answers),
+    Groups(LASSO, (900, 300), last_rows=memory),
+    Groups(sg.GraphicalLasso(0.05, nu=4), (300, 100), last_rows=tails),
 ]
 
 

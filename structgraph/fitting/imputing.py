@@ -39,6 +39,8 @@ class _Pattern(NamedTuple):
 
 
 def _patterns(A: Array | sparse.csr_array, gaps: Array) -> Iterator[_Pattern]:
+    if not gaps.any():
+        return
     _, numbers, counts = np.unique(
         np.packbits(gaps, axis=1), axis=0, return_inverse=True, return_counts=True
     )

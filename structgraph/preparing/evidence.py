@@ -58,9 +58,10 @@ class Evidence:
     def inflation(self, first: Array, second: Array) -> Array:
         """By how much memory multiplies the variance of these pairs' correlations (Bartlett).
 
-        Among very many columns, the mean stands for each pair.
+        Among very many columns, the mean stands for each pair, unless all of them are asked for.
         """
-        if self.has_memory and self.order.autocorrelations.shape[1] <= LARGE:
+        p = self.order.autocorrelations.shape[1]
+        if self.has_memory and (p <= LARGE or len(first) >= p * (p - 1) // 2):
             return np.asarray(self._inflations[first, second])
         return np.full(len(first), self.mean_inflation)
 

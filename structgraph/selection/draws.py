@@ -12,7 +12,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from structgraph._util.arrays import Array
 from structgraph._util.floats import LONG_ROUNDING
 from structgraph.preparing.recoding import Recoding, margin_of
-from structgraph.selection.partials import neighbourhoods
+from structgraph.selection.partials import LEAST_LEFT, neighbourhoods
 
 BURN_IN = 5  # draws that are thrown away, while the columns find their neighbours
 DONORS = 5  # on either side of a row; the usual number in predictive mean matching
@@ -63,8 +63,13 @@ class _Chain:
         seen = design[~gaps]
         values = self.filled[~gaps, node]
         n, k = seen.shape
-        # A rare answer can be constant in these rows, which would leave the matrix singular.
         factor = np.linalg.cholesky(seen.T @ seen + LONG_ROUNDING * n * np.eye(k))
+        # A rare answer, or a column that is not yet filled, can be constant in these rows. Nothing
+        # then bounds its slope, so it is left out.
+        is_determined = factor.diagonal()[1:] ** 2 < LEAST_LEFT * n
+        if is_determined.any():
+            self.redraw(node, neighbours[~is_determined])
+            return
         slopes = cho_solve((factor, True), seen.T @ values)
         errors = values - seen @ slopes
         self.errors[~gaps, node] = errors / max(errors.std(), LONG_ROUNDING)
@@ -78,7 +83,7 @@ class _Chain:
         """Sweep until most is forgotten. One sweep renews about the share that two columns have."""
         for _ in range(round(1 / (1 - self.gaps.mean()) ** 2)):
             for node in np.flatnonzero(self.gaps.any(axis=0)):
-                self.redraw(int(node), neighbours[node])
+                self.redraw(int(node), np.flatnonzero(neighbours[node]))
 
 
 def filled_tables(rows: Array, rng: np.random.Generator) -> Iterator[Array]:

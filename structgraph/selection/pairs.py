@@ -15,16 +15,24 @@ from structgraph._util.floats import EPS
 from structgraph._util.threads import threads_for
 from structgraph.estimators.lasso import GraphicalLasso
 from structgraph.estimators.warning import warn_caller
+from structgraph.linalg.dense import cholesky
 from structgraph.preparing.data import Data
 from structgraph.preparing.evidence import evidence_of
+from structgraph.preparing.moments import from_answers
 from structgraph.preparing.noise import q_values
+from structgraph.preparing.polychoric import polychoric
 from structgraph.preparing.reading import TableLike, read_rows
+from structgraph.preparing.recipe import CORRELATIONS
 from structgraph.preparing.suspicions import suspicions
 from structgraph.preparing.table import Table
+from structgraph.selection.batches import batch_count, batch_inflation
 from structgraph.selection.draws import filled_tables, normal_scores, standardised, unit_columns
 from structgraph.selection.partials import CollinearError, neighbourhoods, partials, residuals
 
+N_PARTS = 50  # of the rows, each left out once; a standard error is then known to a tenth
 N_DRAWS = 20  # of the gaps; the mean of so many has at most 5% more variance than that of all
+MOST_COLUMNS = 3000  # whose 4.5 million pairs take about a gigabyte
+MOST_POLYCHORIC = 300  # columns, whose pairs are all fitted again for each part of the rows
 MOST_WITH_GAPS = 300  # columns, each of which is regressed on the others in every sweep
 BEYOND_CHANCE = 2.0  # standard errors
 FISHER = 3  # the samples that the variance of Fisher's transform loses, beside the controls
@@ -85,7 +93,8 @@ def _of_rows(table: Table, tables: list[Array]) -> _Estimates:
     n, p = table.rows.shape
     ends = np.triu_indices(p, 1)
     gaps = np.isnan(table.rows)
-    evidence = evidence_of(np.where(gaps, np.nan, tables[0]), None)
+    columns = np.where(gaps, np.nan, tables[0])
+    evidence = evidence_of(columns, None)
     if table.evidence.order.is_sorted:  # ranks and draws can hide the key
         evidence = table.evidence
     Z = unit_columns(tables[0])
@@ -98,6 +107,11 @@ def _of_rows(table: Table, tables: list[Array]) -> _Estimates:
     if not evidence.order.is_sorted:
         left = np.where(gaps, np.nan, residuals(C, neighbours, Z))
         inflation = np.maximum(inflation, evidence_of(left, None).inflation(*ends))
+        # Bartlett's formula is for normal series, and is too small for runs of one subject's rows.
+        mean = inflation.mean()
+        if mean > 1:
+            measured = max(batch_inflation(rows, n / mean) for rows in (columns, left))
+            inflation = inflation * max(measured / mean, 1.0)
     normal = 1 / _degrees(n, found.n_controls)
     tails = _tail_factors(found.variances / normal, n)
     degrees = _degrees(n / inflation, found.n_controls)
@@ -114,6 +128,45 @@ def _of_rows(table: Table, tables: list[Array]) -> _Estimates:
     # The draws know nothing of an edge that is too weak to be chosen, so they cannot vouch for it.
     least = 1 / _degrees(evidence.of_pairs(*ends), 0)
     return _Estimates(draws.mean(axis=0), np.maximum(variances * (1 + added), least), degrees)
+
+
+def _parts(table: Table, seed: int) -> list[Array]:
+    """Divide the rows for a jackknife: in runs if they have memory, and else at random."""
+    assert table.rows is not None
+    n = len(table.rows)
+    if table.evidence.has_memory:
+        n_parts = min(batch_count(table.evidence.n_independent), N_PARTS)
+        return np.array_split(np.arange(n), n_parts)
+    return np.array_split(np.random.default_rng(seed).permutation(n), min(N_PARTS, n))
+
+
+def _polychoric_partials(scores: Array, unpaired: Array | None) -> Array:
+    p = scores.shape[1]
+    present = (~np.isnan(scores)).astype(float)
+    C = polychoric(scores, None, present.T @ present).correlations
+    if unpaired is not None or np.isnan(C).any() or cholesky(C.copy()) is None:
+        raise InputError(
+            "These answers are too few for polychoric partial correlations: with or without a few "
+            "of the rows, some pair has no correlation, or the matrix is not positive definite. "
+            "Drop the rarest items and any that repeat others, or use edge_stability."
+        )
+    return partials(C, ~np.eye(p, dtype=bool)).values
+
+
+def _of_answers(table: Table, seed: int) -> _Estimates:
+    """Every polychoric correlation's error reaches a partial one, so a jackknife follows them all.
+
+    It cannot see the rows that an empty cell might have had, so a pair's count bounds it below.
+    """
+    assert table.rows is not None
+    scores = table.rows
+    p = scores.shape[1]
+    values = _polychoric_partials(scores, table.unpaired)
+    parts = _parts(table, seed)
+    without = [_polychoric_partials(np.delete(scores, part, axis=0), None) for part in parts]
+    variances = (len(parts) - 1) * np.var(without, axis=0)
+    least = 1 / _degrees(table.evidence.of_pairs(*np.triu_indices(p, 1)), 0)
+    return _Estimates(values, np.maximum(variances, least), np.full(len(values), len(parts) - 1))
 
 
 def _as_table(estimates: _Estimates, nodes: Nodes, confidence: float) -> pd.DataFrame:
@@ -139,11 +192,14 @@ def pair_names(nodes: Nodes) -> pd.DataFrame:
     return pd.DataFrame({"source": names[sources], "target": names[targets]})
 
 
-def check_testable(values: Array) -> None:
+def check_testable(values: Array, most_columns: int) -> None:
     """Refuse a table with too many pairs, or with too many columns to fill."""
     p = values.shape[1]
-    if p > inputs.LARGE:
-        raise SizeError(f"X has {p:,} columns, and at most {inputs.LARGE:,} can be tested.")
+    if p > most_columns:
+        raise SizeError(
+            f"X has {p:,} columns, and at most {most_columns:,} can be tested. Choose among them "
+            "without looking at their correlations, for example by variance."
+        )
     gaps = np.isnan(values)
     n_with_gaps = gaps[~gaps.all(axis=1)].any(axis=0).sum()
     if n_with_gaps > MOST_WITH_GAPS:
@@ -167,16 +223,18 @@ def edge_tests(
     Parameters
     ----------
     X
-        Samples in rows, with NaN for gaps. It may have 1,000 columns, and gaps in 300 of them.
+        Samples in rows, with NaN for gaps. It may have 3,000 columns, and gaps in 300 of them.
     confidence
         The level of the intervals.
     correlation
         ``"pearson"``, or ``"spearman"`` or ``"kendall"`` for the partial correlations of the
-        Gaussian copula. Both of those test the normal scores of the ranks.
+        Gaussian copula. Both of those test the normal scores of the ranks. ``"polychoric"``
+        tests the normal values behind ordered answers, and needs many more rows than columns,
+        of which there may be 300.
     covariance, n_samples
         ``"precomputed"`` if X is the covariance of so many independent, normal samples.
     seed
-        For the draws that fill any gaps.
+        For the draws that fill any gaps, or that divide the rows for polychoric correlations.
 
     Returns
     -------
@@ -194,20 +252,15 @@ def edge_tests(
     """
     inputs.check_share(confidence, "confidence")
     inputs.check_count(seed, "seed", 0)
-    if correlation == "polychoric":
-        raise InputError(
-            'edge_tests has no standard errors for correlation="polychoric". Test the answers '
-            'themselves, or use edge_stability with GraphicalLasso(correlation="polychoric").'
-        )
-    inputs.check_choice(correlation, "correlation", ("pearson", "spearman", "kendall"))
+    inputs.check_choice(correlation, "correlation", CORRELATIONS)
     inputs.check_choice(covariance, "covariance", (None, "precomputed"))
     if (covariance is None) != (n_samples is None):
         raise InputError('covariance="precomputed" and n_samples must be given together.')
     use_ranks = correlation != "pearson"
     if covariance and use_ranks:
-        raise InputError("Rank correlations need samples, not a covariance.")
+        raise InputError("Rank and polychoric correlations need samples, not a covariance.")
     values, nodes = read_rows(X)
-    check_testable(values)
+    check_testable(values, MOST_POLYCHORIC if correlation == "polychoric" else MOST_COLUMNS)
     reader = GraphicalLasso(covariance=covariance, n_samples=n_samples, missing="pairwise")
     try:
         with threads_for(len(nodes)):
@@ -218,7 +271,10 @@ def edge_tests(
             data = reader._prepare(table, np.inf)
             for message in suspicions(X, values, data, "pairwise", is_robust=True):
                 warn_caller(message, DataWarning)
-            estimates = _of_rows(table, _whole_tables(table, data, use_ranks, seed))
+            if correlation == "polychoric":
+                estimates = _of_answers(from_answers(table).table, seed)
+            else:
+                estimates = _of_rows(table, _whole_tables(table, data, use_ranks, seed))
     except CollinearError as error:
         names = inputs.listing(nodes[position] for position in error.positions)
         other_cause = " Or else the covariance is not positive definite." if covariance else ""

@@ -12,13 +12,15 @@ from scipy.stats import rankdata
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.driver import Ending
 from structgraph._util.errors import InputError
-from structgraph._util.inputs import check_count
+from structgraph._util.floats import EPS
+from structgraph._util.inputs import LARGE, check_count
 from structgraph._util.parallel import run_chains
 from structgraph.api.result import warn_if_early
 from structgraph.estimators.base import GraphEstimator
 from structgraph.estimators.warning import ConvergenceWarning
 from structgraph.preparing.groups import GroupedTables, read_groups
 from structgraph.preparing.noise import q_values
+from structgraph.selection.batches import variance_ratio
 from structgraph.selection.pairs import check_testable, pair_names
 from structgraph.selection.resampling import edge_weights, fixed_at_choice, refit_without_copies
 from structgraph.selection.shuffling import Blocks, aligned_groups, blocks_of
@@ -78,15 +80,23 @@ class _Shuffler:
     seed: int
 
     def distances(self, number: int, _: object) -> _Distances:
-        """The standard deviation of each pair's weights. Shuffle 0 leaves the blocks in place."""
+        """The standard deviation of each pair's weights, over that which the groups' noise implies.
+
+        Shuffling spreads one group's noise over all of them, so only such a studentised statistic
+        keeps its law (Chung and Romano). Shuffle 0 leaves the blocks in place.
+        """
         order = np.arange(len(self.blocks.positions))
         if number:
             np.random.default_rng([self.seed, number]).shuffle(order)
-        weights, endings = _weights(self.estimator, self.blocks.dealt(order), self.nodes)
+        tables = self.blocks.dealt(order)
+        weights, endings = _weights(self.estimator, tables, self.nodes)
         shares = self.blocks.n_blocks / self.blocks.n_blocks.sum()
         weights = weights - weights[0]  # so that equal weights give exactly 0
         spreads = np.sqrt(shares @ (weights - shares @ weights) ** 2)
-        return _Distances(sparse.coo_array(spreads[None]), endings)
+        has_heavy_tails = self.estimator._recipe.has_heavy_tails
+        noises = [variance_ratio(rows, self.blocks.length, has_heavy_tails) for rows in tables]
+        error = np.sqrt(max((1 - shares) @ noises, EPS))
+        return _Distances(sparse.coo_array(spreads[None] / error), endings)
 
 
 def _scores(distances: sparse.csr_array) -> sparse.csr_array:
@@ -177,7 +187,7 @@ def group_test(
         raise InputError("group_test needs at least two groups.")
     tables = aligned_groups(read, estimator._recipe)
     pooled = np.vstack(list(tables.values()))
-    check_testable(pooled)
+    check_testable(pooled, LARGE)
     blocks = blocks_of(tables, block_length, np.random.default_rng(random_state))
 
     columns = pd.Index(read.columns, tupleize_cols=False)
@@ -195,4 +205,4 @@ def group_test(
         q_value=q_values(_pooled_p_values(scores), scores.shape[1]),
     )
     by_group = pd.DataFrame(weights.T, columns=pd.Index(list(tables), tupleize_cols=False))
-    return GroupTest(_overall_p_value(scores), edges, by_group, blocks.positions.shape[1])
+    return GroupTest(_overall_p_value(scores), edges, by_group, blocks.length)

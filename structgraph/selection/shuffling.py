@@ -124,6 +124,11 @@ class Blocks:
     positions: Array
     n_blocks: Array
 
+    @property
+    def length(self) -> int:
+        """The rows in each block."""
+        return int(self.positions.shape[1])
+
     def dealt(self, order: Array) -> list[Array]:
         """Each group's rows, with the blocks in this order."""
         rows = np.where(self.gaps[self.positions], np.nan, self.rows[self.positions[order]])

@@ -160,3 +160,8 @@ def test_what_cannot_be_filled_is_refused():
         sg.GraphicalLasso(0.1, covariance="precomputed").fit(C).impute(X)
     with pytest.raises(sg.InputError, match="infinity"):
         sg.GraphicalLasso(0.1).fit(X).impute(np.where(X > 2, np.inf, X))
+
+
+def test_a_table_with_no_rows_comes_back_as_it_is():
+    X = pd.DataFrame(normal_rows(100))
+    pd.testing.assert_frame_equal(sg.GraphicalLasso(0.1).fit(X).impute(X[:0]), X[:0])

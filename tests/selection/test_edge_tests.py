@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 
 import structgraph as sg
 from structgraph.preparing.evidence import evidence_of
-from structgraph.selection.draws import unit_columns
+from structgraph.selection.draws import filled_tables, standardised, unit_columns
 from structgraph.selection.partials import partials
 
 
@@ -85,16 +85,66 @@ def test_columns_that_never_meet_have_no_evidence():
     assert pair.p_value > 0.99 and pair.low < -0.99 and pair.high > 0.99
 
 
+@pytest.mark.filterwarnings("ignore:.*too few rows")
+@pytest.mark.parametrize("seed", range(4))
+def test_columns_that_never_meet_leave_the_other_edges_alone(seed):
+    X = chain(np.random.default_rng(seed), 600, 7)
+    X[:300, 1] = X[300:, 5] = np.nan
+    table = sg.edge_tests(X)
+    edges = table[table.target - table.source == 1]
+    assert edges.estimate.between(0.25, 0.55).all() and (edges.q_value < 0.05).all()
+
+
+def test_a_rare_answer_beside_a_gap_draws_no_wild_value():
+    X = np.column_stack([chain(np.random.default_rng(0), 200, 3), np.arange(200) < 2])
+    X[:10, 0] = np.nan
+    assert np.abs(next(filled_tables(standardised(X), np.random.default_rng(0)))[:, 0]).max() < 6
+
+
+@pytest.mark.parametrize("kind", ["plain", "gaps", "memory"])
+def test_polychoric_intervals_cover_the_values_behind_the_answers(kind):
+    rng = np.random.default_rng(0)
+    tables = []
+    for _ in range(5):
+        X = chain(rng, 1500, 7)
+        if kind == "memory":
+            X = lfilter([0.6], [1, -0.8], X, axis=0)
+        X = np.digitize(X, [0.0, 1.0])
+        X = with_gaps(X, rng) if kind == "gaps" else X
+        tables.append(sg.edge_tests(X, correlation="polychoric"))
+    table = pd.concat(tables)
+    is_edge = table.target - table.source == 1
+    covers = (table.low < 0.4 * is_edge) & (0.4 * is_edge < table.high)
+    assert covers.mean() >= 0.9 and (table.q_value[is_edge] < 0.05).all()
+    assert table.estimate[is_edge].mean() == pytest.approx(0.4, abs=0.025)
+
+
+def test_repeated_measurements_of_many_subjects_keep_the_error_rate():
+    rng = np.random.default_rng(0)
+    tables = [chain(rng, 800, 12) + chain(rng, 80, 12).repeat(10, axis=0) for _ in range(20)]
+    table = pd.concat(sg.edge_tests(X) for X in tables)
+    assert (table.p_value[table.target - table.source > 1] < 0.05).mean() < 0.075
+
+
+def test_each_pair_keeps_its_own_memory_among_many_columns():
+    X = np.random.default_rng(0).standard_normal((200, 1001))
+    X[:, :100] = lfilter([1], [1, -0.8], X[:, :100], axis=0)
+    inflation = evidence_of(X, None).inflation(*np.triu_indices(1001, 1))
+    assert inflation[:99].mean() > 3 and inflation[-99:].mean() < 1.3
+
+
 def test_bad_input_is_refused_by_name():
     X = pd.DataFrame(chain(np.random.default_rng(0), 100, 4), columns=list("abcd"))
     with pytest.raises(sg.InputError, match=r"'a', 'b'.*'total' are linear"):
         sg.edge_tests(X.assign(total=X.a + X.b))
-    with pytest.raises(sg.InputError, match="polychoric"):
-        sg.edge_tests(X > 0, correlation="polychoric")
+    with pytest.raises(sg.InputError, match="too few for polychoric"):
+        sg.edge_tests(X.assign(once=X.index == 0) > 0, correlation="polychoric")
+    with pytest.raises(sg.InputError, match="at most 300"):
+        sg.edge_tests(np.ones((5, 301)), correlation="polychoric")
     with pytest.raises(sg.InputError, match="n_samples"):
         sg.edge_tests(X.cov(), covariance="precomputed")
-    with pytest.raises(sg.InputError, match="at most 1,000"):
-        sg.edge_tests(np.ones((5, 1001)))
+    with pytest.raises(sg.InputError, match="at most 3,000"):
+        sg.edge_tests(np.ones((5, 3001)))
 
 
 def test_independent_random_walks_are_worth_a_few_samples_and_have_no_edges():

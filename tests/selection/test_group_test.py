@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 
 import structgraph as sg
 from structgraph.preparing.groups import read_groups
+from structgraph.selection.batches import variance_ratio
 from structgraph.selection.shuffling import aligned_groups, blocks_of
 
 LASSO = sg.GraphicalLasso(0.05)
@@ -61,6 +62,35 @@ def test_means_scales_and_workers_change_nothing():
         test = sg.group_test(LASSO, [first, second * np.arange(1, 7) + 5], None, 9, n_jobs=2)
     assert test.p_value == expected.p_value
     pd.testing.assert_frame_equal(test.edges, expected.edges, atol=1e-6)
+
+
+def test_worker_processes_give_the_same_result():
+    rng = np.random.default_rng(0)
+    tables = [chain(rng, 60), chain(rng, 90)]
+    expected = sg.group_test(LASSO, tables, n_permutations=5)
+    test = sg.group_test(LASSO, tables, n_permutations=5, n_jobs=2)
+    assert test.p_value == expected.p_value
+    pd.testing.assert_frame_equal(test.edges, expected.edges)
+
+
+def test_heavy_tails_in_a_small_group_are_no_difference():
+    rng = np.random.default_rng(0)
+    p_values = []
+    for _ in range(16):
+        small = chain(rng, 80, 8) / np.sqrt(rng.chisquare(3, (80, 1)))
+        p_values.append(sg.group_test(LASSO, [small, chain(rng, 400, 8)], None, 9).p_value)
+    assert np.mean(p_values) > 0.4  # it is 0.55 by chance
+
+
+def test_noise_counts_tails_and_memory():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((20_000, 6))
+    mixed = X * rng.choice([1.0, 3.0], (len(X), 1))
+    assert variance_ratio(X, 1, False) == pytest.approx(1, rel=0.05)
+    assert variance_ratio(mixed, 1, False) == pytest.approx(41 / 25, rel=0.05)
+    assert variance_ratio(mixed, 1, True) == pytest.approx(variance_ratio(X, 1, True), rel=0.05)
+    series = lfilter([1], [1, -0.5], X, axis=0)
+    assert variance_ratio(series, 50, False) == pytest.approx(1.25 / 0.75, rel=0.1)
 
 
 def test_series_with_the_same_graph_raise_no_more_alarms_than_chance():
