@@ -1,4 +1,4 @@
-"""The Jacobian of a user's `prox` or `project`, which is known only by its differences."""
+"""Derivatives that are known only by differences, such as those of a user's `prox` or `project`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -13,6 +13,25 @@ from structgraph.canonical.jacobians import Prox, prox_of
 from structgraph.linalg.curvature import LowRank
 
 STEP = 1e-7  # relative: it seldom crosses a kink, and rounding leaves nine digits
+NOISE = 1e-13  # relative: what rounding may add to a difference
+RESOLVED = 1e-10  # relative: a difference this large has six digits in float64
+GROWTH = 1e3  # of a step whose difference is not
+
+
+def slope_of(change: Callable[[float], Array], sizes: Numbers, h: float, longest: float) -> Array:
+    """The limit of ``change(h) / h``, where the change is a difference of numbers of some sizes.
+
+    The step grows while rounding hides the change. A longer step that is at odds with the last has
+    crossed a kink, and is dropped.
+    """
+    found = change(h)
+    while h < longest and np.all(np.abs(found) < RESOLVED * sizes):
+        longer = change(GROWTH * h)
+        if not np.all(np.abs(longer / GROWTH - found) <= NOISE * sizes):
+            break
+        found = longer
+        h *= GROWTH
+    return found / h
 
 
 @dataclass(frozen=True, eq=False)

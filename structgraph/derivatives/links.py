@@ -96,7 +96,7 @@ def _linked_terms(given: Term, space: AnySpace, definitions: list[Definition]) -
         return [given]
     terms = [weighted(replace(term, statement=linking.statement(linking.node)), weight)]
     for slot, expression in linking.definitions:
-        terms.append(CvxConstraint(linking.statement(_link(slot, expression))))
+        terms.append(CvxConstraint(linking.statement(_link(slot, expression)), term.parent))
         definitions.append((slot, expression, space))
     return [fixed for part in terms for fixed in fixed_terms(part, space)]
 
