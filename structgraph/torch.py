@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 
 from structgraph._util.arrays import Array
-from structgraph._util.errors import InputError
+from structgraph._util.errors import InputError, UnsupportedError
+from structgraph._util.inputs import positions
 from structgraph.api.base import BaseProblem
 from structgraph.api.gradients import check_convex
-from structgraph.api.joint import JointResult
+from structgraph.api.joint import Joint, JointResult
 from structgraph.api.result import BaseResult
 from structgraph.api.substitution import Key, Substitution
 from structgraph.modeling.terms import is_cvxpy
+
+ROUNDING = torch.finfo(torch.float32).eps
 
 
 def _key(given: Any, known: Sequence[Key]) -> Key:
@@ -32,13 +36,57 @@ def _is_symmetric(key: Any) -> bool:
     return key[0] != "X" if isinstance(key, tuple) else bool(key.is_symmetric())
 
 
+def _name(key: Any) -> str:
+    return str(key[0] if isinstance(key, tuple) else key.name())
+
+
+def _aligned(frame: Any, key: Key, problem: BaseProblem[Any]) -> Any:
+    """A DataFrame in the order of the nodes, if those have names."""
+    graphs = problem.problems if isinstance(problem, Joint) else [problem]
+    nodes, *others = {tuple(graph._declared.model.space.declared_nodes) for graph in graphs}
+    if others:
+        raise InputError(f"The graphs order their nodes differently, so give {key[0]} as an array.")
+    if nodes == tuple(range(len(nodes))) and set(frame.columns) != set(nodes):
+        return frame
+    columns = positions(frame.columns, nodes, key[0])
+    values = np.array(frame)[:, columns]
+    if not _is_symmetric(key) or len(values) != len(nodes):
+        return values
+    has_index = set(getattr(frame, "index", ())) == set(nodes)
+    return values[positions(frame.index, nodes, key[0]) if has_index else columns]
+
+
+def _assign(parameter: Any, value: Array) -> None:
+    """A product in float32 is semidefinite only to its rounding, which CVXPY would refuse."""
+    is_semidefinite = parameter.attributes["PSD"] or parameter.attributes["NSD"]
+    if is_semidefinite and value.shape == parameter.shape and np.isfinite(value).all():
+        nearest = parameter.project(value)
+        if np.abs(nearest - value).max() <= len(value) * ROUNDING * np.abs(value).max():
+            value = nearest
+    try:
+        parameter.value = value
+    except ValueError as error:
+        raise InputError(f"{parameter.name()} cannot take this value. {error}") from None
+
+
+@contextmanager
+def _at_place(k: int, size: int) -> Iterator[None]:
+    """Say which problem of a batch an error is about."""
+    try:
+        yield
+    except (InputError, UnsupportedError) as error:
+        if size > 1:
+            error.args = (f"At position {k} of the flattened batch: {error}",)
+        raise
+
+
 @contextmanager
 def _set_to(settings: list[tuple[Any, Array]]) -> Iterator[None]:
     """Give parameters values, and then their own again."""
     before = [(parameter, parameter.value) for parameter, _ in settings]
     try:
         for parameter, value in settings:
-            parameter.value = value
+            _assign(parameter, value)
         yield
     finally:
         for parameter, value in before:
@@ -67,6 +115,7 @@ class _Solve(torch.autograd.Function):
         fits = layer._solve_all([_as_array(tensor) for tensor in inputs])
         context.fits = fits
         context.keys = layer._keys
+        context.shapes = [tensor.shape for tensor in inputs]
         by_graph = zip(
             *(fit if isinstance(fit, JointResult) else [fit] for fit in fits), strict=True
         )
@@ -77,15 +126,20 @@ class _Solve(torch.autograd.Function):
     def backward(context: Any, *slopes: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         if torch.is_grad_enabled():  # a second derivative would otherwise be taken as zero
             raise RuntimeError("A structgraph Layer has first derivatives only.")
-        found = []
-        for fit, *dAs in zip(context.fits, *map(_as_array, slopes), strict=True):
-            found.append(fit.vjp(dAs if isinstance(fit, JointResult) else dAs[0]))
-        stacks: list[torch.Tensor | None] = [None]
-        for key, is_needed in zip(context.keys, context.needs_input_grad[1:], strict=True):
-            if is_needed:
-                stack = np.array([_read(gradients, key) for gradients in found])
-            stacks.append(torch.from_numpy(stack).to(slopes[0]) if is_needed else None)
-        return tuple(stacks)
+        needs = zip(context.shapes, context.needs_input_grad[1:], strict=True)
+        stacks = [np.zeros(shape) if is_needed else None for shape, is_needed in needs]
+        rows = zip(context.fits, *map(_as_array, slopes), strict=True)
+        for k, (fit, *dAs) in enumerate(rows):
+            if not any(dA.any() for dA in dAs):  # the loss ignores it, so it may lie at a kink
+                continue
+            is_finite = all(np.isfinite(dA).all() for dA in dAs)  # a loss scaler looks for NaN
+            with _at_place(k, len(context.fits)):
+                dA = dAs if isinstance(fit, JointResult) else dAs[0]
+                gradients = fit.vjp(dA) if is_finite else None
+                for key, stack in zip(context.keys, stacks, strict=True):
+                    if stack is not None:
+                        stack[k] = _read(gradients, key) if is_finite else np.nan
+        return None, *(s if s is None else torch.from_numpy(s).to(slopes[0]) for s in stacks)
 
 
 def _read(gradients: Any, key: Any) -> Any:
@@ -101,7 +155,7 @@ class Layer(torch.nn.Module):
 
     Leading axes of the tensors are a batch, and broadcast. Of a symmetric matrix the layer takes
     the symmetric part, and of a lasso's weights the part off the diagonal. Solves run in float64 on
-    the CPU, one after another, and the answer has the tensors' type and device.
+    the CPU, one after another, and the answer has the tensors' widest type, and their device.
 
     Parameters
     ----------
@@ -163,13 +217,16 @@ class Layer(torch.nn.Module):
 
     def _solve_all(self, stacks: Sequence[Array]) -> list[BaseResult]:
         starts = dict(enumerate(self.results if self.warm_start else []))
-        rows = zip(*stacks, strict=True)
-        self.results = [self._solve(values, starts.get(k)) for k, values in enumerate(rows)]
-        return self.results
+        results = []
+        for k, values in enumerate(zip(*stacks, strict=True)):
+            with _at_place(k, len(stacks[0])):
+                results.append(self._solve(values, starts.get(k)))
+        self.results = results
+        return results
 
     def _checked(self, tensor: torch.Tensor, key: Any, ndim: int) -> torch.Tensor:
         """An input as its term takes it."""
-        name = key[0] if isinstance(key, tuple) else key.name()
+        name = _name(key)
         if tensor.ndim < ndim:
             raise InputError(f"{name} needs {ndim} axes, but its shape is {tuple(tensor.shape)}.")
         if ndim != 2 or not _is_symmetric(key):
@@ -184,17 +241,24 @@ class Layer(torch.nn.Module):
         """The solution's matrix, for one tensor, array or number for each of the inputs."""
         if len(tensors) != len(self._keys):
             raise InputError(f"The layer has {len(self._keys)} inputs, not {len(tensors)}.")
-        floats = (t for t in tensors if torch.is_tensor(t) and t.is_floating_point())
-        like = next(floats, torch.zeros(0, dtype=torch.float64))
+        floats = [t for t in tensors if torch.is_tensor(t) and t.is_floating_point()]
+        floats = floats or [torch.zeros(0, dtype=torch.float64)]
+        like = floats[0].new_zeros(0, dtype=reduce(torch.promote_types, (t.dtype for t in floats)))
         inputs = []
         batches = []
         for given, key, ndim in zip(tensors, self._keys, self._dimensions, strict=True):
+            if hasattr(given, "columns") and isinstance(key, tuple) and ndim == 2:
+                given = _aligned(given, key, self.problem)
             tensor = given if torch.is_tensor(given) else torch.from_numpy(np.array(given))
             if tensor.is_complex():
                 raise InputError("The layer's inputs must be real.")
             inputs.append(self._checked(tensor.to(like.device, torch.float64), key, ndim))
             batches.append(tensor.shape[: tensor.ndim - ndim])
-        batch = torch.broadcast_shapes(*batches)
+        try:
+            batch = torch.broadcast_shapes(*batches)
+        except RuntimeError:
+            shapes = [(_name(k), tuple(own)) for k, own in zip(self._keys, batches, strict=True)]
+            raise InputError(f"The inputs' batches do not broadcast: {shapes}.") from None
         if not batch.numel():
             raise InputError("The batch is empty.")
         stacks = []

@@ -127,11 +127,55 @@ def test_a_later_call_changes_no_earlier_gradient_and_no_parameter():
         (lambda: Layer(lasso(S))(np.zeros((0, P, P))), "empty"),
         (lambda: Layer(lasso(S))(S * np.nan), "NaN"),
         (lambda: Layer(lasso(S), ["alpha"])(-0.1), "alpha"),
+        (lambda: Layer(lasso(S), ["alpha"])([0.1, -0.1]), "position 1 .* alpha"),
+        (lambda: Layer(lasso(S), ["S", "alpha"])([S, S], [0.1] * 3), "do not broadcast"),
+        (lambda: Layer(*written()[:2])(S, -1.0, np.ones(P)), "cannot take .* nonnegative"),
     ],
 )
 def test_bad_input_is_refused(work, cause):
     with pytest.raises(sg.InputError, match=cause):
         work()
+
+
+def test_a_dataframe_is_aligned_by_name():
+    names = list("abcd")
+    named, weights = (pd.DataFrame(A, names, names) for A in (S, WEIGHTS + WEIGHTS.T))
+    layer = Layer(lasso(named, weights), ["S", "alpha"])
+    order = [2, 0, 3, 1]
+    shuffled = layer(named.iloc[order, order], weights.iloc[::-1, order])
+    assert torch.allclose(shuffled, layer(S, weights.to_numpy()), atol=1e-5)
+    with pytest.raises(sg.InputError, match="unknown names"):
+        layer(named.rename(columns={"a": "z"}), WEIGHTS)
+
+
+def test_a_kink_that_the_loss_ignores_is_no_fault():
+    alpha = tensor([0.1, np.abs(hollow(S)).max()])
+    layer = Layer(lasso(S), ["alpha"])
+    layer(alpha)[0].sum().backward()
+    assert alpha.grad[0] != 0 == alpha.grad[1]
+    with pytest.raises(sg.UnsupportedError, match="position 1"):
+        layer(alpha).sum().backward()
+
+
+def test_an_overflow_passes_on_as_nan():
+    alpha = tensor([0.1, 0.2])
+    (Layer(lasso(S), ["alpha"])(alpha).sum((1, 2)) @ tensor([1, np.inf])).backward()
+    assert alpha.grad.isnan().tolist() == [False, True]
+
+
+def test_the_answer_has_the_widest_type():
+    layer = Layer(lasso(S), ["alpha", "S"])
+    assert layer(torch.tensor(0.1, dtype=torch.float32), tensor(S)).dtype == torch.float64
+
+
+def test_a_product_in_float32_is_semidefinite():
+    G, Q = sg.Precision(nodes=P), cp.Parameter((P, P), PSD=True)
+    layer = Layer(sg.Problem(G, sg.Gaussian(S) + cp.trace(Q @ G.matrix)), [Q])
+    rows = torch.tensor(X[:, None], dtype=torch.float32)
+    expected = np.linalg.inv(S + X[:, :, None] * X[:, None])
+    assert layer(rows.mT @ rows).numpy() == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(sg.InputError, match="semidefinite"):
+        layer(-0.01 * S)
 
 
 def test_what_has_no_gradient_is_refused():
