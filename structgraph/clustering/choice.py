@@ -19,14 +19,21 @@ from structgraph.clustering.spectrum import lowest_eigenpairs
 from structgraph.outer.support.components import round_embedding
 
 NEAR_TIE = 0.02  # of a cut; moving a few nodes on a border changes it this much
+SAMPLED_TIE = (
+    0.25  # the same where the nodes are a sample, so that chance decides the few cut edges
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Similarity:
-    """A graph whose weights sum to 1, and perhaps a linkage of its nodes in SciPy's form."""
+    """A graph whose weights sum to 1, and perhaps a linkage of its nodes in SciPy's form.
+
+    Cuts that are within the share `tie` of the lowest are as good as it.
+    """
 
     W: sparse.csr_array
     tree: Array | None = None
+    tie: float = NEAR_TIE
 
     @property
     def n_components(self) -> int:
@@ -69,7 +76,7 @@ class Similarity:
         candidates.sort(key=lambda candidate: candidate.cut)
         ranked = [candidate.labels for candidate in candidates]
         if ranked:
-            highest_tie = (1 + NEAR_TIE) * candidates[0].cut
+            highest_tie = (1 + self.tie) * candidates[0].cut
             n_tied = sum(candidate.cut <= highest_tie for candidate in candidates)
             ranked.insert(0, ranked.pop(most_typical(ranked[:n_tied])))
         return ranked

@@ -12,6 +12,7 @@ Points: TypeAlias = Array | sparse.csr_array
 
 # Enough to average out the noise in the distances, and few enough for a small cluster to hold.
 EFFECTIVE_NEIGHBOURS = 8
+MOST_EFFECTIVE = 16  # among thousands of points, where more of them decide a border better
 CANDIDATES = 30  # those beyond would have next to no weight
 NEGLIGIBLE = 1e-8  # a share of a point's weight, below which an edge only hides a split
 # The search for a width spans e^30 either side of a usual one, and ends within 0.01%.
@@ -70,5 +71,5 @@ def neighbour_weights(points: Points, copies: Array) -> sparse.csr_array:
         return sparse.csr_array((1, 1))
     search = NearestNeighbors(n_neighbors=min(CANDIDATES, n - 1)).fit(points)
     distances, indices = search.kneighbors()
-    effective = min(EFFECTIVE_NEIGHBOURS, np.sqrt(n))
+    effective = min(np.clip(np.cbrt(n), EFFECTIVE_NEIGHBOURS, MOST_EFFECTIVE), np.sqrt(n))
     return kernel_weights(Neighbours(indices, distances**2), copies, effective)

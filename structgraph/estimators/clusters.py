@@ -16,6 +16,7 @@ from scipy.spatial.distance import squareform
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending, Monitor, Status
 from structgraph._util.errors import InfeasibleError
+from structgraph._util.inputs import check_enough_samples
 from structgraph.api.problem import Problem
 from structgraph.clustering.choice import Similarity
 from structgraph.clustering.count import best_count, evidence
@@ -170,6 +171,7 @@ def clusters_of(model: ConnectedModel, data: Data, limits: Monitor) -> Clusters:
 
 def _clusters_of_neighbours(data: Data, standardize: bool) -> Clusters:
     """The similarity graph of many columns, for which nothing is factored."""
+    check_enough_samples(len(data.nodes), data.n_rows)
     capped = _with_capped_rows(data, standardize)
     fingerprints = capped.loss().fingerprints()
     assert capped.Z is not None

@@ -18,7 +18,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
 from structgraph._util.threads import threads_for
-from structgraph.clustering.choice import Similarity
+from structgraph.clustering.choice import SAMPLED_TIE, Similarity
 from structgraph.clustering.clouds import MOST_POINTS, Comparison, compare_with_clouds
 from structgraph.clustering.count import best_count, evidence
 from structgraph.clustering.neighbours import Points, neighbour_weights
@@ -181,7 +181,7 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         self._check_count(n_points)
         with threads_for(n_points):
             W = neighbour_weights(distinct.points, distinct.copies)
-            similarity = Similarity(W / (W.sum() or 1.0))
+            similarity = Similarity(W / (W.sum() or 1.0), tie=SAMPLED_TIE)
             k = _count(similarity, distinct) if is_auto(self.n_clusters) else int(self.n_clusters)
             labels = _clusters(similarity, distinct.points, k)
         self.labels_ = _in_order_of_appearance(labels[distinct.point_of_row])

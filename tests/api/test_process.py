@@ -116,9 +116,11 @@ def test_size_limits_refuse_before_allocating():
                      sg.AttractiveGraph, sg.GFA):
             with pytest.raises(sg.InputError, match=message):
                 kind().fit(wide)
-        for loss in sg.Gaussian.from_samples(wide), sg.StudentT(wide, 4), sg.Smoothness(wide):
+        for loss in sg.Gaussian.from_samples(wide), sg.StudentT(wide, 4):
             with pytest.raises(sg.InputError, match=message):
                 sg.Problem(sg.Laplacian(), loss)
+        with pytest.raises(sg.InputError, match=message):  # no screen takes a concave penalty
+            sg.Problem(sg.Laplacian(), sg.Smoothness(wide) + sg.LogDegree(1.0) + sg.MCP(0.1))
         with pytest.raises(sg.InputError, match="limit"):
             sg.Nearest(sparse.eye_array(100_000))
         with pytest.raises(sg.InputError, match='at most 150 nodes.*backend="fast"'):
