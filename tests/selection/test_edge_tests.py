@@ -121,9 +121,9 @@ def test_polychoric_intervals_cover_the_values_behind_the_answers(kind):
 
 def test_repeated_measurements_of_many_subjects_keep_the_error_rate():
     rng = np.random.default_rng(0)
-    tables = [chain(rng, 800, 12) + chain(rng, 80, 12).repeat(10, axis=0) for _ in range(20)]
+    tables = [chain(rng, 800, 20) + chain(rng, 80, 20).repeat(10, axis=0) for _ in range(20)]
     table = pd.concat(sg.edge_tests(X) for X in tables)
-    assert (table.p_value[table.target - table.source > 1] < 0.05).mean() < 0.075
+    assert (table.p_value[table.target - table.source > 1] < 0.05).mean() < 0.065
 
 
 def test_each_pair_keeps_its_own_memory_among_many_columns():
