@@ -85,7 +85,7 @@ class ClusteredEstimator(LaplacianEstimator):
 
 @dataclass(eq=False, repr=False)
 class KComponentGraph(ClusteredEstimator):
-    """A graph of exactly `n_components` clusters of nodes: (5.9) of Palomar's book.
+    """A graph of exactly `n_components` clusters: (5.9) of Palomar's Portfolio Optimization.
 
     It finds the communities of the connected fit, and then solves (5.9) on them. That clusters far
     better than the partition of lowest objective, which `Problem` with `Components` looks for.
@@ -117,7 +117,7 @@ class KComponentGraph(ClusteredEstimator):
 
 @dataclass(eq=False, repr=False)
 class BipartiteGraph(ClusteredEstimator):
-    """A graph whose edges all join a left node to a right one: (5.11) of Palomar's book.
+    """A graph whose edges all join its two sides: (5.11) of Palomar's Portfolio Optimization.
 
     Parameters
     ----------

@@ -133,7 +133,7 @@ class LaplacianEstimator(GraphEstimator):
 
 @dataclass(eq=False, repr=False)
 class LaplacianGraph(LaplacianEstimator):
-    """A connected graph, by maximum likelihood: (5.6) and (5.7) of Palomar's book.
+    """A connected graph, by maximum likelihood: (5.6-7) of Palomar's Portfolio Optimization.
 
     Parameters
     ----------
