@@ -125,6 +125,8 @@ def _frame_values(frame: Any, what: str) -> tuple[Array, Nodes]:
         if getattr(kind, "ordered", False):  # answers on a scale count by their place on it
             codes = frame.iloc[:, position].cat.codes
             frame.isetitem(position, codes.where(codes >= 0))
+        elif kind.kind == "O" and frame.iloc[:, position].isna().all():  # None has no type
+            frame.isetitem(position, np.full(len(frame), np.nan))
     foreign = [node for node, t in zip(nodes, frame.dtypes, strict=True) if t.kind not in "biuf"]
     if foreign:
         raise InputError(

@@ -29,7 +29,7 @@ from structgraph.fitting.fitter import Fitter
 from structgraph.preparing.data import Data
 from structgraph.preparing.folds import Splitter, split_rows
 from structgraph.preparing.moments import from_covariance
-from structgraph.preparing.reading import TableLike, read_rows, read_weights
+from structgraph.preparing.reading import TableLike, categories_of, read_rows, read_weights
 from structgraph.preparing.recipe import Recipe
 from structgraph.preparing.suspicions import suspicions
 from structgraph.preparing.table import Table
@@ -268,7 +268,9 @@ class GraphEstimator(Scoring, TunedEstimator):
         )
         warn_of_grid_edges(outcome.paths.values())
         warn_if_early(outcome.endings, self.tol, category=ConvergenceWarning)
-        return self._keep(outcome)
+        self._keep(outcome)
+        self._table = replace(self._table, categories=categories_of(X))
+        return self
 
     def _keep(self, outcome: Outcome[Fit]) -> Self:
         """Set the fitted attributes."""

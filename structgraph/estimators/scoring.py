@@ -14,7 +14,7 @@ from structgraph.fitting.imputing import conditional_means
 from structgraph.fitting.ordinal import density_of
 from structgraph.fitting.tails import covariance_ratio
 from structgraph.preparing.filling import with_values
-from structgraph.preparing.reading import TableLike, read_rows, read_weights
+from structgraph.preparing.reading import TableLike, categories_of, read_rows, read_weights
 from structgraph.preparing.table import Table
 
 
@@ -46,6 +46,13 @@ class Scoring:
         """The values of X, and where each fitted node stands among its columns."""
         values, names = read_rows(X, min_samples=1, min_features=1)
         table = self._table
+        for name, answers in categories_of(X).items():
+            fitted = table.categories.get(name, answers)
+            if answers != fitted:
+                raise InputError(
+                    f"Column {name!r} has the categories {inputs.listing(answers)}, but was fitted "
+                    f"with {inputs.listing(fitted)}. Give it the fitted categories, in that order."
+                )
         # A window may have left out some columns, and X may come with or without them.
         has_every_column = len(names) == len(table.columns)
         if not has_every_column and len(names) != len(table.nodes):

@@ -1,5 +1,6 @@
 """Convert what the caller passes: the samples, and a weight for each row."""
 
+from collections.abc import Hashable
 from typing import TypeAlias
 
 import numpy as np
@@ -51,3 +52,14 @@ def read_weights(given: ArrayLike, X: TableLike, n_rows: int) -> Array:
             "sample_weight must be finite and not negative, and its weights not all zero."
         )
     return weights
+
+
+def categories_of(X: TableLike) -> dict[Hashable, tuple[Hashable, ...]]:
+    """The answers of each ordered categorical in a pandas or polars DataFrame, from the lowest."""
+    if not hasattr(X, "columns") or not hasattr(X, "dtypes"):
+        return {}
+    return {
+        name: tuple(kind.categories)
+        for name, kind in zip(X.columns, X.dtypes, strict=True)
+        if getattr(kind, "ordered", False) or type(kind).__name__ == "Enum"
+    }

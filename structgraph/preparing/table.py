@@ -1,5 +1,6 @@
 """Which rows and columns of the caller's samples a fit can use."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -42,6 +43,7 @@ class Table:
     recoding: Recoding = field(default_factory=Recoding)
     level: Array | None = None
     polychoric: Polychoric | None = None
+    categories: dict[Hashable, tuple[Hashable, ...]] = field(default_factory=dict)
 
     @cached_property
     def nodes(self) -> Nodes:

@@ -165,3 +165,19 @@ def test_what_cannot_be_filled_is_refused():
 def test_a_table_with_no_rows_comes_back_as_it_is():
     X = pd.DataFrame(normal_rows(100))
     pd.testing.assert_frame_equal(sg.GraphicalLasso(0.1).fit(X).impute(X[:0]), X[:0])
+
+
+def test_other_categories_than_the_fitted_ones_are_refused():
+    kind = pd.CategoricalDtype([0, 1, 2], ordered=True)
+    X = pd.DataFrame(np.digitize(normal_rows(200), [-0.5, 0.5])).astype(kind)
+    model = sg.GraphicalLasso(0.1).fit(X)
+    X[0] = X[0].cat.remove_categories(0)
+    for method in model.impute, model.score:
+        with pytest.raises(sg.InputError, match="Column 0 has the categories"):
+            method(X)
+
+
+def test_a_column_of_none_is_a_column_of_gaps():
+    X = pd.DataFrame(normal_rows(100), columns=list("abcdef"))
+    model = sg.GraphicalLasso(0.1).fit(X)
+    np.testing.assert_allclose(model.impute(X.assign(a=None)), model.impute(X.assign(a=np.nan)))
