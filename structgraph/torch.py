@@ -13,7 +13,7 @@ from structgraph._util.errors import InputError, UnsupportedError
 from structgraph._util.inputs import positions
 from structgraph.api.base import BaseProblem
 from structgraph.api.gradients import check_convex
-from structgraph.api.joint import Joint, JointResult
+from structgraph.api.joint import JointResult
 from structgraph.api.result import BaseResult
 from structgraph.api.substitution import Key, Substitution
 from structgraph.modeling.terms import is_cvxpy
@@ -42,8 +42,8 @@ def _name(key: Any) -> str:
 
 def _aligned(frame: Any, key: Key, problem: BaseProblem[Any]) -> Any:
     """A DataFrame in the order of the nodes, if those have names."""
-    graphs = problem.problems if isinstance(problem, Joint) else [problem]
-    nodes, *others = {tuple(graph._declared.model.space.declared_nodes) for graph in graphs}
+    graphs = problem._declared.model.space.members
+    nodes, *others = {tuple(graph.declared_nodes) for graph in graphs}
     if others:
         raise InputError(f"The graphs order their nodes differently, so give {key[0]} as an array.")
     if nodes == tuple(range(len(nodes))) and set(frame.columns) != set(nodes):

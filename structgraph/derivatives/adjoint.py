@@ -15,6 +15,8 @@ from scipy.linalg import cho_solve
 
 from structgraph._util.arrays import Array, symmetrise
 from structgraph._util.floats import EPS
+from structgraph.derivatives.factors import around_factors
+from structgraph.derivatives.ties import along_ties
 from structgraph.fast.lagrangian.model import Model, with_diagonals
 from structgraph.fast.lagrangian.objective import Point
 from structgraph.linalg.anderson import Anderson
@@ -56,9 +58,12 @@ class Adjoint:
         self.is_definite = is_definite
         self.free = np.flatnonzero(is_free)
         self.index = np.flatnonzero(with_diagonals(point.objective, is_free))
-        self.model = Model(point, self.index, 0.0 if is_definite else DAMPING)
+        damping = 0.0 if is_definite else DAMPING
+        self.model = Model(point, self.index, damping)
         within = np.flatnonzero(is_free[self.index])
-        self.face = Face(len(self.index), within, self.model.preconditioner(within))
+        face = Face(len(self.index), within, self.model.preconditioner(within))
+        with_ties = along_ties(point, self.index, face, damping)
+        self.face = face._replace(precondition=around_factors(point, self.free, with_ties))
         self.may_factor = len(self.free) <= MOST_FACTORED
         self.log_dets = []
         for barrier, at in zip(point.objective.barriers, point.log_dets, strict=True):

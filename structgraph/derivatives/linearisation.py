@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import UnsupportedError
@@ -18,6 +19,7 @@ from structgraph.canonical.canonicalize import expand, form_of
 from structgraph.canonical.duals import Duals
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.jacobians import has_jacobian
+from structgraph.canonical.maps import LOW_RANK, Rows, on_graph
 from structgraph.canonical.translation import Translation
 from structgraph.derivatives.adjoint import Adjoint, Tangent
 from structgraph.derivatives.differences import Differenced
@@ -50,6 +52,22 @@ def _with_jacobian(part: Part, translation: Translation, form: Form, keeps_bound
     return part
 
 
+def _in_units(part: Part, form: Form, x: Array) -> tuple[Part, Array | float]:
+    """A part with the units that its rows have been divided by.
+
+    A cone has one weight for all its rows. That of a low-rank matrix is the same in any units of
+    the nodes, so it is taken in those where the precision's diagonal is one.
+    """
+    inner, member = on_graph(part.map)
+    if inner is not LOW_RANK:
+        return part, 1.0
+    own = x[form.space.columns(member)]
+    scale = np.sqrt(form.space.members[member].loss_matrix(own).diagonal())
+    units = np.outer(scale, scale).ravel()
+    rows = sparse.diags_array(1 / units) @ part.map.operator(form.space)
+    return Part(part.atom, Rows(part.map.name, sparse.csr_array(rows))), units
+
+
 class Linearisation:
     """The conditions of a model whose terms are not merged, so that each keeps its multipliers.
 
@@ -74,6 +92,7 @@ class Linearisation:
         )
         answer = declared.Point(model, solution.x, solution.auxiliaries)
         x = expansion.tail.appended(answer.x, answer.auxiliaries)
+        parts, units = zip(*(_in_units(part, form, x) for part in parts), strict=True)
         self.objective = objective = Objective(replace(form, parts=parts), x)
         self.envelopes = [parts.index(Part(e.atom, e.map)) for e in objective.envelopes]
         self.point = point = Point(objective, x)
@@ -85,7 +104,7 @@ class Linearisation:
         self.slopes = []
         if self.envelopes:
             slopes = Duals(expansion, answer, solution.duals).slopes
-            self.slopes = [slopes[position] for position in self.envelopes]
+            self.slopes = [slopes[position] * units[position] for position in self.envelopes]
         self._measure()
 
     def _measure(self) -> None:

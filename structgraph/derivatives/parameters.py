@@ -150,7 +150,8 @@ def _through_prox(use: Use, at: Linearisation, side: Side) -> Array:
         array[entry] += sign * h
         moved = copy(term)
         vars(moved).update({n: _with_array(a, use.array, array) for n, a in vars(term).items()})
-        return sign * (replace(atom, term=moved).prox(v, 1 / envelope.weights) - here)
+        z = replace(atom, term=moved).prox(v, 1 / envelope.weights)
+        return np.asarray(sign * (z - here))
 
     gradient = np.zeros(use.array.shape)
     for entry, value in np.ndenumerate(use.array):

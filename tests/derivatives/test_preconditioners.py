@@ -1,0 +1,51 @@
+"""Latent and fused gradients: in any units of the nodes, and in few products."""
+
+import numpy as np
+import pytest
+
+import structgraph as sg
+from structgraph.derivatives import adjoint
+from structgraph.fast.lagrangian.model import Model
+
+P = 30
+RETURNS = sg.datasets.sector_returns(P, 3, 600)[0].to_numpy()
+PERIODS = [np.corrcoef(part.T) for part in np.split(RETURNS, 3)]
+DA = np.random.default_rng(0).normal(size=(P, P))
+
+
+def latent(scale=None):
+    scale = np.ones(P) if scale is None else scale
+    units = np.outer(scale, scale)
+    objective = 3 * sg.Gaussian(PERIODS[0] * units) + sg.L1(0.3 * units * (1 - np.eye(P)))
+    return sg.Problem(sg.LatentPrecision(2 * np.diag(scale**2)), objective)
+
+
+def fused():
+    problems = [sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(0.1)) for S in PERIODS]
+    return sg.Joint(problems, sg.Fused(0.05))
+
+
+def test_a_latent_precisions_nodes_may_have_any_units():
+    scale = np.logspace(-3, 3, P)
+    units = np.outer(scale, scale)
+    found = latent(scale).solve().vjp(DA * units)["S"] * units
+    assert found == pytest.approx(latent().solve().vjp(DA)["S"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("problem", "dA", "name", "without"),
+    [
+        (latent, DA, "around_factors", lambda point, free, inner: inner),
+        (fused, [DA, None, DA], "along_ties", lambda point, index, face, _: face.precondition),
+    ],
+)
+def test_a_preconditioner_halves_the_products(problem, dA, name, without, monkeypatch):
+    fit = problem().solve()
+    products = []
+    hessian = Model.hessian
+    monkeypatch.setattr(Model, "hessian", lambda *given: products.append(1) or hessian(*given))
+    found = fit.vjp(dA)["beta"]
+    with_it = len(products)
+    monkeypatch.setattr(adjoint, name, without)
+    assert found == pytest.approx(fit.vjp(dA)["beta"], rel=1e-4, abs=1e-4)
+    assert 2 * with_it < len(products) - with_it
