@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from scipy.cluster.hierarchy import leaves_list, linkage
 
 from structgraph._util.arrays import Array
-from structgraph.plot.sources import Groups, as_result, check_drawable, grouping
+from structgraph.plot.sources import Groups, Names, as_graph, check_drawable, grouping
 from structgraph.plot.style import LITERAL, axes
 
 WALK = 6  # steps, which spread over a cluster and seldom leave it
@@ -57,13 +57,15 @@ def _name_ticks(ax: Axes, ticks: Array, names: Sequence[Hashable], font: float) 
     ax.tick_params(length=0)
 
 
-def matrix(fit: object, *, groups: Groups = None, ax: Axes | None = None) -> Axes:
+def matrix(
+    fit: object, *, nodes: Names = None, groups: Groups = None, ax: Axes | None = None
+) -> Axes:
     """Show the edge weights or partial correlations, with each cluster's nodes together.
 
     The nodes are ordered by `groups`, or else by component, and within each by hierarchical
-    clustering of the graph.
+    clustering of the graph. See `graph` for a table of edges and its `nodes`.
     """
-    result = as_result(fit)
+    result = as_graph(fit, nodes)
     codes, names = grouping(result, groups)
     check_drawable(result)
     p = len(codes)

@@ -13,7 +13,7 @@ from structgraph.plot.sources import Drawable, Groups, edge_list, grouping
 from structgraph.plot.style import group_styles, heaviest_of, set_literal_texts, strokes
 
 FONT = 8  # points
-SHOWN_SHARES = (1, 0.25)  # of the heaviest weight
+LIGHT_SHARE = 0.25  # of the heavy sample line's weight
 # In inches, at that font.
 SYMBOL_WIDTH = 0.55
 LETTER_WIDTH = 0.06
@@ -36,15 +36,22 @@ class Key:
         self.texts: list[str] = []
         self._add_groups(results[0], groups, shape)
         n_groups = len(self.texts)
-        self._add_edges(weights, results[0].weight_name)
+        self._add_edges(weights, results[0].weight_name, min_weight)
         entry_width = SYMBOL_WIDTH + LETTER_WIDTH * max(map(len, self.texts))
         n_rows = math.ceil(len(self.texts) / max(int(width / entry_width), 1))
         if n_rows > 1:  # blanks let the edges start a column of their own
             n_rows = max(n_rows, len(self.texts) - n_groups)
-            self._add_blanks(n_groups, -n_groups % n_rows)
+            self._spread_groups(n_groups, n_rows)
             self._add_blanks(len(self.texts), -len(self.texts) % n_rows)
         self.columns = len(self.texts) // n_rows
         self.height = PADDING + ROW_HEIGHT * n_rows
+
+    def _spread_groups(self, n_groups: int, n_rows: int) -> None:
+        """Give the groups whole columns, whose lengths differ by one at most."""
+        n_columns = math.ceil(n_groups / n_rows)
+        for column in range(n_columns):
+            length = len(range(column, n_groups, n_columns))
+            self._add_blanks(column * n_rows + length, n_rows - length)
 
     def _add_blanks(self, position: int, count: int) -> None:
         self.handles[position:position] = [Line2D([], [], ls="") for _ in range(count)]
@@ -60,16 +67,23 @@ class Key:
         for name, colour, marker in zip(names, colours, markers, strict=True):
             self._add(str(name), marker=marker if shape.marker else "s", ls="", color=colour)
 
-    def _add_edges(self, weights: Array, name: str) -> None:
+    def _sample_sizes(self, min_weight: float) -> list[float]:
+        """A round, heavy weight and a light one, neither of which `min_weight` leaves out."""
+        heavy = float(f"{self.heaviest:.1g}")
+        if heavy <= min_weight:
+            heavy = max(float(f"{self.heaviest:.2g}"), min_weight)
+        light = max(LIGHT_SHARE * heavy, min_weight)
+        return [heavy, light] if light < heavy else [heavy]
+
+    def _add_edges(self, weights: Array, name: str, min_weight: float) -> None:
         signs = [sign for sign in (1, -1) if (sign * weights > 0).any()]
         if not signs:
             self._add("no edges", ls="")
             return
-        rounded = float(f"{self.heaviest:.1g}")
-        shown = np.outer(signs, SHOWN_SHARES).ravel() * rounded
+        shown = np.outer(signs, self._sample_sizes(min_weight)).ravel()
         colours, widths = strokes(shown, self.heaviest)
         for weight, colour, width in zip(shown, colours, widths, strict=True):
-            text = f"{name} {weight:.2g}".replace("-", "\N{MINUS SIGN}")
+            text = f"{name} {weight:.3g}".replace("-", "\N{MINUS SIGN}")
             self._add(text, color=colour, lw=width)
 
     def draw(self, owner: Axes | Figure, **place: object) -> None:

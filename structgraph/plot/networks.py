@@ -26,6 +26,9 @@ from structgraph.plot.sources import (
     Coordinates,
     Drawable,
     Groups,
+    Names,
+    as_graph,
+    as_graphs,
     as_result,
     check_drawable,
     coordinates,
@@ -196,7 +199,7 @@ class _Picture:
 
 
 def positions(
-    fit: object, *, labels: bool = True, min_weight: float = 0.0, seed: int = 0
+    fit: object, *, nodes: Names = None, labels: bool = True, min_weight: float = 0.0, seed: int = 0
 ) -> pd.DataFrame:
     """Where `graph` puts each node under these options: a table of x and y, to pass on as `pos`.
 
@@ -204,7 +207,7 @@ def positions(
     """
     fit = getattr(fit, "result_", fit)
     fits = fit if isinstance(fit, Iterable) else [fit]
-    layout = _lay_out([as_result(fit) for fit in fits], None, labels, min_weight, seed)
+    layout = _lay_out(as_graphs(fits, nodes), None, labels, min_weight, seed)
     names = pd.Index(layout.nodes, name="node", tupleize_cols=False)
     return pd.DataFrame(layout.points, index=names, columns=["x", "y"])
 
@@ -212,6 +215,7 @@ def positions(
 def graph(
     fit: object,
     *,
+    nodes: Names = None,
     pos: Coordinates | None = None,
     groups: Groups = None,
     labels: bool = True,
@@ -226,7 +230,10 @@ def graph(
     Parameters
     ----------
     fit
-        A `Result` or a fitted estimator.
+        A `Result`, a fitted estimator, or a DataFrame of edges with the columns source, target, and
+        weight, estimate or difference.
+    nodes
+        For a table of edges, all the nodes in order, so that those with no edge are drawn too.
     pos
         Each node's x and y, as on a map: a dict or a DataFrame by name, or an array in the order of
         the nodes. `positions` gives another picture's. If `ax` already shows something in these
@@ -243,7 +250,7 @@ def graph(
     ax
         The axes to draw on.
     """
-    result = as_result(fit)
+    result = as_graph(fit, nodes)
     picture = _Picture(
         result, _lay_out([result], pos, labels, min_weight, seed), groups, min_weight
     )
@@ -254,6 +261,7 @@ def graph(
 def graphs(
     fits: Iterable[object],
     *,
+    nodes: Names = None,
     titles: Iterable[Hashable] | None = None,
     pos: Coordinates | None = None,
     groups: Groups = None,
@@ -263,10 +271,10 @@ def graphs(
 ) -> Array:
     """Draw several graphs on one layout, and return an array of axes.
 
-    `fits` is a joint result or a list of results, and `titles` has a name for each. Widths are on
-    one scale. See `graph` for the other options.
+    `fits` is a joint result or a list of results or tables, and `titles` has a name for each.
+    Widths are on one scale. See `graph` for the other options.
     """
-    results = [as_result(fit) for fit in fits]
+    results = as_graphs(fits, nodes)
     if not 0 < len(results) <= MAX_PANELS:
         raise InputError(f"From 1 to {MAX_PANELS} graphs can be drawn together: pass a slice.")
     first = results[0]

@@ -1,6 +1,6 @@
 """What the pictures read. Results draw themselves, so their classes cannot be imported here."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
@@ -11,27 +11,35 @@ from scipy import sparse
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
+from structgraph.plot.edge_table import read_edge_table
 
 MAX_NODES = 2000  # past which a picture is a blur, and slow to lay out
 UNLABELLED = "no group"
 
 Groups: TypeAlias = ArrayLike | Mapping[Hashable, Hashable] | None
+Names: TypeAlias = Iterable[Hashable] | None
 Coordinates: TypeAlias = ArrayLike | pd.DataFrame | Mapping[Hashable, ArrayLike]
 
 
 class Drawable(Protocol):
-    """The part of a `Result` that is drawn."""
+    """The part of a `Result` or of a table of edges that is drawn as a graph."""
 
     @property
     def nodes(self) -> Nodes: ...
     @property
     def labels(self) -> Array: ...
     @property
-    def matrix(self) -> Array: ...
-    @property
     def adjacency(self) -> sparse.csr_array: ...
     @property
     def weight_name(self) -> str: ...
+    def _edge_list(self, min_weight: float) -> tuple[Array, Array, Array]: ...
+
+
+class DrawableResult(Drawable, Protocol):
+    """What the other pictures read of a `Result`."""
+
+    @property
+    def matrix(self) -> Array: ...
     @property
     def left(self) -> Array: ...
     @property
@@ -40,7 +48,6 @@ class Drawable(Protocol):
     def residual(self) -> float: ...
     @property
     def residual_history(self) -> Array: ...
-    def _edge_list(self, min_weight: float) -> tuple[Array, Array, Array]: ...
 
 
 class DrawablePath(Protocol):
@@ -69,12 +76,28 @@ class Grouping(NamedTuple):
     names: list[Hashable]
 
 
-def as_result(fit: object) -> Drawable:
+def as_result(fit: object) -> DrawableResult:
     """A result, or that of a fitted estimator."""
     result = getattr(fit, "result_", fit)
     if not hasattr(result, "residual_history"):
         raise InputError(f"Expected a Result or a fitted estimator, not {type(fit).__name__}.")
-    return cast(Drawable, result)
+    return cast(DrawableResult, result)
+
+
+def as_graph(fit: object, nodes: Names) -> Drawable:
+    """A table of edges among `nodes`, or a result, whose own nodes those must be."""
+    if isinstance(fit, pd.DataFrame):
+        return read_edge_table(fit, nodes)
+    result = as_result(fit)
+    if nodes is not None:
+        inputs.positions(nodes, result.nodes, "nodes")
+    return result
+
+
+def as_graphs(fits: Iterable[object], nodes: Names) -> list[Drawable]:
+    """Each of several fits or tables. A table alone is one graph."""
+    nodes = None if nodes is None else tuple(nodes)
+    return [as_graph(fit, nodes) for fit in ([fits] if isinstance(fits, pd.DataFrame) else fits)]
 
 
 def check_drawable(result: Drawable) -> None:

@@ -186,3 +186,68 @@ def test_several_graphs_share_the_given_places():
 def test_bad_coordinates_are_refused(pos, message):
     with pytest.raises(sg.InputError, match=message):
         sg.GraphicalLasso(0.3).fit(RETURNS.iloc[:, :3]).plot(pos=pos)
+
+
+EDGES = pd.DataFrame({"source": list("abc"), "target": list("bcd"), "weight": [0.2, -0.3, 0.0]})
+
+
+def key_texts(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize("column", ["weight", "estimate", "difference"])
+def test_a_table_of_edges_is_drawn_as_its_result_is(column):
+    result = sg.GraphicalLasso(0.3).fit(RETURNS.iloc[:, ::4]).result_
+    table = result.edges().rename(columns={"weight": column})[::-1]
+    ax = plot.graph(table, nodes=result.nodes)
+    lines, expected = ax.collections[0], result.plot().collections[0]
+    np.testing.assert_allclose(lines.get_segments(), expected.get_segments())
+    np.testing.assert_allclose(lines.get_linewidths(), expected.get_linewidths())
+    assert key_texts(ax)[0].startswith(column)
+
+
+def test_tested_edges_are_drawn_with_or_without_the_lone_nodes():
+    X = np.random.default_rng(0).standard_normal((300, 4))
+    X[:, 2] += X[:, 1]
+    found = sg.edge_tests(X).query("q_value < 0.001")
+    assert [text.get_text() for text in plot.graph(found).texts] == ["1", "2"]
+    assert list(plot.positions(found, nodes=range(4)).index) == [0, 1, 2, 3]
+    panels = plot.graphs([found, found[:0]], nodes=iter(range(4)))
+    assert [len(ax.texts) for ax in panels] == [4, 4]
+    shown = plot.matrix(found, nodes=range(4)).images[0].get_array()
+    assert shown.shape == (4, 4) and shown.max() == found.estimate.item()
+
+
+@pytest.mark.parametrize(
+    ("table", "nodes", "cause"),
+    [
+        (RETURNS, None, "needs the columns"),
+        (EDGES, list("abc"), "nodes lacks 'd'"),
+        (EDGES[:0], None, "no edges"),
+        (EDGES.assign(weight=[1, np.nan, 1]), None, "rows 1 .* finite weight"),
+        (EDGES.assign(target=list("bad")), None, "rows 1 .* repeat a pair"),
+        (EDGES.assign(target=list("bcc")), None, "rows 2 .* to itself"),
+    ],
+)
+def test_a_bad_table_of_edges_is_refused_by_name(table, nodes, cause):
+    with pytest.raises(sg.InputError, match=cause):
+        plot.graph(table, nodes=nodes)
+
+
+@pytest.mark.parametrize(
+    ("weights", "min_weight", "shown"),
+    [
+        ([0.3, 0.3, 0.1], 0.0, [0.3, 0.075]),
+        ([0.3, 0.3, 0.1], 0.15, [0.3, 0.15]),
+        ([0.14, 0.14, 0.1], 0.12, [0.14, 0.12]),
+        ([0.3, 0.3, 0.1], 0.3, [0.3]),
+    ],
+)
+def test_the_key_shows_no_weight_that_is_left_out(weights, min_weight, shown):
+    ax = plot.graph(EDGES.assign(weight=weights), min_weight=min_weight)
+    assert key_texts(ax) == [f"weight {weight}" for weight in shown]
+
+
+def test_the_key_shares_the_groups_evenly_among_its_columns():
+    ax = plot.graph(EDGES, nodes=list("abcde"), groups=list("VWXYZ"))
+    assert key_texts(ax)[:8] == ["V", "W", "X", "", "Y", "Z", "", ""]
