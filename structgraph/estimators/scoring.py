@@ -1,6 +1,7 @@
-"""What a fitted estimator says about new rows."""
+"""What a fitted estimator says about new rows, and about its nodes."""
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
@@ -19,7 +20,7 @@ from structgraph.preparing.table import Table
 
 
 class Scoring:
-    """The methods of a fitted `GraphEstimator` that take rows."""
+    """The methods of a fitted `GraphEstimator` that take rows or describe the fit."""
 
     covariance: str | None
     result_: Result
@@ -137,6 +138,11 @@ class Scoring:
         means = conditional_means(density, recoding, recoding(rows))
         values[:, positions] = np.where(gaps, means, rows)
         return with_values(X, values, positions[gaps.any(axis=0)])
+
+    def node_table(self) -> pd.DataFrame:
+        """A row for each node, indexed by its name. See `Result.node_table` for the columns."""
+        check_is_fitted(self)
+        return self.result_.node_table()
 
     def get_precision(self) -> Array | sparse.csr_array:
         """The precision in the units of X, which is sparse past 10,000 nodes.

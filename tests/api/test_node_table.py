@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.exceptions import NotFittedError
 
 import structgraph as sg
 from structgraph.api.node_table import node_table
@@ -76,3 +77,10 @@ def test_more_nodes_than_a_dense_matrix_can_have():
     table = node_table(result)
     np.testing.assert_allclose(table.predictability, table.strength**2, atol=1e-9)
     assert table.community.nunique() == p // 2
+
+
+def test_a_fitted_estimator_has_the_table_of_its_result():
+    model = sg.GraphicalLasso(0.15)
+    with pytest.raises(NotFittedError):
+        model.node_table()
+    pd.testing.assert_frame_equal(model.fit(blocks()).node_table(), node_table(model.result_))
