@@ -85,6 +85,10 @@ def memory(X, rng, persistence=0.8):
     return lfilter([1], [1, -persistence], X[1:], axis=0, zi=start)[0]
 
 
+def short_memory(X, rng):
+    return memory(X, rng, 0.5)
+
+
 def subjects(X, rng, n_each=10):
     """Half of the variance is between subjects, whose rows stand together."""
     n_subjects = len(X) // (n_each + 1)
@@ -293,6 +297,7 @@ GROUPS = [
     Groups(sg.GraphicalLasso(0.05, correlation="spearman"), (200, 400), answers, higher_answers),
     Groups(LASSO, (900, 300), last_rows=memory),
     Groups(sg.GraphicalLasso(0.05, nu=4), (300, 100), last_rows=tails),
+    Groups(LASSO, (900, 300), short_memory, memory),
 ]
 
 
@@ -328,7 +333,10 @@ def run_groups(args):
     names = "False alarms", "Any pair listed", "Cut detected", "Cut listed", "False among listed"
     header("Estimator", "p", "Sizes", "Rows", *names)
     for case in GROUPS[args.first : args.last]:
-        rows = words(case.rows) if case.last_rows is None else f"last: {words(case.last_rows)}"
+        rows = words(case.rows)
+        if case.last_rows is not None:
+            others = "" if case.rows is normal else f"{rows}, "
+            rows = f"{others}last: {words(case.last_rows)}"
         sizes = ", ".join(map(str, case.sizes))
         row(f"`{case.estimator}`", case.p, sizes, rows, *group_rates(case, args))
 

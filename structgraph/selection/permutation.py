@@ -37,9 +37,9 @@ class GroupTest:
     edges
         A row for each pair, with source, target, difference, p_value and q_value. The difference is
         the second group's weight less the first's, or the range of the weights of more groups. A
-        p-value counts the shuffles of its own pair. A q-value counts those of all the pairs, so it
-        can be the smaller. Of the pairs whose q-value is below some level, about that share at most
-        do not differ.
+        p-value counts the shuffles of its own pair. A q-value counts those of all the pairs, and is
+        never below the overall p-value. Of the pairs whose q-value is below some level, about that
+        share at most do not differ.
     weights
         The same rows, with each group's weight in a column.
     block_length
@@ -168,6 +168,7 @@ def group_test(
     block_length
         Move runs of this many rows together, such as the repeated measurements of one subject. By
         default it is 1, or a few times the rows' memory, with some rows left out between the runs.
+        Groups whose memories differ are instead thinned to rows that are about independent.
     n_jobs, progress
         Workers, and whether to show a bar. The result does not depend on `n_jobs`.
     """
@@ -199,10 +200,13 @@ def group_test(
     warn_if_early(endings, estimator.tol, category=ConvergenceWarning)
 
     scores = _scores(sparse.vstack([shuffle.values for shuffle in shuffles], format="csr"))
+    p_value = _overall_p_value(scores)
+    # Listing no pair unless the graphs differ can only lower the share of false discoveries.
+    gated = np.maximum(q_values(_pooled_p_values(scores), scores.shape[1]), p_value)
     edges = pair_names(read.columns).assign(
         difference=weights[1] - weights[0] if len(weights) == 2 else np.ptp(weights, axis=0),
         p_value=_p_values(scores),
-        q_value=q_values(_pooled_p_values(scores), scores.shape[1]),
+        q_value=gated,
     )
     by_group = pd.DataFrame(weights.T, columns=pd.Index(list(tables), tupleize_cols=False))
-    return GroupTest(_overall_p_value(scores), edges, by_group, blocks.length)
+    return GroupTest(p_value, edges, by_group, blocks.length)

@@ -9,8 +9,9 @@ from scipy.special import chdtrc
 
 from structgraph._util.arrays import Array
 from structgraph._util.errors import InputError
-from structgraph.preparing.evidence import evidence_of
+from structgraph.preparing.evidence import Evidence, evidence_of
 from structgraph.preparing.groups import Groups
+from structgraph.preparing.memory import mean_inflation
 from structgraph.preparing.noise import FALSE_ALARMS
 from structgraph.preparing.recipe import Recipe
 from structgraph.preparing.scales import are_answers
@@ -19,6 +20,9 @@ from structgraph.selection.resampling import FEWEST_BLOCKS
 
 # In a block, of which the last is left out. Neighbouring blocks then share about 1% of a variance.
 MEMORIES = 5
+# Factors by which memory multiplies the variance of a correlation.
+ALIKE = 1.1  # between groups; the statistic is studentised, which allows for so small a difference
+INDEPENDENT = 1.02  # in thinned rows, where nothing allows for what is left
 
 
 def _aligned(rows: Array, recipe: Recipe) -> Array:
@@ -76,18 +80,44 @@ def _gaps_differ(tables: list[Array]) -> bool:
 
 
 class _Cut(NamedTuple):
-    """A block takes up `length` rows, of which it keeps the first."""
+    """Each group's blocks take up so many rows, of which they keep the first `n_kept`."""
 
-    length: int
+    lengths: list[int]
     n_kept: int
 
 
-def _memory(rows: Array) -> float:
+def _memory(evidence: Evidence) -> float:
     """That of the slowest pair of columns, since any one pair can raise an alarm."""
-    return float(evidence_of(rows, None).inflation(*np.triu_indices(rows.shape[1], 1)).max())
+    p = evidence.order.autocorrelations.shape[1]
+    return float(evidence.inflation(*np.triu_indices(p, 1)).max())
+
+
+def _independent_spacing(evidence: Evidence) -> int:
+    """The least step, of a memory or more, at which neighbouring rows are about independent.
+
+    Longer lags are not read, since their noise would add up to more than their memory.
+    """
+    spacing = round(_memory(evidence))
+    while mean_inflation(evidence.order.autocorrelations[spacing - 1 : spacing]) > INDEPENDENT:
+        spacing += 1
+    return spacing
+
+
+def _check_length(label: Hashable, n_rows: int, spacing: int) -> None:
+    needed = 2 * spacing * FEWEST_BLOCKS
+    if n_rows < needed:
+        raise InputError(
+            f"The rows have a memory of about {spacing} steps, so a group needs {needed} rows to "
+            f"be shuffled, and {label!r} has {n_rows}. If the series wander, as prices do, pass "
+            "their differences."
+        )
 
 
 def _cut(tables: dict[Hashable, Array], block_length: int | None) -> _Cut:
+    """Blocks are exchangeable only if the groups' memories are alike. If not, thin each group.
+
+    Studentising is not enough then, since a penalty lets more of a larger noise through.
+    """
     shortest = min(tables, key=lambda label: len(tables[label]))
     n_rows = len(tables[shortest])
     if block_length is not None:
@@ -96,19 +126,22 @@ def _cut(tables: dict[Hashable, Array], block_length: int | None) -> _Cut:
                 f"The group {shortest!r} has {n_rows} rows, which is under two blocks of "
                 f"block_length = {block_length}."
             )
-        return _Cut(block_length, block_length)
-    memory = max(_memory(rows) for rows in tables.values())
+        return _Cut([block_length] * len(tables), block_length)
+    evidences = [evidence_of(rows, None) for rows in tables.values()]
+    inflations = [evidence.mean_inflation for evidence in evidences]
+    if max(inflations) > ALIKE * min(inflations):
+        spacings = [_independent_spacing(evidence) for evidence in evidences]
+        for (label, rows), spacing in zip(tables.items(), spacings, strict=True):
+            if spacing > 1:
+                _check_length(label, len(rows), spacing)
+        return _Cut(spacings, 1)
+    memory = max(_memory(evidence) for evidence in evidences)
     if memory == 1:
-        return _Cut(1, 1)
+        return _Cut([1] * len(tables), 1)
     spacing = round(memory)
+    _check_length(shortest, n_rows, spacing)
     length = min(MEMORIES * spacing, n_rows // FEWEST_BLOCKS)
-    if length < 2 * spacing:
-        raise InputError(
-            f"The rows have a memory of about {spacing} steps, so a group needs "
-            f"{2 * spacing * FEWEST_BLOCKS} rows to be shuffled in blocks, and {shortest!r} has "
-            f"{n_rows}. If the series wander, as prices do, pass their differences."
-        )
-    return _Cut(length, length - spacing)
+    return _Cut([length] * len(tables), length - spacing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,7 +175,7 @@ def blocks_of(
     """Cut the groups into blocks. Rows without memory are each a block."""
     cut = _cut(tables, block_length)
     sizes = np.array([len(rows) for rows in tables.values()])
-    n_blocks = sizes // cut.length
+    n_blocks = sizes // cut.lengths
     starts = [
         first + np.arange(count) * size // count
         for first, count, size in zip(np.cumsum(sizes) - sizes, n_blocks, sizes, strict=True)

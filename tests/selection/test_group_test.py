@@ -102,6 +102,26 @@ def test_series_with_the_same_graph_raise_no_more_alarms_than_chance():
     assert np.mean(p_values) > 0.35  # it is 0.55 by chance, and 0.1 if rows are shuffled singly
 
 
+def test_groups_whose_memories_differ_are_thinned_to_independent_rows():
+    rng = np.random.default_rng(0)
+    plain = chain(rng, 900)
+    series = lfilter([1], [1, -0.8], chain(rng, 6000), axis=0)
+    blocks = blocks_of({"plain": plain, "series": series}, None, rng)
+    first, second = blocks.dealt(np.arange(len(blocks.positions)))
+    assert blocks.length == 1
+    np.testing.assert_array_equal(first, plain)
+    assert len(second) >= 500  # one row in 11 leaves an autocorrelation of 0.086
+    assert variance_ratio(second[:500], 5) < 1.2  # it is 2.8 in consecutive rows
+    assert blocks_of({"a": series, "b": series[::-1]}, None, rng).length > 10
+
+
+def test_no_pair_is_listed_unless_the_graphs_differ():
+    rng = np.random.default_rng(0)
+    for _ in range(6):
+        test = sg.group_test(LASSO, [chain(rng, 200), chain(rng, 200, cut=True)], None, 9)
+        assert test.edges.q_value.min() >= test.p_value
+
+
 def test_gaps_stay_in_their_group_while_the_values_move():
     rng = np.random.default_rng(0)
     first, second = chain(rng, 50), chain(rng, 70)
