@@ -27,7 +27,12 @@ def lasso(S):
 def in_fits(X):
     S = X.T @ X / len(X)
     header(f"Model, {len(S)} nodes", "Fit, s", "Gradient, s", "Gradient, in fits")
-    problems = {"Lasso": lasso(S), "Laplacian": sg.Problem(sg.Laplacian(), sg.Gaussian(S))}
+    problems = {
+        "Lasso": lasso(S),
+        "Laplacian": sg.Problem(sg.Laplacian(), sg.Gaussian(S)),
+        "Unit degrees": sg.Problem(sg.Laplacian(), sg.Gaussian(S), [sg.Degree(1.0)]),
+        "Hidden factors": sg.Problem(sg.LatentPrecision(0.5), sg.Gaussian(S) + sg.L1(0.05)),
+    }
     for name, problem in problems.items():
         fit = problem.solve()
         fit.vjp(S)  # it loads the compiled code

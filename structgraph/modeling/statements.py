@@ -19,6 +19,7 @@ from structgraph._util import cvxpy_internals as internals
 from structgraph._util.arrays import Array, read_only
 from structgraph._util.cvxpy_internals import Node, Slot
 from structgraph._util.errors import InputError, UnsupportedError
+from structgraph._util.floats import ROUNDING
 from structgraph._util.inputs import MAX_NODES
 from structgraph.modeling.product import AnySpace
 from structgraph.modeling.spaces import Space, View
@@ -139,7 +140,10 @@ class _Evaluation:
         excess = internals.excess(condition, self.arguments(condition))
         if not (excess > 0).any():
             return True
-        if excess.max() > self.tolerance * max(map(self._size, condition.args)):
+        size = max(map(self._size, condition.args))
+        if internals.kind(condition) == "==" and excess.max() <= ROUNDING * size:
+            return True  # a constant may be symmetric only to its rounding
+        if excess.max() > self.tolerance * size:
             return False
         if not isinstance(self.values, ValuesAt):
             return True

@@ -175,3 +175,13 @@ def test_malformed_terms():
         sg.Problem(sg.Laplacian(), LOSS, [Misspelt(1)])
     with pytest.raises(sg.InputError, match=r"Short.project\(\) must return"):
         sg.Problem(sg.Laplacian(), LOSS, [Short()]).solve()
+
+
+def test_a_constant_may_be_symmetric_only_to_its_rounding():
+    G = sg.Precision(nodes=8)
+    shift = np.corrcoef(X.T)
+    shift = (shift + shift.T) / 2
+    rounded = shift.copy()
+    rounded[0, 1] = np.nextafter(shift[0, 1], 2)
+    fits = [sg.Problem(G, LOSS + cp.lambda_max(G.matrix + A)).solve() for A in (shift, rounded)]
+    assert fits[1].objective == pytest.approx(fits[0].objective)
