@@ -58,7 +58,7 @@ def _aligned(frame: Any, key: Key, problem: BaseProblem[Any]) -> Any:
 
 def _assign(parameter: Any, value: Array) -> None:
     """A product in float32 is semidefinite only to its rounding, which CVXPY would refuse."""
-    is_semidefinite = parameter.attributes["PSD"] or parameter.attributes["NSD"]
+    is_semidefinite = parameter.is_psd() or parameter.is_nsd()
     if is_semidefinite and value.shape == parameter.shape and np.isfinite(value).all():
         nearest = parameter.project(value)
         if np.abs(nearest - value).max() <= len(value) * ROUNDING * np.abs(value).max():

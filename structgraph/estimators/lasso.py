@@ -56,6 +56,7 @@ class LassoPenalty(Sparsity):
     takes_relaxation = True
 
     settings: Settings
+    is_cross_validated: bool
 
     def stand_in(self) -> float:
         return 1.0
@@ -109,9 +110,10 @@ class LassoPenalty(Sparsity):
         finer = finer[finer > grid[-1]] * JUST_BELOW
         return np.unique(np.concatenate([grid, finer]))[::-1]
 
-    def stride(self, criterion: str) -> int:
+    @property
+    def stride(self) -> int:
         """Over many nodes, a held-out loss is so smooth that every other value shows its turn."""
-        return 2 if criterion == "cv" and len(self.data.nodes) > MANY_NODES else 1
+        return 2 if self.is_cross_validated and len(self.data.nodes) > MANY_NODES else 1
 
     def may_stop_at(self, value: float, criterion: str) -> bool:
         """A new edge costs the BIC in full at once, and gains only as the penalty falls.
@@ -169,6 +171,7 @@ class LassoEstimator(PrecisionEstimator):
             data=data,
             mean_degree=self.mean_degree,
             settings=self._fitter.settings,
+            is_cross_validated=self._search_settings(data, False).criterion == "cv",
         )
 
     def _parameters(self, data: Data) -> list[Parameter]:

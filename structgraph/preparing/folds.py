@@ -20,7 +20,8 @@ Splitter: TypeAlias = int | BaseCrossValidator | Iterable[tuple[Array, Array]] |
 
 USUAL_FOLDS = 5
 # The noise in a score averages out over nodes as it does over folds, so a large graph needs fewer
-# folds. Those that are used must score this many nodes between them, and this many values.
+# folds. Those that are used must score this many nodes between them, and this many values, unless
+# that would more than double the work.
 ENOUGH_NODES = 400
 ENOUGH_VALUES = 25_000
 SAMPLES_PER_RUN = 10  # so that few of a run's rows are near enough to its ends to be given away
@@ -130,8 +131,9 @@ def _folds_needed(tables: Sequence[Table]) -> int:
         n_samples = table.evidence.n_independent * sizes.mean() ** 2 / (sizes**2).mean()
         n_values += n_samples * len(table.nodes)
         n_nodes += len(table.nodes)
-    needed = max(ENOUGH_NODES / n_nodes, ENOUGH_VALUES * USUAL_FOLDS / n_values)
-    return min(ceil(needed), USUAL_FOLDS)
+    for_nodes = ceil(ENOUGH_NODES / n_nodes)
+    for_values = ceil(ENOUGH_VALUES * USUAL_FOLDS / n_values)
+    return min(max(for_nodes, for_values), 2 * for_nodes, USUAL_FOLDS)
 
 
 def _folds_of(table: Table, cv: Splitter, listed: list[_Fold] | None, needed: int) -> list[_Fold]:

@@ -91,7 +91,8 @@ class GridParameter(Parameter):
         """The values among which ``"auto"`` chooses."""
         return self.grid(self.grid_size, values)
 
-    def stride(self, criterion: str) -> int:
+    @property
+    def stride(self) -> int:
         """The steps along the grid from one value of a walk to the next, which are 1 or 2."""
         return 1
 
@@ -149,7 +150,8 @@ class Sparsity(GridParameter):
         fewer, more = sorted([best.summary.n_edges, last.summary.n_edges])
         if more < MORE_EDGES * fewer + FEW_EDGES_PER_NODE * len(self.data.nodes):
             return False
-        return len(candidates) - 1 - position >= FRUITLESS or last.is_clearly_worse_than(best)
+        steps_past = (len(candidates) - 1 - position) * self.stride
+        return steps_past >= FRUITLESS or last.is_clearly_worse_than(best)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

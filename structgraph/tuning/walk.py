@@ -22,9 +22,7 @@ def walk(
     """Choose a value from the parameter's grid, and a relaxation if that is open."""
     criterion = criterion_for(tuner, parameter, values)
     grid = parameter.search_grid(tuner.settings.criterion, values)
-    coarse = grid[
-        np.unique([*range(0, len(grid), parameter.stride(tuner.settings.criterion)), len(grid) - 1])
-    ]
+    coarse = grid[np.unique([*range(0, len(grid), parameter.stride), len(grid) - 1])]
     verdicts = _judge_until_turned(criterion, parameter, coarse, relaxation, values)
     if not verdicts:
         raise _no_solution(criterion)

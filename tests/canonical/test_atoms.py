@@ -10,6 +10,7 @@ import structgraph as sg
 from structgraph.canonical import atoms, cones, couplings, elementwise, jacobians, vector_atoms
 from structgraph.canonical.eigenvalues import OfEigenvalues
 from structgraph.canonical.prox_checks import checked_prox
+from structgraph.derivatives.differences import Differenced
 from structgraph.fast.admm.lifting import Graph
 from structgraph.linalg.edges import Edges
 from structgraph.variables.symmetric import SymmetricSpace
@@ -121,6 +122,7 @@ def test_every_atom_with_a_prox_is_listed():
     kinds.remove(cones.PackedSemidefiniteCone)  # nine entries are no triangle: see below
     kinds.remove(Graph)  # it is ADMM's own, and tested with the products
     kinds.remove(couplings.Coupled)  # its kernel is tested with the joint problems
+    kinds.remove(Differenced)  # it only wraps another atom, and is tested with the gradients
     assert {type(atom) for atom, _ in CASES} == kinds
 
 

@@ -164,10 +164,10 @@ def factors():
 
 
 def on_a_grid():
-    samples = np.random.default_rng(0).normal(size=(40, 625))
-    samples = samples + np.roll(samples, 1, axis=1) + np.roll(samples, 25, axis=1)
+    samples = np.random.default_rng(0).normal(size=(40, 1600))
+    samples = samples + np.roll(samples, 1, axis=1) + np.roll(samples, 40, axis=1)
     loss = sg.Gaussian.from_samples(samples)
-    return sg.Problem(sg.Precision(), loss + sg.L1(0.05), [sg.Support(sg.lattice(25, 25))])
+    return sg.Problem(sg.Precision(), loss + sg.L1(0.05), [sg.Support(sg.lattice(40, 40))])
 
 
 def with_rows():

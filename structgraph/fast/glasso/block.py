@@ -11,7 +11,7 @@ from structgraph._util.driver import Monitor
 from structgraph._util.errors import UnboundedError
 from structgraph._util.floats import LONG_ROUNDING
 from structgraph.canonical.boundedness import NO_PRECISION, SINGULAR
-from structgraph.fast.glasso.bounds import least_share, nearest_to_identity, sparse_slope
+from structgraph.fast.glasso.bounds import least_share, sparse_slope
 from structgraph.fast.glasso.pivoting import Dual
 from structgraph.fast.glasso.sweep import update_columns
 from structgraph.linalg.anderson import Anderson
@@ -22,6 +22,7 @@ MEMORY = 5  # sweeps that Anderson's method looks back on, each of which holds p
 
 # The first W
 DEFINITE = 1e-9  # the least eigenvalue that leaves the columns' systems solvable
+POWER_STEPS = 10  # each costs a pass over a sparse precision, and later ones seldom change the answer
 INFLATED = 0.1  # the least eigenvalue that inflating the diagonal gives
 DEFLATABLE = 1.5  # the least eigenvalue over the inflation, from which all of that can go at once
 
@@ -48,6 +49,22 @@ def _is_definite(W: Array) -> bool:
     return cholesky(shifted) is not None
 
 
+def _is_dominant(theta: sparse.csr_array) -> bool:
+    """Whether the diagonal outweighs the rest of each row, at some scale of the nodes.
+
+    That proves theta definite. The power method on the entries' sizes heads for the best scale.
+    """
+    sizes = abs(theta)
+    diagonal = theta.diagonal()
+    scale = np.ones(len(diagonal))
+    for _ in range(POWER_STEPS):
+        sums = sizes @ scale / diagonal
+        if (sums < (2 - DEFINITE) * scale).all():
+            return True
+        scale = sums
+    return False
+
+
 class Block:
     """One connected block of the screened problem. Its arrays are those of `Dual`.
 
@@ -59,6 +76,8 @@ class Block:
         The inverse of a start, until the first W is made from it.
     inflation
         What has been added to W's diagonal, for now, to make it definite.
+    is_unchecked
+        Whether W is still only taken to be definite, as a cold one is unless C is not.
     change, degree
         The largest change in the last sweep, and the mean number of neighbours.
     lag
@@ -99,6 +118,7 @@ class Block:
         factor = cholesky(C.copy()) if has_no_penalty else None
         if factor is not None:
             start = inverse(factor)
+        self.is_unchecked = start is None and not (self.has_fixed or self.has_ridge)
         self.guess = None if start is None else self._evaluate(start)
         if start is not None and self.guess is not None:
             np.divide(start, -start.diagonal()[:, None], out=self.B)
@@ -160,11 +180,8 @@ class Block:
 
     def _first_dual(self) -> Array:
         """A definite W within its bounds, if need be by inflating the diagonal for a while."""
-        if self.guess is None and not self.has_ridge:
-            W = np.empty_like(self.C)
-            is_dominant = nearest_to_identity(self.lower, self.upper, W) < 2 - DEFINITE
-            if is_dominant:
-                return W
+        if self.is_unchecked:
+            return self._cold()
         for W in self._candidates():
             if _is_definite(W):
                 return W
@@ -177,6 +194,17 @@ class Block:
         self.W = self._first_dual()
         self.guess = None
         return self.W
+
+    def _confirm_definite(self) -> bool:
+        """Factor an unchecked W. If it is not definite, start again with care."""
+        assert self.W is not None
+        if self.is_unchecked and not _is_definite(self.W):
+            self.W = None
+            self.B = np.zeros_like(self.B)
+            self.change = np.inf
+            self.is_stale = False
+        self.is_unchecked = False
+        return self.W is not None
 
     def _deflate(self, W: Array) -> None:
         smallest = float(np.linalg.eigvalsh(W)[0])
@@ -217,6 +245,8 @@ class Block:
         )
         if not error_norm + miss < NEAR_INVERSE:
             return False
+        if self.is_unchecked and not (_is_dominant(theta) or self._confirm_definite()):
+            return False
         slope = miss + (norm + 1) * error / (1 - error_norm)
         size = abs(theta).sum(axis=1).max() * np.sqrt(theta.nnz) / p
         self._keep_if_best(theta, slope * max(size, 1.0))
@@ -226,7 +256,10 @@ class Block:
         """Evaluate the precision that the columns imply; if it is indefinite, a shrunken one."""
         self.is_stale = False
         unexplained = self.unexplained()
-        if unexplained.min() > 0 and not self._bound_residual(unexplained):
+        is_positive = unexplained.min() > 0
+        if is_positive and self._bound_residual(unexplained):
+            return
+        if self.W is not None and self._confirm_definite() and is_positive:
             theta = symmetrise(self.B / -unexplained[:, None])
             for share in SHRINKAGE:
                 np.fill_diagonal(theta, 1 / unexplained)
@@ -268,6 +301,8 @@ class Block:
         if self.inflation:
             self._deflate(W)
             return np.inf
+        if not (self._is_sparse or self._confirm_definite()):
+            return np.inf
         self.is_stale = True
         return change
 
@@ -288,6 +323,8 @@ class Block:
             return change
         if self.lag * change <= self.tol:
             self.evaluate_columns()
+            if self.W is None:
+                return np.inf
             if change > 0 and self.residual < np.inf:
                 self.lag = self.residual / change / NEAR
         if self.residual > self.tol and extrapolates:

@@ -23,19 +23,6 @@ def least_share(C: Array, lower: Array, upper: Array) -> float:
 
 
 @kernel
-def nearest_to_identity(lower: Array, upper: Array, W: Array) -> float:
-    """Set each entry of W as near to zero as its bounds allow. Return the largest row sum."""
-    norm = 0.0
-    for j in range(len(W)):
-        total = 0.0
-        for i in range(len(W)):
-            W[j, i] = min(max(lower[j, i], 0.0), upper[j, i])
-            total += abs(W[j, i])
-        norm = max(norm, total)
-    return norm
-
-
-@kernel
 def sparse_slope(
     W: Array, lower: Array, upper: Array, starts: Array, others: Array, theta: Array
 ) -> tuple[float, float, float, float]:

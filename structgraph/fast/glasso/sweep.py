@@ -28,7 +28,8 @@ def _move_row(W: Array, j: int, column: Array, overshoot: float, steps: Array) -
 @inlined
 def _keep_beta(B: Array, j: int, lasso: Lasso, count: int) -> None:
     for i in range(len(B)):
-        B[j, i] = 0.0
+        if B[j, i] != 0:  # a store would have all of a sparse row written back to memory
+            B[j, i] = 0.0
     for a in range(count):
         B[j, lasso.active[a]] = lasso.beta[a]
 
