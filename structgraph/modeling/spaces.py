@@ -527,7 +527,7 @@ class Space(ABC):
         """Move x here from a space of the same kind and nodes, dropping edges that are absent."""
         if source.edges is self.edges:
             return x
-        used = np.flatnonzero(source.weights(x))
+        used = np.flatnonzero(source.weights(x) != 0)
         edges = source.edges.select(used)
         moved = np.zeros(self.size)
         if self.edges.is_complete and self.edges.heads is None:

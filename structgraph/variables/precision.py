@@ -38,7 +38,7 @@ class PrecisionSpace(SymmetricSpace):
         edges = self.edges
         w = self.weights(x)
         if not edges.is_sparse:  # the point itself may be sparse
-            edges = edges.select(np.flatnonzero(w))
+            edges = edges.select(np.flatnonzero(w != 0))
             w = w[w != 0]
         if not edges.is_sparse:
             return super().log_gdet(x)
