@@ -1,6 +1,7 @@
 """One connected block of a graphical lasso, and its sweeps over the columns of the dual."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from structgraph._util.driver import Monitor
 from structgraph._util.errors import UnboundedError
 from structgraph._util.floats import LONG_ROUNDING
 from structgraph.canonical.boundedness import NO_PRECISION, SINGULAR
-from structgraph.fast.glasso.bounds import least_share, sparse_slope
+from structgraph.fast.glasso.bounds import Bounds, least_share, sparse_slope
 from structgraph.fast.glasso.pivoting import Dual
 from structgraph.fast.glasso.sweep import update_columns
 from structgraph.linalg.anderson import Anderson
@@ -22,7 +23,9 @@ MEMORY = 5  # sweeps that Anderson's method looks back on, each of which holds p
 
 # The first W
 DEFINITE = 1e-9  # the least eigenvalue that leaves the columns' systems solvable
-POWER_STEPS = 10  # each costs a pass over a sparse precision, and later ones seldom change the answer
+POWER_STEPS = (
+    10  # each costs a pass over a sparse precision, and later ones seldom change the answer
+)
 INFLATED = 0.1  # the least eigenvalue that inflating the diagonal gives
 DEFLATABLE = 1.5  # the least eigenvalue over the inflation, from which all of that can go at once
 
@@ -32,12 +35,12 @@ LOOSE_BOUND = 30.0  # short of tol, a bound on the error this near the slope is 
 SHRINKAGE = (0.99, 0.95, 0.8, 0.5, 0.0, 0.0)  # of the off-diagonal, after each failure
 
 # Sweeps that contract this fast need no extrapolation, and may leave dense columns inexact.
-QUICK = 0.4
-SLACK = 0.003  # of the last sweep's largest change, which is many times a usual one
+QUICK = 0.3
+SLACK = 0.02  # of the last sweep's largest change; the next is about a tenth of that
 FIRST_CHANGE = 0.1  # about what a first sweep gives
 
-# With this many nodes for each neighbour, a factorisation costs several sweeps, so it is avoided.
-SPARSE = 40
+# With this many nodes for each neighbour, a factorisation costs more than a sweep, so it is avoided.
+SPARSE = 20
 OVERSHOOT = 0.22  # over-relaxing, in place of extrapolating, saves about a fifth of the sweeps
 OVERSHOOT_FROM = 0.02  # once the change is so small that W stays definite
 NEAR_INVERSE = 0.5  # the norm of ``theta W - I`` up to which it bounds the residual
@@ -89,16 +92,26 @@ class Block:
     """
 
     def __init__(
-        self, C: Array, lower: Array, upper: Array, ridge: Array, start: Array | None, tol: float
+        self,
+        C: Array,
+        radius: Array,
+        is_attractive: bool,
+        ridge: Array,
+        start: Array | None,
+        tol: float,
     ) -> None:
+        """W may lie `radius` from C. If the precision `is_attractive`, W may be any higher."""
         p = len(C)
         self.C = C
-        self.lower = lower
-        self.upper = upper
+        self.radius = radius
+        self.is_attractive = is_attractive
         self.ridge = ridge
         self.tol = tol
         self.has_ridge = bool(ridge.any())
-        self.has_fixed = bool(np.count_nonzero(lower == upper) > p)
+        is_fixed = radius == 0
+        if radius.ndim:
+            np.fill_diagonal(is_fixed, False)
+        self.has_fixed = not is_attractive and bool(is_fixed.any())
 
         self.W: Array | None = None
         self.B = np.zeros((p, p))
@@ -114,7 +127,7 @@ class Block:
         self.theta: Array | sparse.csr_array | None = None
         self.residual = np.inf
 
-        has_no_penalty = self.has_fixed and not self.has_ridge and np.array_equal(lower, upper)
+        has_no_penalty = self.has_fixed and not self.has_ridge and not radius.any()
         factor = cholesky(C.copy()) if has_no_penalty else None
         if factor is not None:
             start = inverse(factor)
@@ -124,6 +137,31 @@ class Block:
             np.divide(start, -start.diagonal()[:, None], out=self.B)
             np.fill_diagonal(self.B, 0.0)
             self.diagonal = start.diagonal().copy()
+
+    @cached_property
+    def _formed_bounds(self) -> Bounds:
+        lower = self.C - self.radius
+        upper = np.full_like(lower, np.inf) if self.is_attractive else self.C + self.radius
+        np.fill_diagonal(lower, 1.0)
+        np.fill_diagonal(upper, 1.0)
+        return Bounds(lower, upper, 0.0)
+
+    @property
+    def lower(self) -> Array:
+        """The lower bounds on W, which a caller may move."""
+        return self._formed_bounds.lower
+
+    @property
+    def upper(self) -> Array:
+        """The upper bounds on W, which a caller may move."""
+        return self._formed_bounds.upper
+
+    @property
+    def _bounds(self) -> Bounds:
+        """For the kernels, which need no matrices of bounds until others have formed them."""
+        if self.radius.ndim or self.is_attractive or "_formed_bounds" in vars(self):
+            return self._formed_bounds
+        return Bounds(self.C, self.C, float(self.radius))
 
     def _keep_if_best(self, theta: Array | sparse.csr_array, residual: float) -> None:
         if residual < self.residual:
@@ -162,7 +200,7 @@ class Block:
 
     def _cold(self) -> Array:
         """C, shrunk towards the identity as far as the bounds allow."""
-        cold = least_share(self.C, self.lower, self.upper) * self.C
+        cold = least_share(self.C, self._bounds) * self.C
         np.fill_diagonal(cold, 1.0)
         return cold
 
@@ -241,7 +279,7 @@ class Block:
         starts = theta.indptr.astype(np.intp)
         others = theta.indices.astype(np.intp)
         error, error_norm, norm, miss = sparse_slope(
-            self.W, self.lower, self.upper, starts, others, theta.data
+            self.W, self._bounds, starts, others, theta.data
         )
         if not error_norm + miss < NEAR_INVERSE:
             return False
@@ -289,7 +327,7 @@ class Block:
     def update(self, monitor: Monitor, overshoot: float = 0.0, slack: float = 0.0) -> float:
         """Update each column. Return the largest change, or infinity while W is infeasible."""
         W = self._begin() if self.W is None else self.W
-        dual = Dual(W, self.lower, self.upper, self.B, self.ridge, self.diagonal, self.has_fixed)
+        dual = Dual(W, self._bounds, self.B, self.ridge, self.diagonal, self.has_fixed)
         change = 0.0
         self.degree = 0.0
         for begin in range(0, len(W), COLUMNS):
@@ -315,8 +353,8 @@ class Block:
     def sweep(self, monitor: Monitor) -> float:
         """Update and extrapolate, and return the best estimate of the residual."""
         W = self._begin() if self.W is None else self.W
-        extrapolates = not self._is_sparse
-        overshoots = not extrapolates and self.change < OVERSHOOT_FROM
+        extrapolates = self.is_slow
+        overshoots = self._is_sparse and self.change < OVERSHOOT_FROM
         before = squareform(W, checks=False) if extrapolates else W
         change = self.update(monitor, OVERSHOOT if overshoots else 0.0, self._slack())
         if change == np.inf:

@@ -7,6 +7,7 @@ and pivoting goes on from the signs that they have reached.
 
 from structgraph._util.jit import inlined
 from structgraph.fast.glasso import rows
+from structgraph.fast.glasso.bounds import high, low
 from structgraph.fast.glasso.pivoting import Dual, Lasso
 
 FEWEST_PASSES = 3  # that a column needs, however well conditioned it is
@@ -45,7 +46,7 @@ def _pass(dual: Dual, j: int, lasso: Lasso, pending: int, slack: float) -> int:
     for i in range(len(W)):
         beta = dual.B[j, i]
         of_others = column[i] - beta
-        within = min(max(of_others, dual.lower[j, i]), dual.upper[j, i])
+        within = min(max(of_others, low(dual.bounds, j, i)), high(dual.bounds, j, i))
         best = within - of_others
         step = best - beta
         has_wrong_sign = beta != 0 and beta * best <= 0  # which matters however small it is

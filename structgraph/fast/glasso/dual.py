@@ -88,12 +88,9 @@ def _block(
         radius = radius / units
         if start is not None:
             start = start * units
-    lower = C - radius
-    upper = np.full_like(C, np.inf) if _is_attractive(form) else C + radius
-    for matrix in C, lower, upper:
-        np.fill_diagonal(matrix, 1.0)
+    np.fill_diagonal(C, 1.0)
     ridge = np.sqrt(form.curvature(EDGES) / 2) / scale**2
-    return Block(C, lower, upper, ridge, start, tol)
+    return Block(C, radius, _is_attractive(form), ridge, start, tol)
 
 
 def _radius(form: Form) -> Array:

@@ -19,6 +19,7 @@ from structgraph._util.arrays import Array
 from structgraph._util.floats import EPS
 from structgraph._util.jit import inlined
 from structgraph.fast.glasso import rows
+from structgraph.fast.glasso.bounds import Bounds, high, low
 
 MAX_PIVOTS = 200  # a few are usual, so this only ends a cycle that rounding has caused
 CHANCES = 3  # swaps of all the faults that may leave no fewer, before they go one at a time
@@ -35,7 +36,7 @@ class Dual(NamedTuple):
 
     Attributes
     ----------
-    W, lower, upper
+    W, bounds
         The matrix, and the bounds on each entry.
     B
         Row j is the last beta of column j.
@@ -48,8 +49,7 @@ class Dual(NamedTuple):
     """
 
     W: Array
-    lower: Array
-    upper: Array
+    bounds: Bounds
     B: Array
     ridge: Array
     diagonal: Array
@@ -88,11 +88,11 @@ def _first_guess(dual: Dual, j: int, lasso: Lasso) -> int:
         beta = dual.B[j, i]
         if beta == 0 and not dual.has_fixed:
             continue
-        if beta > 0 and dual.lower[j, i] > -np.inf:
+        if beta > 0 and low(dual.bounds, j, i) > -np.inf:
             lasso.signs[i] = 1.0
-        elif beta < 0 and dual.upper[j, i] < np.inf:
+        elif beta < 0 and high(dual.bounds, j, i) < np.inf:
             lasso.signs[i] = -1.0
-        elif dual.lower[j, i] == dual.upper[j, i] and i != j:
+        elif low(dual.bounds, j, i) == high(dual.bounds, j, i) and i != j:
             lasso.signs[i] = 1.0
         else:
             continue
@@ -110,7 +110,7 @@ def _try_guess(dual: Dual, j: int, lasso: Lasso, count: int, factored: int) -> b
     """
     for a in range(count):
         i = lasso.active[a]
-        lasso.bounds[a] = dual.lower[j, i] if lasso.signs[i] > 0 else dual.upper[j, i]
+        lasso.bounds[a] = low(dual.bounds, j, i) if lasso.signs[i] > 0 else high(dual.bounds, j, i)
     t = dual.diagonal[j] * dual.ridge[j]
     is_definite = rows.factor(dual.W, lasso.active, factored, count, lasso.factor, dual.ridge, t)
     if is_definite:
@@ -125,11 +125,13 @@ def _find_faults(dual: Dual, j: int, lasso: Lasso, count: int) -> int:
     """Mark how far each entry outside A is out of bounds, and each wrong sign in A. Count them."""
     for i in range(len(lasso.faults)):
         entry = lasso.column[i]
-        lasso.faults[i] = max(dual.lower[j, i] - entry, entry - dual.upper[j, i]) - SLACK
+        excess = max(low(dual.bounds, j, i) - entry, entry - high(dual.bounds, j, i))
+        lasso.faults[i] = excess - SLACK
     lasso.faults[j] = 0.0
     for a in range(count):
         i = lasso.active[a]
-        is_wrong = lasso.beta[a] * lasso.signs[i] < 0 and dual.lower[j, i] < dual.upper[j, i]
+        has_room = low(dual.bounds, j, i) < high(dual.bounds, j, i)
+        is_wrong = has_room and lasso.beta[a] * lasso.signs[i] < 0
         lasso.faults[i] = 1.0 if is_wrong else 0.0
     n_faults = 0
     for i in range(len(lasso.faults)):
@@ -179,7 +181,7 @@ def _admit_faults(dual: Dual, j: int, lasso: Lasso, count: int, threshold: float
     """Put into A the entries that are out of bounds by more than a threshold. Return its size."""
     for i in range(len(lasso.faults)):
         if lasso.faults[i] > threshold:
-            lasso.signs[i] = 1.0 if lasso.column[i] < dual.lower[j, i] else -1.0
+            lasso.signs[i] = 1.0 if lasso.column[i] < low(dual.bounds, j, i) else -1.0
             lasso.active[count] = i
             count += 1
     return count
