@@ -39,8 +39,9 @@ QUICK = 0.3
 SLACK = 0.02  # of the last sweep's largest change; the next is about a tenth of that
 FIRST_CHANGE = 0.1  # about what a first sweep gives
 
-# With this many nodes for each neighbour, a factorisation costs more than a sweep, so it is avoided.
+# With this many nodes for each neighbour, a factorisation costs more than a sweep.
 SPARSE = 20
+QUICK_IF_SPARSE = 0.6  # so extrapolation must save more before it pays
 OVERSHOOT = 0.22  # over-relaxing, in place of extrapolating, saves about a fifth of the sweeps
 OVERSHOOT_FROM = 0.02  # once the change is so small that W stays definite
 NEAR_INVERSE = 0.5  # the norm of ``theta W - I`` up to which it bounds the residual
@@ -88,7 +89,7 @@ class Block:
     is_stale
         Whether the columns have changed since they were last evaluated.
     is_slow
-        Whether any sweep has contracted by less than `QUICK`.
+        Whether any sweep has contracted too little to do without extrapolation.
     """
 
     def __init__(
@@ -367,7 +368,7 @@ class Block:
                 self.lag = self.residual / change / NEAR
         if self.residual > self.tol and extrapolates:
             self._extrapolate(W, before)
-        if change > QUICK * self.change:
+        if change > (QUICK_IF_SPARSE if self._is_sparse else QUICK) * self.change:
             self.is_slow = True
         self.change = change
         if self.is_stale:  # only a measured residual may end the solve
