@@ -85,7 +85,7 @@ if TYPE_CHECKING:
     )
     from structgraph.verification.comparison import compare
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "GFA",
