@@ -32,7 +32,8 @@ CLOSE_AGREEMENT = 1e-4  # past this, a closer answer is worth its solve
 FULLY_HELD = 0.1  # a move of x below this, for a cost of unit size, is judged absolutely
 NO_DERIVATIVE = (
     "The solution has no derivative here. Either it is not unique, or all but so, or it lies where "
-    "an edge or a constraint is about to come or go. Change the data or the weights a little."
+    "an edge, a factor or a constraint is about to come or go. Change the data or the weights a "
+    "little."
 )
 
 

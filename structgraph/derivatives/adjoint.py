@@ -16,8 +16,9 @@ from scipy.linalg import cho_solve
 from structgraph._util.arrays import Array, symmetrise
 from structgraph._util.floats import EPS
 from structgraph.derivatives.factors import around_factors
+from structgraph.derivatives.hidden import HiddenModel
 from structgraph.derivatives.ties import along_ties
-from structgraph.fast.lagrangian.model import Model, with_diagonals
+from structgraph.fast.lagrangian.model import with_diagonals
 from structgraph.fast.lagrangian.objective import Point
 from structgraph.linalg.anderson import Anderson
 from structgraph.linalg.conjugate_gradients import Face, Goal, conjugate_gradients
@@ -59,7 +60,7 @@ class Adjoint:
         self.free = np.flatnonzero(is_free)
         self.index = np.flatnonzero(with_diagonals(point.objective, is_free))
         damping = 0.0 if is_definite else DAMPING
-        self.model = Model(point, self.index, damping)
+        self.model = HiddenModel(point, self.index, damping)
         within = np.flatnonzero(is_free[self.index])
         face = Face(len(self.index), within, self.model.preconditioner(within))
         with_ties = along_ties(point, self.index, face, damping)
@@ -103,19 +104,27 @@ class Adjoint:
             return self._newton_step(residual, reduction)
         return step.move[self.face.free], has_met_goal
 
-    def _change(self, tangent: Tangent) -> tuple[Array, list[Array]]:
-        """The change in the gradient, and in each envelope's slope. Nothing here is in float32."""
+    def _slopes(self, tangent: Tangent) -> list[Array]:
+        """The change in each term's slope. The smooth terms come first."""
         objective = self.point.objective
         shifts = [0.0 for _ in objective.smooth]
         shifts += [w / e.weights for e, w in zip(objective.envelopes, tangent.slopes, strict=True)]
-        total = np.zeros(len(tangent.x))
+        triples = zip(objective.terms, self.point.hessians, shifts, strict=True)
+        return [hessian(term.image(tangent.x) + shift) for term, hessian, shift in triples]
+
+    def _change(self, u: Array, slopes: list[Array]) -> Array:
+        """The change in the gradient, given the `_slopes`. Nothing here is in float32."""
+        total = np.zeros(len(u))
         for own, weight, product in self.log_dets:
-            total[own] = weight * product(tangent.x[own])
-        slopes = []
-        for term, hessian, shift in zip(objective.terms, self.point.hessians, shifts, strict=True):
-            slopes.append(hessian(term.image(tangent.x) + shift))
-            term.add_adjoint(slopes[-1], total)
-        return total, slopes[len(objective.smooth) :]
+            if u[own].any():
+                total[own] = weight * product(u[own])
+        for term, slope in zip(self.point.objective.terms, slopes, strict=True):
+            term.add_adjoint(slope, total)
+        return total
+
+    def _residual(self, g: Array, tangent: Tangent) -> Array:
+        """What a tangent leaves of g on the free entries."""
+        return np.asarray((g - self._change(tangent.x, self._slopes(tangent)))[self.free])
 
     def _packed(self, tangent: Tangent) -> Array:
         """One vector, in whose norm the method of multipliers contracts."""
@@ -132,14 +141,17 @@ class Adjoint:
         u[self.free] = moves / np.sqrt(DAMPING * self.point.curvature[self.free])
         return Tangent(u, [w * np.sqrt(e.weights) for e, w in zip(envelopes, parts, strict=True)])
 
-    def _error(self, imbalance: Array, before: Tangent, after: Tangent) -> float:
-        """The larger residual of the two kinds of condition, in the sizes of entries and rows."""
-        point = self.point
-        errors = [np.linalg.norm((imbalance * point.sizes)[self.free]) / point.unit]
-        for k, envelope in enumerate(point.objective.envelopes):
+    def _imbalance(self, residual: Array) -> float:
+        """The residual of the first kind of condition, in the sizes of the entries."""
+        return float(np.linalg.norm((residual * self.point.sizes)[self.free])) / self.point.unit
+
+    def _mismatch(self, before: Tangent, after: Tangent) -> float:
+        """The largest residual of the second kind, in the sizes of the rows."""
+        errors = []
+        for k, envelope in enumerate(self.point.objective.envelopes):
             mismatch = (after.slopes[k] - before.slopes[k]) / envelope.weights
             errors.append(np.linalg.norm(mismatch / self.row_sizes[k]))
-        return float(np.max(errors))
+        return float(np.max(errors, initial=0.0))
 
     def _refined(self, g: Array) -> Tangent | None:
         """Solve a definite system, and then for what its products' rounding has left."""
@@ -154,7 +166,7 @@ class Adjoint:
             if not has_met_goal:
                 break
             u[self.free] += move
-            residual = (g - self._change(Tangent(u, []))[0])[self.free]
+            residual = self._residual(g, Tangent(u, []))
         return None
 
     def solve(self, g: Array, start: Tangent) -> Tangent | None:
@@ -167,13 +179,14 @@ class Adjoint:
         anderson = Anderson(MEMORY)
         tangent = self._unpacked(self._packed(start))
         for _ in range(MAX_ROUNDS):
-            residual = g - self._change(tangent)[0]
-            move, has_met_goal = self._newton_step(residual[self.free], INEXACT)
+            move, has_met_goal = self._newton_step(self._residual(g, tangent), INEXACT)
             u = tangent.x.copy()
             u[self.free] += move
-            change, slopes = self._change(Tangent(u, tangent.slopes))
-            image = Tangent(u, slopes)
-            error = self._error(g - change, tangent, image)
+            slopes = self._slopes(Tangent(u, tangent.slopes))
+            image = Tangent(u, slopes[len(self.point.objective.smooth) :])
+            error = self._mismatch(tangent, image)
+            if error <= TOL:  # only then is the other residual worth its product in float64
+                error = self._imbalance(g - self._change(u, slopes))
             if error <= TOL:
                 return image
             if not (has_met_goal and np.isfinite(error)):

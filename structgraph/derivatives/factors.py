@@ -4,11 +4,14 @@ Take a basis in which the precision is the identity, and Z and its multiplier Y 
 the log-det's Hessian is the identity, and the cone adds ``y_j / z_i`` to the entry between a factor
 i and any other direction j. So the system is diagonal on those moves, and they are eliminated
 exactly. The usual preconditioner is left with what the factors do not explain.
+
+This serves where a loss of the caller's own sees Z, so that hidden.py cannot minimise it out.
 """
 
 import numpy as np
 
 from structgraph._util.arrays import Array
+from structgraph.derivatives.hidden import OfHidden, on_low_rank
 from structgraph.fast.lagrangian.objective import Barrier, Point
 from structgraph.linalg.conjugate_gradients import Product
 from structgraph.variables.latent import LatentSpace
@@ -20,7 +23,6 @@ class _Factors:
     def __init__(self, point: Point, barrier: Barrier, space: LatentSpace) -> None:
         self.space = space
         self.weight = barrier.weight
-        self.copies = space.low_rank_space.matrix_cost(np.ones(space.shape("matrix")))
         x = point.x[barrier.columns]
         of_cone = np.zeros(len(point.x))
         stiffness = point.curvature.copy()
@@ -32,7 +34,7 @@ class _Factors:
         self.stiffness = stiffness[barrier.columns]
         root = np.linalg.cholesky(space.loss_matrix(x))
         whiten = np.linalg.inv(root)
-        Y = -self._on_low_rank(of_cone[barrier.columns]) / self.weight
+        Y = -on_low_rank(space, of_cone[barrier.columns]) / self.weight
         values, vectors = np.linalg.eigh(whiten @ space.low_rank(x) @ whiten.T - root.T @ Y @ root)
         self.basis = root @ vectors
         self.dual_basis = whiten.T @ vectors
@@ -40,10 +42,6 @@ class _Factors:
         z = values[self.is_factor]
         self.shares = z / (z + np.maximum(-values, 0.0)[:, None])
         self.shares[self.is_factor] /= 2  # the transpose adds this block again
-
-    def _on_low_rank(self, cost: Array) -> Array:
-        """The matrix whose inner product with Z is a cost's."""
-        return self.space.low_rank_space.matrix(cost[self.space.sparse_size :] / self.copies)
 
     def _columns(self, matrix: Array, basis: Array) -> Array:
         return np.asarray(self.shares * (basis.T @ (matrix @ basis[:, self.is_factor])))
@@ -61,7 +59,7 @@ class _Factors:
 
         def precondition(residual: Array) -> Array:
             own = self._columns(
-                self._on_low_rank(space.embed(entries, residual[places])), self.basis
+                on_low_rank(space, space.embed(entries, residual[places])), self.basis
             )
             passed_on = residual.copy()
             passed_on[places] += self._to_sparse_part(own)[entries]
@@ -81,10 +79,10 @@ class _Factors:
 
 
 def around_factors(point: Point, free: Array, inner: Product) -> Product:
-    """A preconditioner of the free entries, with every latent precision's factors eliminated."""
-    for barrier in point.objective.barriers:
+    """A preconditioner of the free entries, with the factors of each Z among them eliminated."""
+    for barrier, at in zip(point.objective.barriers, point.log_dets, strict=True):
         space = point.objective.form.space.members[barrier.member]
-        if isinstance(space, LatentSpace):
+        if isinstance(space, LatentSpace) and not isinstance(at, OfHidden):
             first, end = barrier.columns.start, barrier.columns.stop
             places = np.flatnonzero((first <= free) & (free < end))
             inner = _Factors(point, barrier, space).around(inner, places, free[places] - first)

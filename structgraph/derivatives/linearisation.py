@@ -23,6 +23,7 @@ from structgraph.canonical.maps import LOW_RANK, Rows, on_graph
 from structgraph.canonical.translation import Translation
 from structgraph.derivatives.adjoint import Adjoint, Tangent
 from structgraph.derivatives.differences import Differenced
+from structgraph.derivatives.hidden import OfHidden, minimise_out, spare_cones
 from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.terms import Envelope, is_kink
 from structgraph.modeling import point as declared
@@ -92,10 +93,16 @@ class Linearisation:
         )
         answer = declared.Point(model, solution.x, solution.auxiliaries)
         x = expansion.tail.appended(answer.x, answer.auxiliaries)
-        parts, units = zip(*(_in_units(part, form, x) for part in parts), strict=True)
-        self.objective = objective = Objective(replace(form, parts=parts), x)
-        self.envelopes = [parts.index(Part(e.atom, e.map)) for e in objective.envelopes]
+        cones = spare_cones(form, parts, x)
+        positions = [k for k in range(len(parts)) if k not in cones]
+        kept, units = zip(*(_in_units(parts[k], form, x) for k in positions), strict=True)
+        self.objective = objective = Objective(replace(form, parts=kept), x)
+        self.is_low_rank = minimise_out(objective, cones.values(), x)
+        among_kept = [kept.index(Part(e.atom, e.map)) for e in objective.envelopes]
+        self.envelopes = [positions[k] for k in among_kept]
         self.point = point = Point(objective, x)
+        pairs = zip(objective.barriers, point.log_dets, strict=True)
+        self.hidden = [(barrier, at) for barrier, at in pairs if isinstance(at, OfHidden)]
         self.error = np.inf
         if not np.isfinite(point.value):
             return
@@ -104,7 +111,7 @@ class Linearisation:
         self.slopes = []
         if self.envelopes:
             slopes = Duals(expansion, answer, solution.duals).slopes
-            self.slopes = [slopes[position] * units[position] for position in self.envelopes]
+            self.slopes = [slopes[positions[k]] * units[k] for k in among_kept]
         self._measure()
 
     def _measure(self) -> None:
@@ -145,7 +152,9 @@ class Linearisation:
 
     @property
     def is_near_a_kink(self) -> bool:
-        """Whether it is in doubt if some bound or lasso holds its entry."""
+        """Whether it is in doubt if some bound or lasso holds its entry, or about a factor."""
+        if any(at.is_near_a_kink(self._margin) for _, at in self.hidden):
+            return True
         return not np.array_equal(*self._free_entries)
 
     @property
@@ -158,7 +167,8 @@ class Linearisation:
     def size_of(self, g: Array) -> float:
         """The length of a change in the cost, in the objective's units, where it may move x."""
         point = self.point
-        return float(np.linalg.norm((g * point.sizes)[self._free_entries[1]])) / point.unit
+        may_move = self._free_entries[1] | self.is_low_rank
+        return float(np.linalg.norm((g * point.sizes)[may_move])) / point.unit
 
     def at_random(self) -> Tangent:
         """A tangent of about unit size."""
@@ -189,6 +199,15 @@ class Linearisation:
         point = self.point.with_new_envelopes() if self.envelopes else self.point
         vars(point).update(unit=self.point.unit, curvature=self.point.curvature)
         start = Tangent(np.zeros(len(g)), [np.zeros(len(y)) for y in slopes])
+        reduced = g.copy()
+        for barrier, at in self.hidden:
+            at.take_side(margin)
+            reduced[barrier.columns] = at.on_sparse_part(g[barrier.columns])
         system = Adjoint(point, self._free_entries[is_second], self.row_sizes, self.is_definite)
-        tangent = system.solve(g, self.at_random() if is_second else start)
-        return None if tangent is None else Side(tangent, slopes, inputs)
+        tangent = system.solve(reduced, self.at_random() if is_second else start)
+        if tangent is None:
+            return None
+        for barrier, at in self.hidden:
+            own = barrier.columns
+            tangent.x[own] = at.with_low_rank(tangent.x[own], g[own] / barrier.weight)
+        return Side(tangent, slopes, inputs)

@@ -11,7 +11,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph.canonical.couplings import TableNorm
-from structgraph.fast.lagrangian.model import Model
+from structgraph.derivatives.hidden import HiddenModel
 from structgraph.fast.lagrangian.objective import Point
 from structgraph.fast.lagrangian.terms import Envelope
 from structgraph.linalg.conjugate_gradients import Face, Product
@@ -33,7 +33,7 @@ def along_ties(point: Point, index: Array, face: Face, damping: float) -> Produc
         LowRank(np.zeros(len(hessian.diagonal))) if k in ties else hessian
         for k, hessian in enumerate(point.hessians)
     ]
-    inverse = Model(untied, index, damping).preconditioner(face.free)
+    inverse = HiddenModel(untied, index, damping).preconditioner(face.free)
 
     def precondition(residual: Array) -> Array:
         move = residual

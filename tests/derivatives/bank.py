@@ -1,5 +1,7 @@
 """Problems as functions of their inputs, and the check of each gradient against differences."""
 
+from functools import partial
+
 import cvxpy as cp
 import numpy as np
 
@@ -83,6 +85,13 @@ class Stated(sg.Penalty):
         return self.weight * cp.max(degrees)
 
 
+class Squares(sg.Loss):
+    """It sees a latent precision's low-rank part."""
+
+    def cvx(self, A):
+        return 0.1 * cp.sum_squares(A)
+
+
 class SignlessSpace(sg.Space):
     domain = sg.Domain(nonnegative=("edges",))
     is_semidefinite = True
@@ -143,6 +152,22 @@ add("degree range", lambda S: lasso(S, 0.1, sg.Laplacian, [sg.DegreeRange(0.7, 0
 add("bipartite", lambda S: lasso(S, 0.1, lambda: sg.Bipartite([0, 1, 2, 3]), [sg.Degree(1.0)]))
 add("own variable", lambda S, alpha: lasso(S, alpha, Signless))
 add("latent", lambda S, alpha, beta: lasso(S, alpha, lambda: sg.LatentPrecision(beta)))
+add(
+    "latent, own loss",
+    lambda S, alpha, beta: sg.Problem(
+        sg.LatentPrecision(beta), sg.Gaussian(S) + Squares() + sg.L1(alpha)
+    ),
+)
+add(
+    "latent joint",
+    lambda S, S2, alpha: sg.Joint(
+        [
+            lasso(S, alpha, lambda: sg.LatentPrecision(0.2)),
+            sg.Problem(sg.LatentPrecision(0.5), 3 * sg.Gaussian(S2)),
+        ],
+        sg.Group(0.05),
+    ),
+)
 add("nearest laplacian", lambda L0: sg.Problem(sg.Laplacian(), 2 * sg.Nearest(L0)))
 add(
     "nearest precision", lambda L0, alpha: sg.Problem(sg.Precision(), sg.Nearest(L0) + sg.L1(alpha))
@@ -193,6 +218,13 @@ on(Q, "ball", rules=lambda G, a: [cp.sum_squares(G.weights) <= a / 4])
 on(Q, "l1 ball", rules=lambda G, a: [cp.norm1(G.weights) <= 2 * a])
 on(Q, "slack", rules=lambda G, b: [cp.norm(G.weights) + cp.norm1(G.weights) <= 100 * b])
 on(Q, "projection", rules=lambda G, b: [Capped({"top": b})])
+H = partial(sg.LatentPrecision, 0.1)
+on(
+    H,
+    "latent, trace",
+    lambda G, a: a * cp.sum_squares(G.weights),
+    lambda G, b: [cp.trace(G.matrix) <= 3 * b],
+)
 on(L, "given degrees", rules=lambda G, on_nodes: [G.degrees == on_nodes])
 on(L, "floor", rules=lambda G, a: [G.weights >= a / 3])
 on(L, "largest degree", rules=lambda G, b: [cp.max(G.degrees) <= 0.7 * b])

@@ -246,7 +246,15 @@ def with_a_flat_direction():
     return sg.Problem(G, cp.sum_squares(G.weights - 1) + cp.square(cp.trace(G.matrix) - 1))
 
 
+def with_a_factor(share):
+    """Past a share of 1, the sparse part is the lasso's and there is no factor."""
+    beta = np.linalg.eigvalsh(S - np.linalg.inv(lasso(S).solve(tol=1e-12).matrix))[-1]
+    return lasso(S, 0.1, lambda: sg.LatentPrecision(share * beta))
+
+
 KINKS = {
+    "a factor about to enter": lambda: with_a_factor(1.0),
+    "a factor that costs nothing": lambda: lasso(S, 0.0, lambda: sg.LatentPrecision(0 * S)),
     "an edge about to enter": lambda: lasso(S, np.abs(hollow(S)).max()),
     "a target on the boundary": lambda: sg.Problem(
         sg.Laplacian(), sg.Nearest(lasso(S, 0.0, sg.Laplacian).solve().matrix)
@@ -268,6 +276,14 @@ def test_a_point_beside_a_kink_has_that_sides_gradient(share):
     found = lasso(S, share * largest).solve().vjp(DA)["alpha"]
     further = largest * (1 + 1e3 * (share - 1))
     assert found == pytest.approx(difference(lambda t: lasso(S, further + t)), rel=1e-2, abs=1e-6)
+
+
+@pytest.mark.parametrize("share", [1 - 1e-6, 1 + 1e-6])
+def test_a_point_beside_a_new_factor_has_that_sides_gradient(share):
+    found = with_a_factor(share).solve().vjp(DA)["S"]
+    further = with_a_factor(1 + 1e2 * (share - 1)).solve().vjp(DA)["S"]
+    other_side = with_a_factor(1 - 1e2 * (share - 1)).solve().vjp(DA)["S"]
+    assert np.linalg.norm(found - further) < 1e-2 * np.linalg.norm(found - other_side)
 
 
 def test_a_parameter_without_a_gradient_is_refused_and_spares_the_others():

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import structgraph as sg
-from structgraph.derivatives import adjoint
+from structgraph.derivatives import adjoint, linearisation
 from structgraph.fast.lagrangian.model import Model
+from tests.derivatives.bank import Squares
 
 P = 30
 RETURNS = sg.datasets.sector_returns(P, 3, 600)[0].to_numpy()
@@ -20,6 +21,10 @@ def latent(scale=None):
     return sg.Problem(sg.LatentPrecision(2 * np.diag(scale**2)), objective)
 
 
+def with_own_loss():
+    return sg.Problem(sg.LatentPrecision(0.5), sg.Gaussian(PERIODS[0]) + Squares() + sg.L1(0.1))
+
+
 def fused():
     problems = [sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(0.1)) for S in PERIODS]
     return sg.Joint(problems, sg.Fused(0.05))
@@ -32,20 +37,43 @@ def test_a_latent_precisions_nodes_may_have_any_units():
     assert found == pytest.approx(latent().solve().vjp(DA)["S"], abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("problem", "dA", "name", "without"),
-    [
-        (latent, DA, "around_factors", lambda point, free, inner: inner),
-        (fused, [DA, None, DA], "along_ties", lambda point, index, face, _: face.precondition),
-    ],
-)
-def test_a_preconditioner_halves_the_products(problem, dA, name, without, monkeypatch):
-    fit = problem().solve()
+@pytest.fixture
+def products(monkeypatch):
     products = []
     hessian = Model.hessian
     monkeypatch.setattr(Model, "hessian", lambda *given: products.append(1) or hessian(*given))
+    return products
+
+
+@pytest.mark.parametrize(
+    ("problem", "dA", "name", "without"),
+    [
+        (with_own_loss, DA, "around_factors", lambda point, free, inner: inner),
+        (fused, [DA, None, DA], "along_ties", lambda point, index, face, _: face.precondition),
+    ],
+)
+def test_a_preconditioner_halves_the_products(problem, dA, name, without, products, monkeypatch):
+    fit = problem().solve()
+    products.clear()
     found = fit.vjp(dA)["beta"]
     with_it = len(products)
     monkeypatch.setattr(adjoint, name, without)
     assert found == pytest.approx(fit.vjp(dA)["beta"], rel=1e-4, abs=1e-4)
     assert 2 * with_it < len(products) - with_it
+
+
+def test_minimising_the_factors_out_changes_no_gradient(monkeypatch):
+    fit = latent().solve()
+    found = fit.vjp(DA)
+    assert found._solved.at.hidden and not found._solved.at.envelopes
+    monkeypatch.setattr(linearisation, "spare_cones", lambda *_: {})
+    expected = fit.vjp(DA)
+    for name in "S", "alpha", "beta":
+        assert found[name] == pytest.approx(expected[name], rel=1e-4, abs=1e-4)
+
+
+def test_many_factors_take_few_products(products):
+    S = sg.datasets.sector_returns(100, 5, 200)[0].corr()
+    fit = sg.Problem(sg.LatentPrecision(0.5), sg.Gaussian(S) + sg.L1(0.05)).solve()
+    fit.vjp(S)
+    assert 0 < len(products) < 100
