@@ -27,17 +27,24 @@ def lasso(S):
 def in_fits(X):
     S = X.T @ X / len(X)
     header(f"Model, {len(S)} nodes", "Fit, s", "Gradient, s", "Gradient, in fits")
+    halves = [lasso(part.T @ part / len(part)) for part in np.array_split(X, 2)]
+    G = sg.Laplacian(nodes=len(S))
     problems = {
         "Lasso": lasso(S),
         "Laplacian": sg.Problem(sg.Laplacian(), sg.Gaussian(S)),
         "Unit degrees": sg.Problem(sg.Laplacian(), sg.Gaussian(S), [sg.Degree(1.0)]),
         "Hidden factors": sg.Problem(sg.LatentPrecision(0.5), sg.Gaussian(S) + sg.L1(0.05)),
+        "A penalty in CVXPY": sg.Problem(G, sg.Gaussian(S) + cp.sum_squares(G.weights)),
+        "A bound in CVXPY": sg.Problem(G, sg.Gaussian(S), [cp.max(G.degrees) <= 2]),
+        "Two lassos, `Group`": sg.Joint(halves, sg.Group(0.05)),
+        "Two lassos, `Fused`": sg.Joint(halves, sg.Fused(0.05)),
     }
     for name, problem in problems.items():
         fit = problem.solve()
-        fit.vjp(S)  # it loads the compiled code
+        dA = [S, S] if isinstance(problem, sg.Joint) else S
+        fit.vjp(dA)  # it loads the compiled code
         of_fit = timed(problem.solve, budget=3.0)[0]
-        of_gradient = timed(lambda: fit.vjp(S)["S"], budget=3.0)[0]
+        of_gradient = timed(lambda: fit.vjp(dA)["S"], budget=3.0)[0]
         row(name, of_fit, of_gradient, of_gradient / of_fit)
 
 

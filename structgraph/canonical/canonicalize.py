@@ -163,7 +163,14 @@ def _graph_parts(parts: Iterable[Part], model: Model) -> tuple[Part, ...]:
     return merged(found)
 
 
-def _joins_coupling(atom: Atom) -> bool:
+def leading_norm(parts: Iterable[Part]) -> Part | None:
+    """The coupling that shares the entries' prox. It has exact ties, so a fused one goes first."""
+    norms = [part for part in parts if isinstance(part.atom, TableNorm)]
+    return max(norms, key=lambda part: getattr(part.atom, "fused", False), default=None)
+
+
+def joins_coupling(atom: Atom) -> bool:
+    """Whether an atom on single entries can share a coupling's prox."""
     if isinstance(atom, Box):
         is_number = np.ndim(atom.low) == 0 and np.ndim(atom.high) == 0
         return is_number and atom.low in (0, -np.inf) and atom.high in (0, np.inf)
@@ -175,7 +182,7 @@ def _coupled(norm: TableNorm, graphs: list[Form], space: ProductSpace) -> Couple
     ups = []
     downs = []
     for graph, sign in zip(graphs, space.signs, strict=True):
-        signs = graph.edge_bounds if _joins_coupling(graph.edge_bounds) else Box(-np.inf, np.inf)
+        signs = graph.edge_bounds if joins_coupling(graph.edge_bounds) else Box(-np.inf, np.inf)
         up = np.where(signs.high == 0, np.inf, 2 * graph.l1)
         down = np.where(signs.low == 0, np.inf, 2 * graph.l1)
         ups.append(up if sign > 0 else down)
@@ -193,9 +200,7 @@ def _joint_form(model: BaseModel, expansion: Expansion, form: Form) -> JointForm
         parts = _graph_parts((Part(atom, on_graph(map_)[0]) for atom, map_ in own), member)
         graphs.append(Form(member.space, form.cost[space.columns(k)], parts))
     ties = [part for part in expansion.parts if not isinstance(part.map, OnMember)]
-    # The norm that shares the entries' prox has exact ties, so a fused one goes first.
-    norms = [part for part in ties if isinstance(part.atom, TableNorm)]
-    norm = max(norms, key=lambda part: getattr(part.atom, "fused", False), default=None)
+    norm = leading_norm(ties)
     if norm is not None:
         assert isinstance(norm.atom, TableNorm)
         coupled = Part(_coupled(norm.atom, graphs, space), norm.map)
@@ -204,7 +209,7 @@ def _joint_form(model: BaseModel, expansion: Expansion, form: Form) -> JointForm
         Part(atom, OnMember.of(map_, space, k))
         for k, graph in enumerate(graphs)
         for atom, map_ in graph.parts
-        if not (norm is not None and map_ is EDGES and _joins_coupling(atom))
+        if not (norm is not None and map_ is EDGES and joins_coupling(atom))
     ]
     fields: dict[str, Any] = vars(form) | {"parts": (*on_members, *ties)}
     return JointForm(**fields, graphs=tuple(graphs))

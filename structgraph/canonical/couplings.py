@@ -28,6 +28,12 @@ class TableNorm(Atom):
         sizes = np.abs(np.diff(W)) if self.fused else np.linalg.norm(W, axis=1, keepdims=True)
         return float((self.weights * sizes).sum())
 
+    def runs(self, table: Array) -> Array:
+        """A table that numbers the runs of entries that are fused, or else the rows."""
+        begins = np.ones(table.shape, dtype=bool)
+        begins[:, 1:] = self.fused and (np.diff(table) != 0) | (self.weights == 0)
+        return np.asarray(np.cumsum(begins).reshape(table.shape) - 1)
+
     def alone(self) -> "Coupled":
         """The norm with no other atom on its entries."""
         zeros = np.zeros((len(self.weights), self.n_graphs))

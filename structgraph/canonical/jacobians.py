@@ -150,12 +150,9 @@ def _ball(atom: vector_atoms.Ball, v: Array, z: Array, step: Numbers) -> LowRank
 @jacobian.register
 def _table_norm(atom: TableNorm, v: Array, z: Array, step: Numbers) -> LowRank:
     """A run of entries that are fused moves with its mean."""
+    runs = atom.runs(atom.table(z)).ravel()
     if not atom.fused:
-        rows = np.arange(len(v)) // atom.n_graphs
-        return _norm2(vector_atoms.Norm2(atom.weights.ravel(), rows), v, z, step)
-    begins = np.ones(atom.table(z).shape, dtype=bool)
-    begins[:, 1:] = (np.diff(atom.table(z)) != 0) | (atom.weights == 0)
-    runs = np.cumsum(begins) - 1
+        return _norm2(vector_atoms.Norm2(atom.weights.ravel(), runs), v, z, step)
     lengths = np.bincount(runs)
     is_alone = lengths == 1
     return LowRank(1.0 * is_alone[runs], (Layer(np.ones(len(v)), runs, ~is_alone / lengths),))

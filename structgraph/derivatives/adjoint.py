@@ -5,7 +5,8 @@ With H the Hessian of the smooth terms and J the Jacobian of each other atom's p
     H u + sum_k A_k' w_k = g,    (I - J_k) A_k u = t_k J_k w_k,
 
 on the entries that no bound or kink holds. Then u and w are the rates at which x and the atoms'
-slopes move as the cost falls along g. See "The method" in docs/derivatives.md.
+slopes move as the cost falls along g. The iterations hold u in the variables of ties.py. See "The
+method" in docs/derivatives.md.
 """
 
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from structgraph._util.arrays import Array, symmetrise
 from structgraph._util.floats import EPS
 from structgraph.derivatives.factors import around_factors
 from structgraph.derivatives.hidden import HiddenModel
-from structgraph.derivatives.ties import along_ties
+from structgraph.derivatives.ties import Ties
 from structgraph.fast.lagrangian.model import with_diagonals
 from structgraph.fast.lagrangian.objective import Point
 from structgraph.linalg.anderson import Anderson
@@ -52,9 +53,10 @@ class Adjoint:
     """
 
     def __init__(
-        self, point: Point, is_free: Array, row_sizes: list[Array], is_definite: bool
+        self, point: Point, is_free: Array, ties: Ties, row_sizes: list[Array], is_definite: bool
     ) -> None:
         self.point = point
+        self.ties = ties
         self.row_sizes = row_sizes
         self.is_definite = is_definite
         self.free = np.flatnonzero(is_free)
@@ -62,9 +64,9 @@ class Adjoint:
         damping = 0.0 if is_definite else DAMPING
         self.model = HiddenModel(point, self.index, damping)
         within = np.flatnonzero(is_free[self.index])
-        face = Face(len(self.index), within, self.model.preconditioner(within))
-        with_ties = along_ties(point, self.index, face, damping)
-        self.face = face._replace(precondition=around_factors(point, self.free, with_ties))
+        inverse = around_factors(point, self.free, self.model.preconditioner(within))
+        self.face = Face(len(self.index), within, ties.select(self.free).preconditioner(inverse))
+        self.hessian = ties.select(self.index).hessian(self.model.hessian)
         self.may_factor = len(self.free) <= MOST_FACTORED
         self.log_dets = []
         for barrier, at in zip(point.objective.barriers, point.log_dets, strict=True):
@@ -75,7 +77,7 @@ class Adjoint:
     def _factor(self) -> None:
         """Precondition by the system's own inverse."""
         size, within = self.face.size, self.face.free
-        columns = [self.model.hessian(np.eye(1, size, k)[0])[within] for k in within]
+        columns = [self.hessian(np.eye(1, size, k)[0])[within] for k in within]
         system = symmetrise(np.array(columns))
         ridge = EPS * system.diagonal() + DAMPING * EPS * self.point.curvature[self.free]
         while (factor := cholesky(system + np.diag(ridge))) is None:
@@ -97,7 +99,7 @@ class Adjoint:
         left = (len(self.free) if self.may_factor else MAX_PRODUCTS) - self.model.n_products
         energy = self._energy(residual)
         goal = Goal(left, reduction=reduction)
-        step = conjugate_gradients(self.model.hessian, self.face, -residual, goal)
+        step = conjugate_gradients(self.hessian, self.face, -residual, goal)
         has_met_goal = left > 0 and step.energy <= reduction**2 * energy
         if self.may_factor and not has_met_goal:
             self._factor()
@@ -110,17 +112,20 @@ class Adjoint:
         shifts = [0.0 for _ in objective.smooth]
         shifts += [w / e.weights for e, w in zip(objective.envelopes, tangent.slopes, strict=True)]
         triples = zip(objective.terms, self.point.hessians, shifts, strict=True)
-        return [hessian(term.image(tangent.x) + shift) for term, hessian, shift in triples]
+        u = self.ties.T(tangent.x)
+        return [hessian(term.image(u) + shift) for term, hessian, shift in triples]
 
-    def _change(self, u: Array, slopes: list[Array]) -> Array:
+    def _change(self, v: Array, slopes: list[Array]) -> Array:
         """The change in the gradient, given the `_slopes`. Nothing here is in float32."""
+        ties = self.ties
+        u = ties.T(v)
         total = np.zeros(len(u))
         for own, weight, product in self.log_dets:
             if u[own].any():
                 total[own] = weight * product(u[own])
         for term, slope in zip(self.point.objective.terms, slopes, strict=True):
             term.add_adjoint(slope, total)
-        return total
+        return np.asarray(ties.T(total) + ties.D * ties.rest(v))
 
     def _residual(self, g: Array, tangent: Tangent) -> Array:
         """What a tangent leaves of g on the free entries."""
@@ -174,8 +179,11 @@ class Adjoint:
 
         Whatever the conditions leave open stays as it is in `start`.
         """
-        if self.is_definite:
-            return self._refined(g)
+        g = self.ties.T(g)
+        found = self._refined(g) if self.is_definite else self._by_multipliers(g, start)
+        return None if found is None else found._replace(x=self.ties.T(found.x))
+
+    def _by_multipliers(self, g: Array, start: Tangent) -> Tangent | None:
         anderson = Anderson(MEMORY)
         tangent = self._unpacked(self._packed(start))
         for _ in range(MAX_ROUNDS):

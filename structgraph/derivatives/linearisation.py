@@ -14,8 +14,9 @@ from scipy import sparse
 from structgraph._util.arrays import Array
 from structgraph._util.errors import UnsupportedError
 from structgraph._util.floats import LONG_ROUNDING
-from structgraph.canonical.atoms import LogDet, Shifted, UserAtom
-from structgraph.canonical.canonicalize import expand, form_of
+from structgraph.canonical.atoms import Box, LogDet, Shifted, UserAtom
+from structgraph.canonical.canonicalize import expand, form_of, joins_coupling, leading_norm
+from structgraph.canonical.couplings import TableNorm
 from structgraph.canonical.duals import Duals
 from structgraph.canonical.form import Form, Part
 from structgraph.canonical.jacobians import has_jacobian
@@ -24,10 +25,12 @@ from structgraph.canonical.translation import Translation
 from structgraph.derivatives.adjoint import Adjoint, Tangent
 from structgraph.derivatives.differences import Differenced
 from structgraph.derivatives.hidden import OfHidden, minimise_out, spare_cones
+from structgraph.derivatives.ties import CoupledKinks, Ties
 from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.terms import Envelope, is_kink
 from structgraph.modeling import point as declared
 from structgraph.modeling.model import BaseModel
+from structgraph.modeling.product import ProductSpace
 from structgraph.modeling.solution import Solution
 
 CONDITIONING = 10.0  # how much further than its residual an answer is taken to be off
@@ -42,15 +45,24 @@ class Side(NamedTuple):
     inputs: list[Array]
 
 
-def _with_jacobian(part: Part, translation: Translation, form: Form, keeps_bounds: bool) -> Part:
+def _with_jacobian(
+    part: Part, translation: Translation, form: Form, keeps_bounds: bool, is_coupled: bool
+) -> Part:
     atom, map_ = part
     if isinstance(atom, UserAtom):
         return Part(Differenced(atom.term, atom.space, atom.weight), map_)
     if not (isinstance(atom, LogDet) or has_jacobian(atom)):
         raise UnsupportedError(f"No derivative is known for {translation.name}.")
-    if keeps_bounds and translation.read_duals is not None and is_kink(part, form):
+    needs_tangent = keeps_bounds and translation.read_duals is not None
+    is_no_sign = is_coupled and isinstance(atom, Box) and not joins_coupling(atom)
+    if (needs_tangent or is_no_sign) and is_kink(part, form):
         return Part(Shifted(atom, np.zeros(len(map_.apply(form.space, form.full_cost)))), map_)
     return part
+
+
+def _directions(rng: np.random.Generator, size: int) -> Array:
+    """Nudges of about one, whose sums do not cancel."""
+    return np.asarray(rng.choice([-1, 1], size) * rng.uniform(0.5, 1, size))
 
 
 def _in_units(part: Part, form: Form, x: Array) -> tuple[Part, Array | float]:
@@ -86,18 +98,24 @@ class Linearisation:
         self.model = model
         self.expansion = expansion = expand(model)
         form = form_of(model, expansion)
+        norm = leading_norm(expansion.parts)
         parts = tuple(
-            _with_jacobian(part, translation, form, keeps_bounds)
+            _with_jacobian(part, translation, form, keeps_bounds, norm is not None)
             for translation in expansion.translations
             for part in translation.parts
         )
         answer = declared.Point(model, solution.x, solution.auxiliaries)
         x = expansion.tail.appended(answer.x, answer.auxiliaries)
         cones = spare_cones(form, parts, x)
-        positions = [k for k in range(len(parts)) if k not in cones]
-        kept, units = zip(*(_in_units(parts[k], form, x) for k in positions), strict=True)
+        positions = [k for k, part in enumerate(parts) if k not in cones and part is not norm]
+        scaled = [_in_units(parts[k], form, x) for k in positions]
+        kept = tuple(part for part, _ in scaled)
         self.objective = objective = Objective(replace(form, parts=kept), x)
         self.is_low_rank = minimise_out(objective, cones.values(), x)
+        self.coupled = None
+        if norm is not None:
+            assert isinstance(norm.atom, TableNorm) and isinstance(form.space, ProductSpace)
+            self.coupled = CoupledKinks(norm.atom, form.space, objective.kinks)
         among_kept = [kept.index(Part(e.atom, e.map)) for e in objective.envelopes]
         self.envelopes = [positions[k] for k in among_kept]
         self.point = point = Point(objective, x)
@@ -111,7 +129,7 @@ class Linearisation:
         self.slopes = []
         if self.envelopes:
             slopes = Duals(expansion, answer, solution.duals).slopes
-            self.slopes = [slopes[positions[k]] * units[k] for k in among_kept]
+            self.slopes = [slopes[positions[k]] * scaled[k][1] for k in among_kept]
         self._measure()
 
     def _measure(self) -> None:
@@ -125,7 +143,7 @@ class Linearisation:
             envelope.add_adjoint(self.slopes[k], gradient)
         self.steps = 1 / point.curvature
         self.input = point.x - self.steps * gradient
-        moved = self.objective.kinks.prox(self.input, self.steps)
+        moved = (self.coupled or self.objective.kinks).prox(self.input, self.steps)
         self.error = float(np.max([*errors, np.abs((moved - point.x) / point.sizes).max()]))
 
     def _on_graph(self, k: int, envelope: Envelope, nudge: Array | float) -> tuple[Array, Array]:
@@ -141,21 +159,36 @@ class Linearisation:
         return CONDITIONING * max(self.error, LONG_ROUNDING)
 
     @cached_property
-    def _free_entries(self) -> tuple[Array, Array]:
-        """Flag the entries that are surely free, and those that may be."""
+    def _coupled_sides(self) -> list[Array]:
+        """A coupling's prox on each side."""
+        assert self.coupled is not None
+        directions = _directions(np.random.default_rng(0), len(self.input))
+        nudge = self._margin * self.point.sizes * directions
+        return [self.coupled.prox(v, self.steps) for v in (self.input + nudge, self.input - nudge)]
+
+    @cached_property
+    def _free_entries(self) -> list[Array]:
+        """Flag those of each side. Without a coupling, they are surely free, and may be free."""
         kinks = self.objective.kinks
         nudge = self._margin * self.point.sizes
         below = kinks.prox(self.input - nudge, self.steps)
         above = kinks.prox(self.input + nudge, self.steps)
         crosses_zero = (np.sign(below) != np.sign(above)) & (kinks.l1 > 0)
-        return ~(kinks.are_met(below) | kinks.are_met(above) | crosses_zero), below != above
+        sides = [~(kinks.are_met(below) | kinks.are_met(above) | crosses_zero), below != above]
+        if self.coupled is not None:
+            columns = self.coupled.columns
+            for is_free, z in zip(sides, self._coupled_sides, strict=True):
+                is_free[columns] = z[columns] != 0
+        return sides
 
     @property
     def is_near_a_kink(self) -> bool:
-        """Whether it is in doubt if some bound or lasso holds its entry, or about a factor."""
+        """Whether it is in doubt if some bound or lasso holds its entry, or a factor or a tie."""
+        if self.coupled is not None and self.coupled.lies_between(*self._coupled_sides):
+            return True
         if any(at.is_near_a_kink(self._margin) for _, at in self.hidden):
             return True
-        return not np.array_equal(*self._free_entries)
+        return not np.array_equal(self._free_entries[0], self._free_entries[1])
 
     @property
     def is_definite(self) -> bool:
@@ -190,8 +223,7 @@ class Linearisation:
         slopes = []
         inputs = []
         for k, envelope in enumerate(self.objective.envelopes):
-            draws = rng.choice([-1, 1], envelope.n_rows) * rng.uniform(0.5, 1, envelope.n_rows)
-            z, y = self._on_graph(k, envelope, margin * draws)
+            z, y = self._on_graph(k, envelope, margin * _directions(rng, envelope.n_rows))
             envelope.weights = PENALTY * envelope.weights
             envelope.multipliers = y + envelope.weights * (z - envelope.image(self.point.x))
             slopes.append(y)
@@ -203,7 +235,11 @@ class Linearisation:
         for barrier, at in self.hidden:
             at.take_side(margin)
             reduced[barrier.columns] = at.on_sparse_part(g[barrier.columns])
-        system = Adjoint(point, self._free_entries[is_second], self.row_sizes, self.is_definite)
+        ties = Ties.none(point.curvature)
+        if self.coupled is not None:
+            ties = self.coupled.ties(self._coupled_sides[is_second], point.curvature)
+        is_free = self._free_entries[is_second]
+        system = Adjoint(point, is_free, ties, self.row_sizes, self.is_definite)
         tangent = system.solve(reduced, self.at_random() if is_second else start)
         if tangent is None:
             return None

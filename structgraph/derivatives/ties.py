@@ -1,47 +1,113 @@
-"""Precondition the moves that an envelope leaves free, such as those of fused entries together.
+"""A joint's coupling, taken together with the lassos and the signs of its entries.
 
-An envelope is stiff across a tie and flat along it. Its diagonal tells only of the stiffness, so
-the usual preconditioner all but stops a move along the tie. The prox's Jacobian J projects onto
-those moves, and ``J M J`` is added, where M preconditions the system without the envelopes.
+Their common prox tells which entries are held at zero, so the coupling needs no multipliers. The
+other entries fall into runs that are fused, or into groups. Along its own direction, a run or a
+group is free. Across it, a group's norm has a curvature C, and a run's is infinite.
+
+For the entries' own curvature D, let ``T = (I + C / D)^(-1/2)``. In the variables ``u = T v``, the
+system ``(H + C) u = g`` becomes ``(T H T + (I - T T) D) v = T g``, which is finite and well scaled.
 """
 
-from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph.canonical.couplings import TableNorm
-from structgraph.derivatives.hidden import HiddenModel
-from structgraph.fast.lagrangian.objective import Point
-from structgraph.fast.lagrangian.terms import Envelope
-from structgraph.linalg.conjugate_gradients import Face, Product
-from structgraph.linalg.curvature import LowRank
+from structgraph.canonical.couplings import Coupled, TableNorm
+from structgraph.fast.lagrangian.terms import Kinks
+from structgraph.linalg.conjugate_gradients import Product
+from structgraph.linalg.curvature import Layer, LowRank
+from structgraph.modeling.product import ProductSpace
 
 
-def along_ties(point: Point, index: Array, face: Face, damping: float) -> Product:
-    """The preconditioner of a face of the working set `index`, with any ties' part added."""
-    pairs = zip(point.objective.terms, point.hessians, strict=True)
-    ties = {
-        k: (term.matrix[:, index[face.free]], hessian.times(1 / term.weights))
-        for k, (term, hessian) in enumerate(pairs)
-        if isinstance(term, Envelope) and isinstance(term.atom, TableNorm) and term.atom.fused
-    }
-    if not ties:
-        return face.precondition
-    untied = copy(point)
-    untied.hessians = [
-        LowRank(np.zeros(len(hessian.diagonal))) if k in ties else hessian
-        for k, hessian in enumerate(point.hessians)
-    ]
-    inverse = HiddenModel(untied, index, damping).preconditioner(face.free)
+class Ties(NamedTuple):
+    """The change of variables. D is the same throughout a run or a group."""
 
-    def precondition(residual: Array) -> Array:
-        move = residual
-        for rows, across in ties.values():
-            move = move - rows.T @ across(rows @ move)
-        move = inverse(move)
-        for rows, across in reversed(ties.values()):
-            move = move - rows.T @ across(rows @ move)
-        return face.precondition(residual) + move
+    T: LowRank
+    D: Array
 
-    return precondition
+    @classmethod
+    def none(cls, curvature: Array) -> "Ties":
+        """Those that change nothing."""
+        return cls(LowRank(np.ones(len(curvature))), curvature)
+
+    def select(self, index: Array) -> "Ties":
+        """On some entries, among which are all that are tied."""
+        return Ties(self.T.select(index), self.D[index])
+
+    def rest(self, v: Array) -> Array:
+        """The product with ``I - T T``."""
+        return np.asarray(v - self.T(self.T(v)))
+
+    def hessian(self, product: Product) -> Product:
+        """The system in v, from the product with H."""
+        if not self.T.layers:
+            return product
+        return lambda v: self.T(product(self.T(v))) + self.D * self.rest(v)
+
+    def preconditioner(self, inverse: Product) -> Product:
+        """About that system's inverse, from about that of H. It is exact where H is D."""
+        return self._replace(D=1 / self.D).hessian(inverse)
+
+
+class CoupledKinks:
+    """A coupling with some kinks, whose bounds on its entries are only signs."""
+
+    def __init__(self, norm: TableNorm, space: ProductSpace, kinks: Kinks) -> None:
+        self.space = space
+        self.kinks = kinks
+        columns = space.table_columns()
+        self.is_present = columns >= 0
+        self.columns = columns[self.is_present]
+        rising = space.table(space.split(np.where(kinks.high == 0, np.inf, kinks.l1)), np.inf)
+        falling = space.table(space.split(np.where(kinks.low == 0, np.inf, kinks.l1)), np.inf)
+        up = np.where(space.signs > 0, rising, falling)
+        down = np.where(space.signs > 0, falling, rising)
+        self.atom = Coupled(norm, up, down, np.zeros(columns.shape))
+
+    def prox(self, v: Array, steps: Array) -> Array:
+        """The prox, with a step for each entry."""
+        space = self.space
+        table, _ = self.atom.step(space.entries(v), space.table(space.split(steps), 1.0))
+        z = self.kinks.prox(v, steps)
+        z[self.columns] = (table * space.signs)[self.is_present]
+        return z
+
+    def lies_between(self, first: Array, second: Array) -> bool:
+        """Whether a kink lies between two results of the prox."""
+        atom = self.atom
+        A = self.space.entries(first)
+        B = self.space.entries(second)
+        of_entries = (np.sign(A) != np.sign(B)) & (atom.up + atom.down > 0)
+        if atom.fused:
+            of_norm = np.sign(np.diff(A)) != np.sign(np.diff(B))
+        else:
+            is_used = ((A != 0) | (B != 0)).any(axis=1, keepdims=True)
+            of_norm = is_used & ((A * B).sum(axis=1, keepdims=True) <= 0)
+        return bool(of_entries.any() or (of_norm & (atom.norm.weights > 0)).any())
+
+    def ties(self, z: Array, curvature: Array) -> Ties:
+        """Those at a result of the prox."""
+        norm = self.atom.norm
+        table = self.space.entries(z)
+        is_used = table != 0
+        columns = self.columns[is_used[self.is_present]]
+        _, first, own = np.unique(norm.runs(table)[is_used], return_index=True, return_inverse=True)
+        lengths = np.sqrt(np.bincount(own, z[columns] ** 2))
+        common = np.bincount(own, curvature[columns]) / np.bincount(own)
+        if norm.fused:
+            across = np.zeros(len(lengths))
+        else:
+            beta = norm.weights[np.nonzero(is_used)[0][first], 0]
+            across = 1 / np.sqrt(1 + beta / (lengths * common))
+
+        directions = np.zeros(len(z))
+        directions[columns] = z[columns] / lengths[own]
+        groups = np.zeros(len(z), dtype=np.intp)
+        groups[columns] = own
+        diagonal = np.ones(len(z))
+        diagonal[columns] = across[own]
+        D = curvature.copy()
+        D[columns] = common[own]
+        layers = (Layer(directions, groups, 1 - across),) if len(columns) else ()
+        return Ties(LowRank(diagonal, layers), D)

@@ -287,6 +287,28 @@ add(
     ),
 )
 
+
+def unlike_graphs(S, S2, S3, coupling):
+    """They differ in their signs, their nodes and their allowed edges."""
+    problems = [
+        sg.Problem(sg.Precision(nodes=P), sg.Gaussian(S)),
+        sg.Problem(sg.Laplacian(nodes=range(P, 0, -1)), 3 * sg.Gaussian(S2) + sg.L1(0.02)),
+        lasso(S3, 0.05, rules=[sg.Support(CHAIN)]),
+    ]
+    return sg.Joint(problems, coupling)
+
+
+def bounded_joint(S, S2, a, beta):
+    G = sg.Precision(nodes=P)
+    bounded = sg.Problem(G, sg.Gaussian(S) + sg.L1(0.02), [G.weights <= a / 2, G.weights >= -0.2])
+    return sg.Joint([bounded, lasso(S2, 0.02)], sg.Fused(beta))
+
+
+add("unlike, fused", lambda S, S2, S3, beta: unlike_graphs(S, S2, S3, sg.Fused(beta)))
+add("unlike, group", lambda S, S2, S3, beta: unlike_graphs(S, S2, S3, sg.Group(beta)))
+add("two couplings", lambda S, S2, S3: unlike_graphs(S, S2, S3, sg.Group(0.05) + sg.Fused(0.1)))
+add("bounded joint", bounded_joint)
+
 PARAMETERS = ("a", "b", "on_edges", "on_nodes", "W", "T", "F")
 
 

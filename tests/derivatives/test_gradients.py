@@ -286,6 +286,27 @@ def test_a_point_beside_a_new_factor_has_that_sides_gradient(share):
     assert np.linalg.norm(found - further) < 1e-2 * np.linalg.norm(found - other_side)
 
 
+def about_to_part(coupling, share):
+    """Past a share of 1, the graphs are tied, or else empty."""
+    other = covariance(np.random.default_rng(1))
+    sizes = np.abs(S - other) / 2 if coupling is sg.Fused else np.hypot(S, other)
+    np.fill_diagonal(other, S.diagonal())
+    problems = [sg.Problem(sg.Precision(), sg.Gaussian(C)) for C in (S, other)]
+    return sg.Joint(problems, coupling(share * hollow(sizes).max()))
+
+
+@pytest.mark.parametrize("coupling", [sg.Fused, sg.Group])
+def test_a_couplings_kink_is_refused_and_each_side_has_its_own_gradient(coupling):
+    def in_beta(share):
+        return about_to_part(coupling, share).solve().vjp([DA, None])["beta"]
+
+    with pytest.raises(sg.UnsupportedError, match="no derivative here"):
+        in_beta(1.0)
+    assert in_beta(1 + 1e-6) == pytest.approx(0.0, abs=1e-9)
+    assert in_beta(1 - 1e-6) == pytest.approx(in_beta(1 - 1e-4), rel=1e-2)
+    assert abs(in_beta(1 - 1e-6)) > 1e-2
+
+
 def test_a_parameter_without_a_gradient_is_refused_and_spares_the_others():
     G = sg.Precision(nodes=P)
     first, second = cp.Parameter(value=3.0, name="first"), cp.Parameter(value=3.0)

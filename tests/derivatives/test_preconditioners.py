@@ -25,11 +25,6 @@ def with_own_loss():
     return sg.Problem(sg.LatentPrecision(0.5), sg.Gaussian(PERIODS[0]) + Squares() + sg.L1(0.1))
 
 
-def fused():
-    problems = [sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(0.1)) for S in PERIODS]
-    return sg.Joint(problems, sg.Fused(0.05))
-
-
 def test_a_latent_precisions_nodes_may_have_any_units():
     scale = np.logspace(-3, 3, P)
     units = np.outer(scale, scale)
@@ -45,21 +40,23 @@ def products(monkeypatch):
     return products
 
 
-@pytest.mark.parametrize(
-    ("problem", "dA", "name", "without"),
-    [
-        (with_own_loss, DA, "around_factors", lambda point, free, inner: inner),
-        (fused, [DA, None, DA], "along_ties", lambda point, index, face, _: face.precondition),
-    ],
-)
-def test_a_preconditioner_halves_the_products(problem, dA, name, without, products, monkeypatch):
-    fit = problem().solve()
+def test_the_factors_preconditioner_halves_the_products(products, monkeypatch):
+    fit = with_own_loss().solve()
     products.clear()
-    found = fit.vjp(dA)["beta"]
+    found = fit.vjp(DA)["beta"]
     with_it = len(products)
-    monkeypatch.setattr(adjoint, name, without)
-    assert found == pytest.approx(fit.vjp(dA)["beta"], rel=1e-4, abs=1e-4)
+    monkeypatch.setattr(adjoint, "around_factors", lambda point, free, inner: inner)
+    assert found == pytest.approx(fit.vjp(DA)["beta"], rel=1e-4, abs=1e-4)
     assert 2 * with_it < len(products) - with_it
+
+
+@pytest.mark.parametrize("coupling", [sg.Fused, sg.Group])
+def test_a_coupling_takes_no_multipliers_and_few_products(coupling, products):
+    problems = [sg.Problem(sg.Precision(), sg.Gaussian(S) + sg.L1(0.1)) for S in PERIODS]
+    fit = sg.Joint(problems, coupling(0.05)).solve()
+    products.clear()
+    assert fit.vjp([DA, None, DA])._solved.at.is_definite
+    assert 0 < len(products) < 150
 
 
 def test_minimising_the_factors_out_changes_no_gradient(monkeypatch):
