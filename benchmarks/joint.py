@@ -67,7 +67,8 @@ def run(args):
     X, unit = clustered(50, 10_000, rng), [sg.Degree(1.0)]
     kinds = {
         "Precisions": lassos,
-        "Laplacians": lambda Ss: [sg.Problem(sg.Laplacian(), sg.Gaussian(S), unit) for S in Ss],
+        "Laplacians": lambda Ss: [sg.Problem(sg.Laplacian(), sg.Gaussian(S)) for S in Ss],
+        "Unit degrees": lambda Ss: [sg.Problem(sg.Laplacian(), sg.Gaussian(S), unit) for S in Ss],
         "Five components": lambda Ss: [
             sg.Problem(sg.Laplacian(), sg.Gaussian(S), [*unit, sg.Components(5)]) for S in Ss
         ],

@@ -1,6 +1,7 @@
 """The atoms of `Fused` and `Group`. They see a product's table of edges, row by row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -78,7 +79,12 @@ class Coupled(Atom):
         """Whether the norm is of the jumps."""
         return self.norm.fused
 
-    @property
+    def select(self, rows: Array) -> "Coupled":
+        """The same on some edges."""
+        norm = replace(self.norm, weights=self.norm.weights[rows])
+        return Coupled(norm, self.up[rows], self.down[rows], self.ridge[rows])
+
+    @cached_property
     def beta(self) -> Array:
         """The norm's weights, as wide as the table."""
         beta = np.zeros(self.up.shape)

@@ -25,7 +25,7 @@ from structgraph.canonical.translation import Translation
 from structgraph.derivatives.adjoint import Adjoint, Tangent
 from structgraph.derivatives.differences import Differenced
 from structgraph.derivatives.hidden import OfHidden, minimise_out, spare_cones
-from structgraph.derivatives.ties import CoupledKinks, Ties
+from structgraph.derivatives.ties import Ties, coupled_kinks, has_kink_between, ties_at
 from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.terms import Envelope, is_kink
 from structgraph.modeling import point as declared
@@ -115,7 +115,7 @@ class Linearisation:
         self.coupled = None
         if norm is not None:
             assert isinstance(norm.atom, TableNorm) and isinstance(form.space, ProductSpace)
-            self.coupled = CoupledKinks(norm.atom, form.space, objective.kinks)
+            self.coupled = coupled_kinks(norm.atom, form.space, objective.kinks)
         among_kept = [kept.index(Part(e.atom, e.map)) for e in objective.envelopes]
         self.envelopes = [positions[k] for k in among_kept]
         self.point = point = Point(objective, x)
@@ -184,7 +184,7 @@ class Linearisation:
     @property
     def is_near_a_kink(self) -> bool:
         """Whether it is in doubt if some bound or lasso holds its entry, or a factor or a tie."""
-        if self.coupled is not None and self.coupled.lies_between(*self._coupled_sides):
+        if self.coupled is not None and has_kink_between(self.coupled, *self._coupled_sides):
             return True
         if any(at.is_near_a_kink(self._margin) for _, at in self.hidden):
             return True
@@ -237,7 +237,7 @@ class Linearisation:
             reduced[barrier.columns] = at.on_sparse_part(g[barrier.columns])
         ties = Ties.none(point.curvature)
         if self.coupled is not None:
-            ties = self.coupled.ties(self._coupled_sides[is_second], point.curvature)
+            ties = ties_at(self.coupled, self._coupled_sides[is_second], point.curvature)
         is_free = self._free_entries[is_second]
         system = Adjoint(point, is_free, ties, self.row_sizes, self.is_definite)
         tangent = system.solve(reduced, self.at_random() if is_second else start)

@@ -14,6 +14,7 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph.canonical.couplings import Coupled, TableNorm
+from structgraph.fast.lagrangian.coupled import CoupledKinks
 from structgraph.fast.lagrangian.terms import Kinks
 from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.curvature import Layer, LowRank
@@ -50,64 +51,51 @@ class Ties(NamedTuple):
         return self._replace(D=1 / self.D).hessian(inverse)
 
 
-class CoupledKinks:
+def coupled_kinks(norm: TableNorm, space: ProductSpace, kinks: Kinks) -> CoupledKinks:
     """A coupling with some kinks, whose bounds on its entries are only signs."""
+    rising = space.table(space.split(np.where(kinks.high == 0, np.inf, kinks.l1)), np.inf)
+    falling = space.table(space.split(np.where(kinks.low == 0, np.inf, kinks.l1)), np.inf)
+    up = np.where(space.signs > 0, rising, falling)
+    down = np.where(space.signs > 0, falling, rising)
+    return CoupledKinks(kinks, Coupled(norm, up, down, np.zeros(up.shape)), space)
 
-    def __init__(self, norm: TableNorm, space: ProductSpace, kinks: Kinks) -> None:
-        self.space = space
-        self.kinks = kinks
-        columns = space.table_columns()
-        self.is_present = columns >= 0
-        self.columns = columns[self.is_present]
-        rising = space.table(space.split(np.where(kinks.high == 0, np.inf, kinks.l1)), np.inf)
-        falling = space.table(space.split(np.where(kinks.low == 0, np.inf, kinks.l1)), np.inf)
-        up = np.where(space.signs > 0, rising, falling)
-        down = np.where(space.signs > 0, falling, rising)
-        self.atom = Coupled(norm, up, down, np.zeros(columns.shape))
 
-    def prox(self, v: Array, steps: Array) -> Array:
-        """The prox, with a step for each entry."""
-        space = self.space
-        table, _ = self.atom.step(space.entries(v), space.table(space.split(steps), 1.0))
-        z = self.kinks.prox(v, steps)
-        z[self.columns] = (table * space.signs)[self.is_present]
-        return z
+def has_kink_between(coupled: CoupledKinks, first: Array, second: Array) -> bool:
+    """Whether a kink lies between two results of the prox."""
+    atom = coupled.atom
+    A = coupled.entries(first)
+    B = coupled.entries(second)
+    of_entries = (np.sign(A) != np.sign(B)) & (atom.up + atom.down > 0)
+    if atom.fused:
+        of_norm = np.sign(np.diff(A)) != np.sign(np.diff(B))
+    else:
+        is_used = ((A != 0) | (B != 0)).any(axis=1, keepdims=True)
+        of_norm = is_used & ((A * B).sum(axis=1, keepdims=True) <= 0)
+    return bool(of_entries.any() or (of_norm & (atom.norm.weights > 0)).any())
 
-    def lies_between(self, first: Array, second: Array) -> bool:
-        """Whether a kink lies between two results of the prox."""
-        atom = self.atom
-        A = self.space.entries(first)
-        B = self.space.entries(second)
-        of_entries = (np.sign(A) != np.sign(B)) & (atom.up + atom.down > 0)
-        if atom.fused:
-            of_norm = np.sign(np.diff(A)) != np.sign(np.diff(B))
-        else:
-            is_used = ((A != 0) | (B != 0)).any(axis=1, keepdims=True)
-            of_norm = is_used & ((A * B).sum(axis=1, keepdims=True) <= 0)
-        return bool(of_entries.any() or (of_norm & (atom.norm.weights > 0)).any())
 
-    def ties(self, z: Array, curvature: Array) -> Ties:
-        """Those at a result of the prox."""
-        norm = self.atom.norm
-        table = self.space.entries(z)
-        is_used = table != 0
-        columns = self.columns[is_used[self.is_present]]
-        _, first, own = np.unique(norm.runs(table)[is_used], return_index=True, return_inverse=True)
-        lengths = np.sqrt(np.bincount(own, z[columns] ** 2))
-        common = np.bincount(own, curvature[columns]) / np.bincount(own)
-        if norm.fused:
-            across = np.zeros(len(lengths))
-        else:
-            beta = norm.weights[np.nonzero(is_used)[0][first], 0]
-            across = 1 / np.sqrt(1 + beta / (lengths * common))
+def ties_at(coupled: CoupledKinks, z: Array, curvature: Array) -> Ties:
+    """Those at a result of the prox."""
+    norm = coupled.atom.norm
+    table = coupled.entries(z)
+    is_used = table != 0
+    columns = coupled.table[is_used]
+    _, first, own = np.unique(norm.runs(table)[is_used], return_index=True, return_inverse=True)
+    lengths = np.sqrt(np.bincount(own, z[columns] ** 2))
+    common = np.bincount(own, curvature[columns]) / np.bincount(own)
+    if norm.fused:
+        across = np.zeros(len(lengths))
+    else:
+        beta = norm.weights[np.nonzero(is_used)[0][first], 0]
+        across = 1 / np.sqrt(1 + beta / (lengths * common))
 
-        directions = np.zeros(len(z))
-        directions[columns] = z[columns] / lengths[own]
-        groups = np.zeros(len(z), dtype=np.intp)
-        groups[columns] = own
-        diagonal = np.ones(len(z))
-        diagonal[columns] = across[own]
-        D = curvature.copy()
-        D[columns] = common[own]
-        layers = (Layer(directions, groups, 1 - across),) if len(columns) else ()
-        return Ties(LowRank(diagonal, layers), D)
+    directions = np.zeros(len(z))
+    directions[columns] = z[columns] / lengths[own]
+    groups = np.zeros(len(z), dtype=np.intp)
+    groups[columns] = own
+    diagonal = np.ones(len(z))
+    diagonal[columns] = across[own]
+    D = curvature.copy()
+    D[columns] = common[own]
+    layers = (Layer(directions, groups, 1 - across),) if len(columns) else ()
+    return Ties(LowRank(diagonal, layers), D)

@@ -2,7 +2,7 @@
 
 The step takes the entries that lie at no bound or kink, and those of the others that most break
 optimality. Each is kept to the piece on which the lasso is linear, and the quadratic model is
-minimised in that box.
+minimised in that box. Under a coupling, the model is minimised together with the kinks instead.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.floats import LONG_ROUNDING
 from structgraph._util.threads import single_threaded
+from structgraph.fast.lagrangian.coupled import CoupledKinks
 from structgraph.fast.lagrangian.model import Model, with_diagonals
 from structgraph.fast.lagrangian.objective import Point
 from structgraph.linalg.box_quadratic import BoxQuadratic
@@ -35,7 +36,41 @@ def _working_set(point: Point) -> Array:
     if len(wanted) > count:
         wanted = wanted[np.argpartition(-point.relative_slopes[wanted], count)[:count]]
     is_free[wanted] = True
+    if isinstance(objective.kinks, CoupledKinks):
+        is_free = objective.kinks.with_whole_rows(is_free)
     return np.flatnonzero(is_free)
+
+
+def _in_box(point: Point, index: Array, model: Model, reduction: float) -> tuple[Array, float]:
+    """The model's minimum, and the objective's slope towards it."""
+    kinks = point.objective.kinks
+    x = point.x[index]
+    slopes = point.slopes[index]
+    low, high = kinks.piece(index, x, slopes)
+    is_held = kinks.are_met(point.x)[index] & (slopes == 0)
+    quadratic = BoxQuadratic(
+        model.hessian,
+        model.preconditioner,
+        np.where(is_held, x, low),
+        np.where(is_held, x, high),
+        sizes=point.sizes[index],
+        is_spent=lambda: model.n_products > MOST_PRODUCTS,
+    )
+    target = quadratic.minimise(x, slopes, reduction)
+    return target, float(slopes @ (target - x))
+
+
+def _with_coupling(
+    point: Point, index: Array, model: Model, reduction: float
+) -> tuple[Array, float]:
+    """The same, but the slope is a bound, in which the kinks have their chord."""
+    assert isinstance(point.objective.kinks, CoupledKinks)
+    kinks = point.objective.kinks.select(index)
+    x = point.x[index]
+    gradient = point.gradient[index]
+    sizes = point.sizes[index]
+    target = kinks.minimise(model.hessian, x, gradient, sizes, reduction, MOST_PRODUCTS)
+    return target, float(gradient @ (target - x)) + kinks.value(target) - kinks.value(x)
 
 
 class Newton:
@@ -58,21 +93,11 @@ class Newton:
         before = self.point
         index = _working_set(before)
         x = before.x[index]
-        slopes = before.slopes[index]
         model = Model(before, index, self.damping * min(self.residual, 1.0))
-        low, high = before.objective.kinks.piece(index, x, slopes)
-        is_held = before.objective.kinks.are_met(before.x)[index] & (slopes == 0)
-        bounds = (np.where(is_held, x, low), np.where(is_held, x, high))
         reduction = forcing_term(self.residual, tol, LOOSEST)
-        quadratic = BoxQuadratic(
-            model.hessian,
-            model.preconditioner,
-            *bounds,
-            sizes=before.sizes[index],
-            is_spent=lambda: model.n_products > MOST_PRODUCTS,
-        )
+        minimum = _with_coupling if isinstance(before.objective.kinks, CoupledKinks) else _in_box
         with single_threaded():
-            target = quadratic.minimise(x, slopes, reduction)
+            target, slope = minimum(before, index, model, reduction)
         self.n_products += model.n_products
         if np.array_equal(target, x):
             return False
@@ -84,7 +109,7 @@ class Newton:
             return float(self.point.value - before.value)
 
         rounding = LONG_ROUNDING * before.magnitude
-        t = line_search(move, float(slopes @ (target - x)), rounding, sufficient=ANY_GAIN)
+        t = line_search(move, slope, rounding, sufficient=ANY_GAIN)
         if t == 1:
             self.damping /= DAMPING_FALL
         else:

@@ -10,8 +10,10 @@ from structgraph._util.arrays import Array
 from structgraph._util.floats import TINY
 from structgraph.canonical import jacobians
 from structgraph.canonical.atoms import LogDet
-from structgraph.canonical.form import Form
+from structgraph.canonical.couplings import Coupled
+from structgraph.canonical.form import Form, JointForm
 from structgraph.fast import units
+from structgraph.fast.lagrangian.coupled import CoupledKinks
 from structgraph.fast.lagrangian.log_dets import LogDetAt, log_det_on
 from structgraph.fast.lagrangian.terms import Envelope, Kinks, Term, TermAt, is_kink
 from structgraph.linalg.curvature import Curvature
@@ -36,10 +38,14 @@ class Objective:
         self.form = form
         self.cost = form.full_cost
         self.kinks = Kinks.of(form)
+        for part in form.parts:
+            if isinstance(part.atom, Coupled):
+                assert isinstance(form, JointForm)
+                self.kinks = CoupledKinks(self.kinks, part.atom, form.space)
         self.smooth: list[Term] = []
         self.envelopes: list[Envelope] = []
         for part in form.parts:
-            if isinstance(part.atom, LogDet) or is_kink(part, form):
+            if isinstance(part.atom, LogDet | Coupled) or is_kink(part, form):
                 continue
             z = part.map.apply(form.space, self.kinks.clipped(start))
             if jacobians.has_hessian(part.atom) and np.isfinite(part.atom.value(z)):
@@ -78,8 +84,8 @@ class Point:
         self.terms: list[TermAt] = []
         if np.isfinite(self.value):
             self.terms = [term.at(x) for term in objective.terms]
-            self.of_lasso = float(objective.kinks.l1 @ np.abs(x))
-            self.value += float(objective.cost @ x) + self.of_lasso
+            self.of_kinks = objective.kinks.value(x)
+            self.value += float(objective.cost @ x) + self.of_kinks
             self.value += sum(term.value for term in self.terms)
 
     def with_new_envelopes(self) -> "Point":
@@ -93,7 +99,7 @@ class Point:
 
     @cached_property
     def _of_linear_terms(self) -> float:
-        return float(np.abs(self.objective.cost) @ np.abs(self.x)) + self.of_lasso
+        return float(np.abs(self.objective.cost) @ np.abs(self.x)) + self.of_kinks
 
     @cached_property
     def magnitude(self) -> float:
@@ -126,7 +132,15 @@ class Point:
     @cached_property
     def slopes(self) -> Array:
         """The objective's slope in each entry, or zero where a bound or a kink holds it."""
-        return self.objective.kinks.slopes(self.x, self.gradient)
+        kinks = self.objective.kinks
+        if not isinstance(kinks, CoupledKinks):
+            return kinks.slopes(self.x, self.gradient)
+        return np.asarray((self.x - kinks.prox(*self.gradient_step)) * self.curvature)
+
+    @property
+    def gradient_step(self) -> tuple[Array, Array]:
+        """The input of the kinks' prox in a proximal gradient step, and that step's lengths."""
+        return self.x - self.gradient / self.curvature, 1 / self.curvature
 
     @cached_property
     def hessians(self) -> list[Curvature]:

@@ -1,8 +1,9 @@
 """The method of multipliers, for any atoms that are smooth or whose prox has a Jacobian.
 
-Bounds and lasso weights on single entries are met exactly, and smooth atoms and log-dets enter as
-they are. Every other atom enters by its Moreau envelope, whose slope is its next multiplier (Li,
-Sun and Toh). Each round minimises that sum by Newton's method, and then moves the multipliers.
+Bounds, lasso weights and a coupling on single entries are met exactly, and smooth atoms and log-
+dets enter as they are. Every other atom enters by its Moreau envelope, whose slope is its next
+multiplier (Li, Sun and Toh). Each round minimises that sum by Newton's method, and then moves the
+multipliers.
 """
 
 from collections.abc import Iterator
@@ -14,11 +15,13 @@ from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending, Monitor, Progress, Status
 from structgraph.canonical import jacobians
 from structgraph.canonical.atoms import LogDet
+from structgraph.canonical.couplings import Coupled
 from structgraph.canonical.form import Form, Part
-from structgraph.canonical.maps import Products
+from structgraph.canonical.maps import NODES, Products, on_graph
 from structgraph.fast.active_rows import are_active, onto_rows
 from structgraph.fast.engine import Engine
 from structgraph.fast.lagrangian import log_dets
+from structgraph.fast.lagrangian.coupled import CoupledKinks
 from structgraph.fast.lagrangian.newton import Newton
 from structgraph.fast.lagrangian.objective import Objective, Point
 from structgraph.fast.lagrangian.start import starts
@@ -164,6 +167,10 @@ class _Rounds:
         x = self.polished(ending.residual) if ending.status.solved else point.x.copy()
         form.scale_into_budgets(x)
         duals = {e.name: slope for e, slope in zip(self.envelopes, point.duals, strict=True)}
+        for atom, map_ in form.parts:
+            if isinstance(atom, Coupled):
+                assert isinstance(point.objective.kinks, CoupledKinks)
+                duals[map_.name] = point.objective.kinks.step(*point.gradient_step)[1].ravel()
         return Solution(x[: form.space.size], *ending, duals, auxiliaries=form.tail.values(x))
 
 
@@ -217,9 +224,28 @@ def _is_faster_than_admm(form: Form) -> bool:
     return not any(_has_many_envelope_rows(part, form) for part in form.parts)
 
 
+def _may_join_coupling(part: Part, form: Form) -> bool:
+    """The steps under a coupling need a Hessian with no negative entry, and no stiff rows."""
+    if isinstance(part.atom, LogDet | Coupled):
+        return True
+    if part.map.degree_rows(form.space):
+        return part.atom.is_smooth and part.atom.separable
+    return is_kink(part, form) and on_graph(part.map)[0] is NODES
+
+
+def _suits_with_coupling(form: Form) -> bool:
+    if form.has_user_terms or form.space.size < FEWEST_ENTRIES:
+        return False
+    if not all(graph.space.has_nonnegative_weights() for graph in form.members):
+        return False
+    return all(_may_join_coupling(part, form) for part in form.parts)
+
+
 def _suits(form: Form) -> bool:
     if not all(type(graph.space) in log_dets.SPACES for graph in form.members):
         return False
+    if any(isinstance(atom, Coupled) for atom, _ in form.parts):
+        return _suits_with_coupling(form)
     if not (form.has_user_terms or type(form.space) is GeneralizedLaplacianSpace):
         return False  # the specialised engines have then handed it over, for ADMM's robustness
     if not all(isinstance(atom, LogDet) or jacobians.has_jacobian(atom) for atom, _ in form.parts):

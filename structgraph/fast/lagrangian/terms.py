@@ -51,6 +51,10 @@ class Kinks:
         elif isinstance(atom, Norm1):
             np.add.at(self.l1, columns, atom.weights * np.abs(entries.factors))
 
+    def value(self, x: Array) -> float:
+        """Their value, within the bounds."""
+        return float(self.l1 @ np.abs(x))
+
     def clipped(self, x: Array) -> Array:
         """The nearest x within the bounds."""
         return np.asarray(np.minimum(np.maximum(x, self.low), self.high))
