@@ -147,6 +147,8 @@ class LatentGraphicalLasso(LassoEstimator):
         # The loadings are no choice among many, so only the edges bear the extension.
         loadings_cost = count_loadings(rank, p) * parameter_cost(data, gamma=0.0)
         without_edges = -2 * data.assumed_samples * factors.log_likelihood + loadings_cost
+        if factors.improper:  # a factor that is an observed column is not a hidden one
+            without_edges = np.inf
         n_charged = data.count_by_chance(*factors.edges)
         ebic = without_edges + n_charged * parameter_cost(data, self.ebic_gamma)
         n_edges = len(factors.edges[0])

@@ -22,6 +22,7 @@ from structgraph.fitting.expectations import Settings
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.linalg.projections import project_psd
 from structgraph.modeling.penalties import L1
+from structgraph.preparing.copied_columns import copied_columns
 from structgraph.preparing.data import Data, gaussian_loss
 from structgraph.variables.precision import Precision
 
@@ -34,6 +35,7 @@ KRYLOV_BLOCKS = 4  # each round begins where the last ended, so a few products w
 # partial correlation grows to this many times that, or a further factor would gain by undoing it.
 FADING = 3.0
 LEAST_PENALTY = 0.02  # as a share of the full one, which keeps a short sample's fit bounded
+LEAST_UNIQUENESS = 1e-10  # of a variance: without noise, rounding would leave a negative one
 LEAST_RESIDUE = 1e-6  # the share of each factor's variance that still counts against it
 
 
@@ -53,11 +55,14 @@ class Factors:
     """The `weights` whose product with a centred row scores it on each factor.
 
     The graph that was found with them has these `edges`, and the two have a mean `log_likelihood`.
+    They are `improper` if they leave nothing of some columns, as they can where one is a sum of
+    others. The likelihood then has no maximum (a Heywood case).
     """
 
     weights: Array
     edges: tuple[Array, Array]
     log_likelihood: float
+    improper: bool
 
     def _explained(self, data: Data) -> Array:
         """The covariance of the rows' regression on their scores, which has the factors' rank."""
@@ -116,11 +121,17 @@ class _BestFactors:
         loadings = S @ weights * (np.sqrt(values - 1) / values)
         gain = (values - 1 - np.log(values)).sum()
         misfit = np.vdot(S, A) - 2 * np.log(L.diagonal()).sum() + len(S) * np.log(2 * np.pi)
-        return cls(weights, symmetrise(S - loadings @ loadings.T), float(gain - misfit) / 2)
+        residue = symmetrise(S - loadings @ loadings.T)
+        np.fill_diagonal(residue, np.maximum(residue.diagonal(), LEAST_UNIQUENESS * S.diagonal()))
+        return cls(weights, residue, float(gain - misfit) / 2)
+
+    def is_improper(self, S: Array) -> bool:
+        """Whether they leave next to nothing of some column, beside the others."""
+        shares = self.residue.diagonal() / S.diagonal()
+        return bool(shares.min() < LEAST_RESIDUE * np.median(shares))
 
 
-def _penalties(A: Array, data: Data) -> Array:
-    full = data.chance_by_pair()
+def _penalties(A: Array, full: Array) -> Array:
     partial_correlations = np.abs(correlation(A)[0])
     penalties = full * np.clip(1 - partial_correlations / (FADING * full), LEAST_PENALTY, 1.0)
     np.fill_diagonal(penalties, 0.0)
@@ -135,8 +146,15 @@ def find_factors(data: Data, settings: Settings, rank: int, deadline: float) -> 
 
 
 def _alternate(data: Data, rank: int, deadline: float) -> Factors:
-    """Alternate between the best factors for a graph, and a lasso on what those leave."""
-    S = _semidefinite_covariance(data)
+    """Alternate between the best factors for a graph, and a lasso on what those leave.
+
+    Copies are left to the edges. A factor could explain them wholly, at an infinite likelihood.
+    """
+    kept = np.flatnonzero(~copied_columns(_semidefinite_covariance(data)))
+    pairs = np.ix_(kept, kept)
+    S = _semidefinite_covariance(data)[pairs]
+    chance = np.broadcast_to(data.chance_by_pair(), data.covariance.shape)[pairs]
+    rank = min(rank, len(kept) - 1)
     A = np.diag(1 / S.diagonal())
     best = _BestFactors.beside(A, S, rank)
     monitor = Monitor(SETTLED * len(S) / data.assumed_samples, deadline=deadline)
@@ -149,9 +167,9 @@ def _alternate(data: Data, rank: int, deadline: float) -> Factors:
     def rounds() -> Iterator[Progress]:
         nonlocal A, best
         result: Result | None = None
-        while True:
+        while not best.is_improper(S):
             C, scale = correlation(best.residue)
-            objective = gaussian_loss(data.nodes, S=C) + L1(_penalties(A, data))
+            objective = gaussian_loss(tuple(range(len(C))), S=C) + L1(_penalties(A, chance))
             problem = Problem(Precision(), objective)
             result = core.solve(problem, "fast", "auto", monitor.inner(LASSO_TOL), result)
             A = result.precision / np.outer(scale, scale)
@@ -159,7 +177,10 @@ def _alternate(data: Data, rank: int, deadline: float) -> Factors:
             best = _BestFactors.beside(A, S, rank, previous.weights)
             yield Progress(abs(best.log_likelihood - previous.log_likelihood))
 
-    if monitor.seconds_left > 0:
+    if monitor.seconds_left > 0 and len(kept) > 1:
         monitor.run(rounds(), MAX_ROUNDS)
     sources, targets = np.nonzero(np.triu(A, 1))
-    return Factors(best.weights / data.scale[:, None], (sources, targets), best.log_likelihood)
+    edges = (kept[sources], kept[targets])
+    weights = np.zeros((len(data.nodes), rank))
+    weights[kept] = best.weights / data.scale[kept, None]
+    return Factors(weights, edges, best.log_likelihood, best.is_improper(S))

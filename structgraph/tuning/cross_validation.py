@@ -1,7 +1,8 @@
 """The loss of every row, under the fit to the folds that it is not in."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from structgraph._util.driver import Monitor
 from structgraph._util.parallel import run_chains
 from structgraph.fitting.fits import Start
+from structgraph.preparing.copied_columns import copied_columns
+from structgraph.preparing.data import Data
 from structgraph.preparing.folds import HeldOut
 from structgraph.tuning.candidates import Losses
 from structgraph.tuning.learner import Fitted, Fold, Values
@@ -34,10 +37,19 @@ def _joined(parts: Sequence[Losses]) -> Losses:
     return Losses(values, sum(part.n_samples for part in parts))
 
 
-def _recoded(fold: Fold) -> Fold:
-    """The fold with its held-out rows in the codes of those that it fits."""
-    pairs = zip(fold.learner.groups, fold.held_out, strict=True)
-    held_out = [part._replace(rows=data.table.recoding(part.rows)) for data, part in pairs]
+def _copies(data: Data) -> set[Hashable]:
+    """The names of the copied columns. Among very many columns, a few of those have little say."""
+    return set() if data.is_large else set(compress(data.nodes, copied_columns(data.covariance)))
+
+
+def _as_scored(fold: Fold, copies: Sequence[set[Hashable]]) -> Fold:
+    """The fold with its held-out rows in the codes of those that it fits, and gaps for copies."""
+    held_out = []
+    for data, part, names in zip(fold.learner.groups, fold.held_out, copies, strict=True):
+        rows = data.table.recoding(part.rows)
+        if names:
+            rows = np.where([node in names for node in data.nodes], np.nan, rows)
+        held_out.append(part._replace(rows=rows))
     return fold._replace(held_out=held_out)
 
 
@@ -76,8 +88,9 @@ class CrossValidation:
     def __init__(self, tuner: Tuner, values: Values, *, simplest_first: bool) -> None:
         self.tuner = tuner
         self.simplest_first = simplest_first
+        copies = [_copies(data) for data in tuner.learner.groups]
         self.tasks = [
-            _Task(position, _recoded(fold), None)
+            _Task(position, _as_scored(fold, copies), None)
             for position, fold in enumerate(tuner.folds(values))
         ]
         self.refusal: Refusal | None = None

@@ -1,0 +1,53 @@
+"""A column that repeats another must not sway what is found among the rest."""
+
+import numpy as np
+import pytest
+
+import structgraph as sg
+from structgraph.preparing.copied_columns import copied_columns
+
+P = 20
+
+
+def chain():
+    X = np.random.default_rng(0).normal(size=(300, P))
+    for j in range(1, P):
+        X[:, j] += X[:, j - 1] / 2
+    return X
+
+
+def with_copies(X, decimals=15):
+    return np.column_stack([X, np.round(1.8 * X[:, :2] + 32, decimals)])
+
+
+@pytest.mark.parametrize("decimals", [1, 15])
+@pytest.mark.parametrize(
+    "estimator", [sg.GraphicalLasso(), sg.AttractiveGraph("auto"), sg.LatentGraphicalLasso()]
+)
+def test_copies_bring_no_false_edges(estimator, decimals):
+    found = estimator.fit(with_copies(chain(), decimals)).adjacency_.toarray() != 0
+    assert found.diagonal(1)[: P - 1].all() and found[0, P] and found[1, P + 1]
+    assert np.triu(found[:P, :P], 2).sum() <= 3
+
+
+def test_columns_that_are_all_much_alike_are_no_copies():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 1)) + 1e-3 * rng.normal(size=(100, P))
+    assert not copied_columns(np.cov(X.T)).any()
+    assert np.flatnonzero(copied_columns(np.cov(with_copies(X).T))).tolist() == [P, P + 1]
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
+def test_a_copy_is_no_hidden_factor():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2)) @ rng.normal(size=(2, P)) + rng.normal(size=(300, P))
+    assert sg.LatentGraphicalLasso().fit(with_copies(X)).selection_["rank"].chosen == 2
+
+
+@pytest.mark.filterwarnings("ignore::structgraph.DataWarning")
+@pytest.mark.filterwarnings("ignore::structgraph.GridEdgeWarning")
+def test_rare_answers_that_coincide_are_no_hidden_factors():
+    X = 1.0 * (np.random.default_rng(0).normal(size=(40, 150)) > 1.7)
+    model = sg.LatentGraphicalLasso().fit(X[:, X.any(axis=0)])
+    assert model.rank_ == 0
+    assert model.result_.edges().empty
