@@ -6,6 +6,7 @@ from sklearn.covariance import graphical_lasso
 
 import structgraph as sg
 from structgraph import datasets, metrics
+from structgraph.fast.glasso.block import Block
 from tests import oracle
 
 
@@ -122,3 +123,14 @@ def test_a_residual_that_is_bounded_without_an_inverse_holds(tol):
     np.fill_diagonal(wanted, 0.0)
     assert fit.labels.max() == 0
     assert np.abs(slope - wanted).max() <= fit.residual <= tol
+
+
+def test_an_unbounded_lasso_is_refused_within_a_few_sweeps(monkeypatch):
+    sweeps = []
+    deflate = Block._deflate
+    monkeypatch.setattr(Block, "_deflate", lambda *given: sweeps.append(1) or deflate(*given))
+    noise = np.random.default_rng(0).uniform(-0.3, 0.3, (60, 60))
+    S = np.triu(noise, 1) + np.triu(noise, 1).T + np.eye(60)
+    with pytest.raises(sg.InputError, match="no solution"):
+        lasso(S, 0.02).solve()
+    assert 0 < len(sweeps) < 10

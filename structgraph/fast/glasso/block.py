@@ -245,9 +245,14 @@ class Block:
         self.is_unchecked = False
         return self.W is not None
 
+    def _is_ray(self, theta: Array) -> bool:
+        """Whether the objective falls without limit along a definite matrix."""
+        slopes = np.where(theta > 0, self.upper, self.lower) * theta
+        return not self.has_ridge and bool(slopes.sum() < -DEFINITE * np.abs(slopes).sum())
+
     def _deflate(self, W: Array) -> None:
         smallest = float(np.linalg.eigvalsh(W)[0])
-        if smallest < SINGULAR * len(W):
+        if smallest < SINGULAR * len(W) or self._is_ray(np.linalg.inv(W)):
             raise UnboundedError(NO_PRECISION)
         if smallest > DEFLATABLE * self.inflation:
             self.inflation = 0.0
