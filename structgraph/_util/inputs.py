@@ -190,6 +190,17 @@ def as_samples(data: object, what: str = "X") -> tuple[Array, Nodes]:
     return read_only(values), nodes
 
 
+def as_signals(data: object) -> tuple[Array, Nodes]:
+    """Convert signals in rows and nodes in columns. Only distances count, so none need vary."""
+    values, nodes = as_table(data, "X")
+    if len(values) < 1 or len(nodes) < 2:
+        raise InputError(
+            f"X needs a signal (row) and 2 nodes (columns), but its shape is {values.shape}."
+        )
+    check_finite(values, nodes, "X")
+    return read_only(values), nodes
+
+
 def positions(names: Iterable[Hashable], nodes: Nodes, what: str) -> Array:
     """Return where each node stands among `names`, which must be the same set."""
     index = {name: i for i, name in enumerate(_unique(names, what))}

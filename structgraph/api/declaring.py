@@ -20,7 +20,7 @@ from structgraph.linalg.edges import FILLS_IN
 from structgraph.modeling.constraints import DegreeBounds, Support
 from structgraph.modeling.couplings import Coupling
 from structgraph.modeling.discrete import Components, Tree
-from structgraph.modeling.losses import StudentT
+from structgraph.modeling.losses import Smoothness, StudentT
 from structgraph.modeling.model import Model
 from structgraph.modeling.penalties import EdgePenalty
 from structgraph.modeling.spaces import Space
@@ -157,7 +157,9 @@ def _bound(term: Term, variable: Variable, nodes: Nodes) -> Term:
     bound = term.bind(nodes)
     if not isinstance(bound, Term):
         raise InputError(f"{term.display_name}.bind() must return the aligned term.")
-    inner = unweighted(bound)[0]
+    inner, weight = unweighted(bound)
+    if type(inner) is Smoothness and variable.space_type.counts_components:
+        return weighted(inner.without_offsets(), weight)
     if isinstance(inner, EdgePenalty) and np.ndim(inner.alpha) and inner.alpha.diagonal().any():
         raise InputError(
             f"{inner.display_name} acts only off the diagonal, but its alpha is not zero there. "

@@ -23,6 +23,7 @@ PATIENCE = 60  # projections in which the leftover does not halve
 MAX_FACES = 6
 MAX_STEPS = 1000  # of the least squares on one face
 DWARFED = 1e-6  # about where rounding in a slope comes to matter as much as a solve's tolerance
+EASINGS = (1e-9, 1e-7, 1e-5)  # the relative errors that a solve may have left in its slopes
 RIDGE = 1e-13  # relative: it keeps the least squares solvable where the rows depend on each other
 
 
@@ -37,13 +38,14 @@ def on_single_entries(minorants: Minorants) -> list[int]:
     return sorted(positions, key=lambda position: not parts[position].atom.is_smooth)
 
 
-def absorbed(minorants: Minorants) -> Minorants:
+def absorbed(minorants: Minorants, kinks_first: bool = False) -> Minorants:
     """Let each atom on single entries take up as much of the leftover as it can."""
     if not minorants.is_rigid.any():
         return minorants
     leftover = minorants.leftover * minorants.is_rigid
     slopes = list(minorants.slopes)
-    for position in on_single_entries(minorants):
+    positions = on_single_entries(minorants)
+    for position in reversed(positions) if kinks_first else positions:
         atom, map_ = minorants.parts[position]
         entries = map_.entries(minorants.space)
         assert entries is not None
@@ -72,6 +74,21 @@ def shrunk(minorants: Minorants) -> Minorants | None:
     t = 1 - float(shares.max())
     slopes = [y if position in kept else t * y for position, y in enumerate(start.slopes)]
     return absorbed(replace(start.with_slopes(slopes), shrinkage=t))
+
+
+def _eased(minorants: Minorants) -> Iterator[Minorants]:
+    """Shrink the other slopes a little, and leave a ridge only what the kinks cannot take up.
+
+    A ridge that is weak beside an entry's cost would charge dearly for the error in that entry.
+    """
+    kept = on_single_entries(minorants)
+    smooth = [position for position in kept if minorants.parts[position].atom.is_smooth]
+    if minorants.tangents or not smooth:
+        return
+    for share in EASINGS:
+        slopes = [y if k in kept else (1 - share) * y for k, y in enumerate(minorants.slopes)]
+        slopes = [0 * y if k in smooth else y for k, y in enumerate(slopes)]
+        yield absorbed(minorants.with_slopes(slopes), kinks_first=True)
 
 
 class _Projections:
@@ -266,3 +283,4 @@ def repairs(minorants: Minorants) -> Iterator[Minorants]:
     yield from _cancelled(minorants)
     if (sharper := _sharpened(minorants)) is not None:
         yield from _cancelled(sharper)
+    yield from _eased(minorants)

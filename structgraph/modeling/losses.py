@@ -176,11 +176,18 @@ class Smoothness(Trace):
     X: Array
 
     def __init__(self, X: Any) -> None:
-        samples, nodes = inputs.as_samples(X)
+        samples, nodes = inputs.as_signals(X)
         vars(self).update(X=samples, nodes=nodes)
 
     def formula(self) -> str:
         return "tr(X A X') / n"
+
+    def without_offsets(self) -> "Smoothness":
+        """The same loss on a Laplacian. A common offset would round the distances away."""
+        return self.evolve(X=read_only(self.X - np.median(self.X, axis=1, keepdims=True)))
+
+    def fingerprints(self) -> Array:
+        return np.asarray(np.linalg.norm(self.X - self.X.mean(axis=1, keepdims=True), axis=0))
 
 
 class Nearest(DataLoss):

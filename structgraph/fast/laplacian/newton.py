@@ -26,7 +26,7 @@ from structgraph.fast.laplacian import hubs
 from structgraph.fast.laplacian.augmented import AugmentedTerm
 from structgraph.fast.laplacian.concave import typical_residual
 from structgraph.fast.laplacian.log_det import unsigned
-from structgraph.fast.laplacian.objective import Derivatives, SmoothObjective
+from structgraph.fast.laplacian.objective import LEAST_PROXIMAL, Derivatives, SmoothObjective
 from structgraph.fast.laplacian.quadratic import (
     Descent,
     Effort,
@@ -53,9 +53,8 @@ SAFE_CURVATURE = 1e-3  # d'Hd up to which a step on a self-concordant function i
 DEGREE_ERROR = 1e-5  # times the residual
 MAX_DEGREE_ERROR = 1e-6
 
-# With no curvature on the edges, a proximal term stands in for it, and shrinks at each step.
+# With too little curvature on the edges, a proximal term stands in, and shrinks at each step.
 PROXIMAL_DECAY = 0.3
-LEAST_PROXIMAL = 1e-5  # of a typical cost over a typical degree
 
 # Removing the weights that the tolerance cannot tell from zero
 NEGLIGIBLE = 30.0  # times tol, relative to the degrees
@@ -107,18 +106,17 @@ class Newton:
         found = metric.project(w, gradient, np.zeros(len(self.duals)), FEASIBLE)
         self.duals = self.duals + found.duals
 
-    def _working_set(self, violations: Array) -> Array:
+    def _working_set(self, violations: Array, is_flat: bool) -> Array:
         p = self.edges.n_nodes
         working = self.x > 0
         n_used = int(np.count_nonzero(working))
-        ridge = self.objective.ridge
-        is_spread = ridge and not self.form.log_det  # most that are admitted then stay
+        is_spread = not (is_flat or self.form.log_det)  # most that are admitted then stay
         if is_spread and np.count_nonzero(violations) <= MOST_GROWTH * n_used:
             working |= violations > 0
         else:
             count = max(MIN_ADMITTED, n_used // (2 * p))
             best_per_node(*unsigned(self.edges), violations, count, p, working)
-        if not self.form.log_det and (self.form.bounds_degrees or not ridge):
+        if not self.form.log_det and (self.form.bounds_degrees or is_flat):
             # The edges in use may be too few to settle the multipliers, so those that did stay.
             self.admitted |= working & (violations > 0)
             working |= self.admitted
@@ -195,13 +193,14 @@ class Newton:
         return -rise()
 
     def _flat_curvature(self) -> float:
-        """A typical cost over a typical degree, unless the edges have curvature of their own."""
-        if self.form.log_det or self.objective.ridge:
+        """A typical cost over a typical degree, unless the edges have enough curvature already."""
+        if self.form.log_det:
             return 0.0
         # Means would be set by an outlier, or by the pairs between far clusters.
         costs = np.abs(self.form.cost)
         cost = _typical(costs[self.x > 0]) or float(costs.mean()) or 1.0
-        return cost / (_typical(self.point.degrees) or 1.0)
+        curvature = cost / (_typical(self.point.degrees) or 1.0)
+        return curvature if self.objective.ridge < LEAST_PROXIMAL * curvature else 0.0
 
     def iterations(self) -> Iterator[Progress]:
         """Report on the start, and then after each step."""
@@ -219,7 +218,7 @@ class Newton:
             improving = gain > CLEAR_CHANGE * self.point.size
             yield Progress(residual, self.point.value, count > 0, improving)
 
-            index = self._working_set(violations)
+            index = self._working_set(violations, proximal > 0)
             edges = self.edges.select(index)
             gradient = derivatives.gradient(index, edges, self.x[index], self.duals * self.fixed)
             descent = self._minimise_model(derivatives, index, edges, gradient, residual)

@@ -26,6 +26,7 @@ from structgraph.linalg.determinant import LaplacianFactor, SparseLaplacianFacto
 from structgraph.linalg.edges import Edges
 
 COST_FLOOR = 1e-9  # of the largest cost: a size for the slope of an edge whose terms all vanish
+LEAST_PROXIMAL = 1e-5  # of the curvature at an edge's ends, or of a typical cost over a degree
 NODE_FLOOR = 1e-3  # of the curvature on the edges: the metric needs some on every degree too
 
 Factor: TypeAlias = LaplacianFactor | SparseLaplacianFactor | Spectrum
@@ -189,11 +190,16 @@ class Derivatives:
         on_edges = self.slopes[index] - self.resistances[index]
         return np.asarray(on_edges + self.objective.ridge * w + edges.end_sums(self.slope + duals))
 
+    def _on_edges(self, edges: Edges) -> Array:
+        """The curvature of single edges, which the proximal term keeps from being negligible."""
+        least = LEAST_PROXIMAL * edges.end_sums(self.curvature)
+        return np.asarray(np.maximum(self.objective.ridge + self.proximal, least))
+
     def metric(self, index: Array, edges: Edges) -> Metric:
         """The metric that stands for the Hessian on those edges."""
         on_edges = self.objective.ridge + self.proximal
         if self.log_det is None:
-            h = np.full(len(edges), on_edges)
+            h = self._on_edges(edges)
             s = np.where(self.curvature > 0, self.curvature, NODE_FLOOR * on_edges)
         else:
             h, s = metric_parts(edges, self.degrees, self.resistances[index])
@@ -203,7 +209,8 @@ class Derivatives:
 
     def hessian(self, index: Array, edges: Edges) -> Product:
         """The Hessian of the convex terms on those edges."""
-        on_edges = self.objective.ridge + self.proximal
+        ridge = self.objective.ridge
+        on_edges = self._on_edges(edges) if self.log_det is None else ridge
         on_nodes = self.curvature
 
         def separable(v: Array) -> Array:
@@ -212,6 +219,6 @@ class Derivatives:
         if self.log_det is None:
             return separable
         of_log_det = self.log_det.hessian(edges, self.resistances[index])
-        if on_edges or on_nodes.any():
+        if ridge or on_nodes.any():
             return lambda v: of_log_det(v) + separable(v)
         return of_log_det

@@ -1,0 +1,43 @@
+"""Smooth graphs on points as users hold them."""
+
+import numpy as np
+import pytest
+
+import structgraph as sg
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(10, 300))
+
+
+def smooth(X, ridge=0.5):
+    objective = sg.Smoothness(X) + sg.LogDegree(1.0) + sg.SquaredFrobenius(ridge)
+    return sg.Problem(sg.Laplacian(), objective).solve()
+
+
+def test_a_common_offset_changes_nothing():
+    far = smooth(X + 1e7 * RNG.normal(size=(10, 1)))
+    np.testing.assert_allclose(far.matrix, smooth(X).matrix, atol=1e-6)
+    assert far.gap < 1e-4
+
+
+@pytest.mark.parametrize("points", [np.indices((5, 5)).reshape(2, -1), np.arange(9)[None, :]])
+def test_a_points_coordinates_may_all_be_equal(points):
+    fit = smooth(points, 1e-3)
+    distances = np.abs(points[:, :, None] - points[:, None, :]).sum(axis=0)
+    assert (distances[fit.adjacency.nonzero()] == 1).all()
+    assert fit.gap < 1e-4
+
+
+POINTS = {
+    "large units": 1e3 * X,
+    "an outlier": X + 1e6 * (np.arange(300) == 0),
+    "heavy tails": RNG.standard_cauchy(size=(5, 300)),
+}
+
+
+@pytest.mark.parametrize("name", POINTS)
+def test_a_ridge_that_is_weak_beside_some_distances_is_solved_and_proved(name):
+    fit = smooth(POINTS[name], 1e-3)
+    assert fit.status == "optimal"
+    assert fit.n_iter < 50
+    assert fit.gap < 1e-3
