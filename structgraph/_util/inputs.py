@@ -177,8 +177,12 @@ def check_varies(constant: Array, nodes: Nodes) -> None:
         )
 
 
-def as_samples(data: object, what: str = "X") -> tuple[Array, Nodes]:
-    """Convert samples in rows and nodes in columns."""
+def as_samples(data: object, what: str = "X", *, are_points: bool = False) -> tuple[Array, Nodes]:
+    """Convert samples in rows and nodes in columns.
+
+    If the nodes `are_points`, one may be constant if it shares each coordinate with a point that is
+    not, as on a grid. Otherwise it is more likely a sensor that has failed.
+    """
     values, nodes = as_table(data, what)
     if min(values.shape) < 2:
         raise InputError(
@@ -186,18 +190,12 @@ def as_samples(data: object, what: str = "X") -> tuple[Array, Nodes]:
             f"but its shape is {values.shape}."
         )
     check_finite(values, nodes, what)
-    check_varies(values.min(axis=0) == values.max(axis=0), nodes)
-    return read_only(values), nodes
-
-
-def as_signals(data: object) -> tuple[Array, Nodes]:
-    """Convert signals in rows and nodes in columns. Only distances count, so none need vary."""
-    values, nodes = as_table(data, "X")
-    if len(values) < 1 or len(nodes) < 2:
-        raise InputError(
-            f"X needs a signal (row) and 2 nodes (columns), but its shape is {values.shape}."
-        )
-    check_finite(values, nodes, "X")
+    constant = values.min(axis=0) == values.max(axis=0)
+    if are_points and constant.any():
+        levels = values[0, constant]
+        is_shared = [np.isin(levels, row[~constant]) for row in values]
+        constant[constant] = ~np.all(is_shared, axis=0)
+    check_varies(constant, nodes)
     return read_only(values), nodes
 
 

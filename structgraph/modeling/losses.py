@@ -176,7 +176,7 @@ class Smoothness(Trace):
     X: Array
 
     def __init__(self, X: Any) -> None:
-        samples, nodes = inputs.as_signals(X)
+        samples, nodes = inputs.as_samples(X, are_points=True)
         vars(self).update(X=samples, nodes=nodes)
 
     def formula(self) -> str:

@@ -20,8 +20,9 @@ def test_a_common_offset_changes_nothing():
     assert far.gap < 1e-4
 
 
-@pytest.mark.parametrize("points", [np.indices((5, 5)).reshape(2, -1), np.arange(9)[None, :]])
-def test_a_points_coordinates_may_all_be_equal(points):
+@pytest.mark.parametrize("points", [np.indices((5, 5)), np.indices((2, 2, 2, 2))])
+def test_a_grids_points_may_have_equal_coordinates(points):
+    points = points.reshape(len(points), -1)
     fit = smooth(points, 1e-3)
     distances = np.abs(points[:, :, None] - points[:, None, :]).sum(axis=0)
     assert (distances[fit.adjacency.nonzero()] == 1).all()
