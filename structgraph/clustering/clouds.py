@@ -14,7 +14,7 @@ from sklearn.utils.extmath import safe_sparse_dot
 from structgraph._util.arrays import Array
 from structgraph._util.inputs import LARGE
 from structgraph.clustering.drift import drifting, surrogates
-from structgraph.clustering.neighbours import Points, neighbour_weights
+from structgraph.clustering.neighbours import Points, nearest_neighbours, neighbour_weights
 from structgraph.clustering.skew import without_skew
 from structgraph.clustering.spectrum import lowest_eigenpairs
 from structgraph.linalg.dense import leading_eigenpairs
@@ -22,6 +22,7 @@ from structgraph.linalg.dense import leading_eigenpairs
 CLOUDS = 20  # enough for the mean and the spread of each eigenvalue
 SIGNIFICANT = 4.0  # standard deviations, which one eigenvalue passes by chance once in 2,000 times
 MOST_POINTS = 2000  # of more, a sample is tested, which bounds the cost
+FIRST_COUNT = 20  # eigenvalues cost about as much as one; no answer depends on this
 ROUNDING = 1e-12  # of an eigenvalue, relative to the largest
 
 
@@ -62,10 +63,21 @@ def _cloud_like(components: Array, in_time: Array, rng: np.random.Generator) -> 
     return np.asarray(cloud)
 
 
-def _log_eigenvalues(points: Array, copies: Array, count: int) -> Array:
+def _graph(points: Array, copies: Array) -> sparse.csr_array:
+    return neighbour_weights(nearest_neighbours(points), copies)
+
+
+def _log_eigenvalues(W: sparse.csr_array, count: int) -> Array:
     """The lowest, without the first, which is 0 in every graph."""
-    values = lowest_eigenpairs(neighbour_weights(points, copies), count).values[1:]
+    values = lowest_eigenpairs(W, count).values[1:]
     return np.asarray(np.log(np.maximum(values, ROUNDING)))
+
+
+def _by_chance(clouds: list[sparse.csr_array], count: int) -> tuple[Array, Array]:
+    """The mean of each log eigenvalue in the clouds, and the lowest that chance explains."""
+    logs = [_log_eigenvalues(W, count) for W in clouds]
+    means = np.mean(logs, axis=0)
+    return means, means - SIGNIFICANT * np.std(logs, axis=0, ddof=1)
 
 
 def compare_with_clouds(points: Points, copies: Array, times: Array, limit: int) -> Comparison:
@@ -75,21 +87,30 @@ def compare_with_clouds(points: Points, copies: Array, times: Array, limit: int)
     """
     rng = np.random.default_rng(0)
     sample = np.sort(rng.permutation(len(copies))[:MOST_POINTS])
-    count = min(limit, len(sample) // 2)
-    if count < 2:
+    limit = min(limit, len(sample) // 2)
+    if limit < 2:
         return Comparison(1, False)
     copies = copies[sample]
     points = points[sample]
     components = _principal_components(points)
     in_time = np.argsort(times[sample])
     draws = (_cloud_like(components, in_time, rng) for _ in range(CLOUDS))
-    clouds = [_log_eigenvalues(cloud, copies, count) for cloud in draws]
-    observed = _log_eigenvalues(components, copies, count)
-    is_leading = np.logical_and.accumulate(observed < np.mean(clouds, axis=0))
-    by_chance = np.mean(clouds, axis=0) - SIGNIFICANT * np.std(clouds, axis=0, ddof=1)
+    clouds = [_graph(cloud, copies) for cloud in draws]
+    W = _graph(components, copies)
+    # Only the leading run counts, and in noise that ends long before the limit.
+    for count in sorted({min(FIRST_COUNT, limit), limit}):
+        means, by_chance = _by_chance(clouds, count)
+        observed = _log_eigenvalues(W, count)
+        is_leading = np.logical_and.accumulate(observed < means)
+        if not is_leading[-1]:
+            break
     is_significant = bool((is_leading & (observed < by_chance)).any())
     # A true split holds on any scale. Of very many columns, a component has lost their skew.
     if is_significant and points.shape[1] <= LARGE:
         symmetric = _principal_components(without_skew(sparse.csr_array(points).toarray()))
-        is_significant = bool((_log_eigenvalues(symmetric, copies, count) < by_chance).any())
+        W = _graph(symmetric, copies)
+        is_significant = bool((_log_eigenvalues(W, count) < by_chance).any())
+        if not is_significant and count < limit:  # here any eigenvalue counts
+            _, by_chance = _by_chance(clouds, limit)
+            is_significant = bool((_log_eigenvalues(W, limit) < by_chance).any())
     return Comparison(1 + int(is_leading.sum()), is_significant)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from structgraph._util.arrays import Array
+from structgraph._util.driver import Monitor
 from structgraph.clustering.agreement import adjusted_rand_index
 from structgraph.clustering.choice import Similarity
 from structgraph.clustering.flows import cluster_flows, modularity, normalised_cut
@@ -32,6 +33,7 @@ class Jury:
     """A graph's communities at every resolution, each with its modularity as its vote."""
 
     def __init__(self, similarity: Similarity) -> None:
+        self.similarity = similarity
         self.communities = list(ever_finer(similarity.W))
         modularities = [modularity(cluster_flows(similarity.W, c)) for c in self.communities]
         votes = np.maximum(modularities, 0.0)
@@ -41,8 +43,14 @@ class Jury:
         """The mean adjusted Rand index between a partition and the communities."""
         return float(self.votes @ [adjusted_rand_index(labels, c) for c in self.communities])
 
+    def highest_count(self, most: int) -> int:
+        """Twice the count of the communities that agree best, or `most` if that is lower."""
+        typical = max(self.communities, key=self.agreement)
+        return min(most, 2 * (int(typical.max()) + 1))
 
-def _rows(similarity: Similarity, jury: Jury, counts: range) -> Iterator[tuple[int, Row]]:
+
+def _rows(jury: Jury, counts: range) -> Iterator[tuple[int, Row]]:
+    similarity = jury.similarity
     spectrum = lowest_eigenpairs(similarity.W, counts[-1] + 1)
     for k, merged in similarity.merged(jury.communities, counts).items():
         candidates = similarity.ranked(k, merged, spectrum.vectors)
@@ -59,17 +67,17 @@ def _rows(similarity: Similarity, jury: Jury, counts: range) -> Iterator[tuple[i
         yield k, row
 
 
-def evidence(similarity: Similarity, most: int) -> pd.DataFrame:
-    """A row for each count up to `most`, or to twice that of the communities that agree best.
+def evidence(jury: Jury, highest: int, limits: Monitor | None = None) -> pd.DataFrame:
+    """A row for each count up to the `highest`, or for as many as the `limits` leave time for.
 
     One cluster has a row of zeros, since only a null model can judge it.
     """
-    jury = Jury(similarity)
-    typical = max(jury.communities, key=jury.agreement)
-    counts = range(2, min(most, 2 * (int(typical.max()) + 1)) + 1)
+    counts = range(2, highest + 1)
     rows = {1: Row()}
-    if counts:
-        rows.update(_rows(similarity, jury, counts))
+    for k, row in _rows(jury, counts) if counts else ():
+        rows[k] = row
+        if limits is not None and limits.seconds_left <= 0:
+            break
     table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="n_components"))
     return table.assign(score=table["agreement"] + table["eigengap"])
 

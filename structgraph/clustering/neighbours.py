@@ -64,12 +64,24 @@ def kernel_weights(neighbours: Neighbours, copies: Array, effective: float) -> s
     return sparse.csr_array((directed + directed.T) / 2)
 
 
-def neighbour_weights(points: Points, copies: Array) -> sparse.csr_array:
-    """The `kernel_weights` of distinct points, by their squared distances."""
+def effective_neighbours(n: int) -> float:
+    """How many each of n points has."""
+    return float(min(np.clip(np.cbrt(n), EFFECTIVE_NEIGHBOURS, MOST_EFFECTIVE), np.sqrt(n)))
+
+
+def nearest_neighbours(points: Points) -> Neighbours:
+    """The candidates of distinct points, whose costs are their squared distances."""
     n = points.shape[0]
     if n == 1:
-        return sparse.csr_array((1, 1))
+        return Neighbours(np.zeros((1, 0), dtype=int), np.zeros((1, 0)))
     search = NearestNeighbors(n_neighbors=min(CANDIDATES, n - 1)).fit(points)
     distances, indices = search.kneighbors()
-    effective = min(np.clip(np.cbrt(n), EFFECTIVE_NEIGHBOURS, MOST_EFFECTIVE), np.sqrt(n))
-    return kernel_weights(Neighbours(indices, distances**2), copies, effective)
+    return Neighbours(indices, distances**2)
+
+
+def neighbour_weights(neighbours: Neighbours, copies: Array) -> sparse.csr_array:
+    """The `kernel_weights` with as many effective neighbours as suit the number of points."""
+    n = len(copies)
+    if n == 1:
+        return sparse.csr_array((1, 1))
+    return kernel_weights(neighbours, copies, effective_neighbours(n))

@@ -19,7 +19,7 @@ from structgraph._util.errors import InfeasibleError
 from structgraph._util.inputs import check_enough_samples
 from structgraph.api.problem import Problem
 from structgraph.clustering.choice import Similarity
-from structgraph.clustering.count import best_count, evidence
+from structgraph.clustering.count import Jury, best_count, evidence
 from structgraph.clustering.hubs import balanced_weights, candidate_edges
 from structgraph.estimators.grouping import has_groups
 from structgraph.fitting import core
@@ -96,16 +96,19 @@ class Clusters:
         members = [self.order[labels[self.order] == label] for label in range(k)]
         return candidate_edges(data.Z.T, members)
 
-    def count(self, data: Data) -> Path:
-        """Choose the number of clusters."""
-        table = evidence(self.similarity, self.most)
-        if self.groups is not None:
-            k = min(int(self.groups.max()) + 1, self.most)
-        elif len(table) > 1 and has_groups(data, self.order):
-            k = best_count(table)
-        else:
-            k = 1
-        return Path("n_components", table, (), max(k, self.similarity.n_components))
+    def count(self, data: Data, limits: Monitor) -> Path:
+        """Choose the number of clusters.
+
+        The null model comes first, because noise has the most communities, and so counts to score.
+        """
+        jury = Jury(self.similarity)
+        highest = jury.highest_count(self.most)
+        fewest = self.similarity.n_components
+        if self.groups is None and highest > 1 and not has_groups(data, self.order):
+            return Path("n_components", evidence(jury, min(fewest, highest), limits), (), fewest)
+        table = evidence(jury, highest, limits)
+        k = best_count(table) if self.groups is None else min(int(self.groups.max()) + 1, self.most)
+        return Path("n_components", table, (), max(k, fewest))
 
 
 def _huber_weights(Z: Array) -> Array:

@@ -38,7 +38,7 @@ class ClusteredEstimator(LaplacianEstimator):
         return ConnectedModel(self._fitter, connected, masks, is_by_neighbours)
 
     def _count_clusters(self, data: Data, limits: Monitor) -> Path:
-        return clusters_of(self._connected_model(data), data, limits).count(data)
+        return clusters_of(self._connected_model(data), data, limits).count(data, limits)
 
     def _parameters(self, data: Data) -> list[Parameter]:
         rule = partial(self._count_clusters, data)

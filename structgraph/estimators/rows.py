@@ -20,8 +20,16 @@ from structgraph._util.errors import InputError
 from structgraph._util.threads import threads_for
 from structgraph.clustering.choice import SAMPLED_TIE, Similarity
 from structgraph.clustering.clouds import MOST_POINTS, Comparison, compare_with_clouds
-from structgraph.clustering.count import best_count, evidence
-from structgraph.clustering.neighbours import Points, neighbour_weights
+from structgraph.clustering.clumps import find_clumps, near_copies
+from structgraph.clustering.count import Jury, best_count, evidence
+from structgraph.clustering.neighbours import (
+    CANDIDATES,
+    EFFECTIVE_NEIGHBOURS,
+    Neighbours,
+    Points,
+    nearest_neighbours,
+    neighbour_weights,
+)
 from structgraph.preparing.noise import could_be_noise
 from structgraph.preparing.scales import are_answers
 from structgraph.preparing.table import Table
@@ -47,12 +55,54 @@ def _distinct_rows(rows: Points) -> DistinctRows:
     return DistinctRows(rows[first_rows], first_rows, copies, point_of_row)
 
 
+class RowGraph(NamedTuple):
+    """The graph whose nodes are the `distinct` rows."""
+
+    distinct: DistinctRows
+    neighbours: Neighbours
+    W: sparse.csr_array
+
+    @property
+    def similarity(self) -> Similarity:
+        """The graph as the search for clusters takes it."""
+        return Similarity(self.W / (self.W.sum() or 1.0), tie=SAMPLED_TIE)
+
+
+def _graph_of(distinct: DistinctRows) -> RowGraph:
+    neighbours = nearest_neighbours(distinct.points)
+    return RowGraph(distinct, neighbours, neighbour_weights(neighbours, distinct.copies))
+
+
+def _means(points: Points, labels: Array) -> Points:
+    shares = 1 / np.bincount(labels)[labels]
+    return sparse.csr_array((shares, (labels, np.arange(len(labels))))) @ points
+
+
+def _merged(distinct: DistinctRows, labels: Array) -> DistinctRows:
+    """Take the points that share a label for copies of their mean."""
+    point_of_row = labels[distinct.point_of_row]
+    _, first_rows, copies = np.unique(point_of_row, return_index=True, return_counts=True)
+    return DistinctRows(_means(distinct.points, labels), first_rows, copies, point_of_row)
+
+
+def _coarse_enough(graph: RowGraph, k: int) -> RowGraph:
+    """More than k clumps cannot all be clusters, yet each is free to cut. So they become nodes."""
+    clumps = find_clumps(graph.neighbours)
+    if k == 1 or len(clumps) <= k:
+        return graph
+    labels = near_copies(graph.distinct.points, graph.neighbours, clumps)
+    n_nodes = labels.max() + 1
+    # A graph shows clusters only if each can hold its nodes' neighbours.
+    are_too_few = n_nodes <= max(k * EFFECTIVE_NEIGHBOURS, CANDIDATES)
+    if are_too_few or n_nodes == len(labels):
+        return graph
+    return _coarse_enough(_graph_of(_merged(graph.distinct, labels)), k)
+
+
 def _joined_components(W: sparse.csr_array, points: Points, k: int) -> Array:
     """No cut can tell which components belong together, but the distances of their means can."""
     _, components = connected_components(W)
-    shares = 1 / np.bincount(components)[components]
-    means = sparse.csr_array((shares, (components, np.arange(len(components))))) @ points
-    distances = euclidean_distances(means)
+    distances = euclidean_distances(_means(points, components))
     tree = linkage(distances[np.triu_indices(len(distances), 1)], "average")
     return np.asarray(cut_tree(tree, k)[components, 0])
 
@@ -99,14 +149,18 @@ def _are_independent_answers(distinct: DistinctRows) -> bool:
     return could_be_noise(Table(tuple(range(p)), np.ones(p, dtype=bool), rows))
 
 
-def _count(similarity: Similarity, distinct: DistinctRows) -> int:
+def _count(graph: RowGraph) -> int:
     """The count with the best score, among those that single clouds cannot explain."""
+    distinct = graph.distinct
+    similarity = graph.similarity
     if _are_independent_answers(distinct):
         return 1
-    table = evidence(similarity, len(distinct.copies) // 2)
-    whole = _compare_with_clouds(distinct, slice(None), int(table.index[-1]))
-    if not whole.is_significant:
+    jury = Jury(similarity)
+    highest = jury.highest_count(len(distinct.copies) // 2)
+    whole = _compare_with_clouds(distinct, slice(None), highest)
+    if not whole.is_significant:  # before any count is scored, since noise has the most of them
         return 1
+    table = evidence(jury, highest)
     best = best_count(table.loc[: whole.most])
     # Clusters of unequal size fit no one cloud, so those that stand well apart are judged alone.
     for k in table.index[table["eigengap"] > table["eigenvalue"]]:
@@ -153,8 +207,8 @@ class GraphClustering(ClusterMixin, BaseEstimator):
     labels_, n_clusters_
         Each row's cluster, numbered in order of appearance, and their number.
     affinity_matrix_
-        The edge weights between the rows, as a sparse array. A row that repeats an earlier one is
-        joined to that one alone.
+        The edge weights between the rows, as a sparse array. A row that repeats an earlier one, or
+        that was merged with it as a near copy, is joined to that one alone.
 
     Examples
     --------
@@ -180,13 +234,13 @@ class GraphClustering(ClusterMixin, BaseEstimator):
         n_points = len(distinct.copies)
         self._check_count(n_points)
         with threads_for(n_points):
-            W = neighbour_weights(distinct.points, distinct.copies)
-            similarity = Similarity(W / (W.sum() or 1.0), tie=SAMPLED_TIE)
-            k = _count(similarity, distinct) if is_auto(self.n_clusters) else int(self.n_clusters)
-            labels = _clusters(similarity, distinct.points, k)
-        self.labels_ = _in_order_of_appearance(labels[distinct.point_of_row])
+            graph = _graph_of(distinct)
+            k = _count(graph) if is_auto(self.n_clusters) else int(self.n_clusters)
+            graph = _coarse_enough(graph, k)
+            labels = _clusters(graph.similarity, graph.distinct.points, k)
+        self.labels_ = _in_order_of_appearance(labels[graph.distinct.point_of_row])
         self.n_clusters_ = k
-        self.affinity_matrix_ = _on_rows(W, distinct)
+        self.affinity_matrix_ = _on_rows(graph.W, graph.distinct)
         return self
 
     def _check_count(self, n_points: int) -> None:

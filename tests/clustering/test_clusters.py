@@ -8,6 +8,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import structgraph as sg
 from structgraph import datasets, metrics
+from structgraph._util import driver
+from structgraph.clustering.choice import Similarity
 
 
 def grouped(sizes, n, seed, strength=1.0):
@@ -130,3 +132,33 @@ def test_the_chosen_count_gives_the_same_clusters_as_when_it_is_given():
     assert np.array_equal(
         chosen.node_labels_, sg.KComponentGraph(chosen.n_components_).fit(X).node_labels_
     )
+
+
+def test_no_count_is_scored_for_noise(monkeypatch):
+    monkeypatch.setattr(Similarity, "ranked", lambda *_: pytest.fail("A count was scored."))
+    fitted = sg.KComponentGraph().fit(np.random.default_rng(0).normal(size=(100, 60)))
+    assert fitted.n_components_ == 1
+    assert fitted.selection_["n_components"].table.index.tolist() == [1]
+
+
+def test_the_scoring_of_counts_stops_at_the_deadline(monkeypatch):
+    class Clock:  # only the ranking of a count's candidates takes time
+        now = 0.0
+
+        def time(self):
+            return self.now
+
+        perf_counter = time
+
+    def ranked(*arguments, original=Similarity.ranked):
+        clock.now += 1
+        return original(*arguments)
+
+    monkeypatch.setattr(driver, "time", clock := Clock())
+    monkeypatch.setattr(Similarity, "ranked", ranked)
+    X, _ = grouped([10] * 6, 300, 0)
+    with pytest.warns(sg.ConvergenceWarning, match="time_limit"):
+        fitted = sg.KComponentGraph(time_limit=10).fit(X)
+    assert fitted.selection_["n_components"].table.index.tolist() == list(range(1, 9))
+    assert fitted.n_components_ == 6
+    assert fitted.result_.status.solved

@@ -7,7 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 import structgraph as sg
 from structgraph._util import inputs
 from structgraph.clustering.hubs import balanced_weights, candidate_edges
-from structgraph.clustering.neighbours import neighbour_weights
+from structgraph.clustering.neighbours import nearest_neighbours, neighbour_weights
 
 
 def sectors(p, k, n, strength):
@@ -46,7 +46,7 @@ def test_more_columns_than_a_dense_fit_could_hold(monkeypatch):
 def test_a_common_factor_makes_no_hubs():
     X, _ = sectors(600, 1, 300, 1.0)
     points = (X / X.std(axis=0)).T
-    plain = neighbour_weights(points, np.ones(600)).sum(axis=1)
+    plain = neighbour_weights(nearest_neighbours(points), np.ones(600)).sum(axis=1)
     assert balanced_weights(points).sum(axis=1).max() < plain.max() / 4
 
 

@@ -8,6 +8,7 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import structgraph as sg
+from structgraph.clustering import clouds, count
 
 CLOUDS = {
     "round": lambda rng: rng.normal(size=(150, 2)),
@@ -146,3 +147,51 @@ def test_skewed_rows_keep_their_clusters():
     labels = np.arange(200) % 2
     logs = 0.4 * np.random.default_rng(0).normal(size=(200, 4)) + 2 * labels[:, None]
     assert adjusted_rand_score(labels, sg.GraphClustering().fit_predict(np.exp(logs))) > 0.95
+
+
+def on_a_grid(n, jitter):
+    rng = np.random.default_rng(0)
+    labels = np.arange(n) % 3
+    X = np.array([[0, 0], [5, 0], [0, 5]])[labels] + rng.normal(size=(n, 2))
+    return np.round(2 * X) / 2 + jitter * rng.normal(size=(n, 2)), labels
+
+
+@pytest.mark.parametrize("jitter", [1e-14, 1e-6, 0.02, 0.06])
+@pytest.mark.parametrize(("n", "kind"), [(3000, sparse.csr_array), (6000, np.asarray)])
+def test_near_copies_are_clustered_as_well_as_copies(n, kind, jitter):
+    X, labels = on_a_grid(n, jitter)
+    fitted = sg.GraphClustering(3).fit(kind(X))
+    assert adjusted_rand_score(labels, fitted.labels_) > 0.95
+    A = fitted.affinity_matrix_
+    assert (A != A.T).nnz == 0
+    assert A.sum(axis=1).min() > 0
+
+
+@pytest.mark.parametrize("k", [2, 5, 50, 60])
+def test_many_far_blobs_stay_whole(k):
+    X, labels = make_blobs(1800, 10, centers=60, cluster_std=0.3, random_state=0)
+    found = sg.GraphClustering(k).fit_predict(X)
+    assert len(set(found)) == k
+    assert len(set(zip(found, labels, strict=True))) == 60
+
+
+def test_noise_needs_few_eigenvalues_and_no_score(monkeypatch):
+    asked = []
+    solve = clouds.lowest_eigenpairs
+    monkeypatch.setattr(clouds, "lowest_eigenpairs", lambda W, k: asked.append(k) or solve(W, k))
+    monkeypatch.setattr(count, "_rows", lambda *_: pytest.fail("A count was scored."))
+    X = np.random.default_rng(0).normal(size=(400, 50))
+    assert sg.GraphClustering().fit(X).n_clusters_ == 1
+    assert asked == [clouds.FIRST_COUNT] * (clouds.CLOUDS + 1)
+
+
+@pytest.mark.parametrize("kind", ["round", "log-normal", "blobs"])
+def test_the_first_count_of_eigenvalues_changes_no_answer(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    blobs, _ = make_blobs(200, 5, centers=8, random_state=0)
+    X = blobs if kind == "blobs" else CLOUDS[kind](rng)
+    answers = set()
+    for first in 2, 4, 30:
+        monkeypatch.setattr(clouds, "FIRST_COUNT", first)
+        answers.add(clouds.compare_with_clouds(X, np.ones(len(X)), np.arange(len(X)), 30))
+    assert len(answers) == 1
