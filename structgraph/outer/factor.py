@@ -10,8 +10,12 @@ from structgraph._util.driver import Monitor, Status
 from structgraph.linalg.anderson import Anderson
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.modeling.constraints import OffDiagonalBudget
-from structgraph.modeling.model import BaseModel, Model
+from structgraph.modeling.losses import Gaussian
+from structgraph.modeling.majorize import majorize
+from structgraph.modeling.model import BaseModel, JointModel, Model
+from structgraph.modeling.product import AnySpace
 from structgraph.modeling.solution import Solution
+from structgraph.modeling.terms import Term, build, unweighted, weighted
 from structgraph.outer.majorize import Majorization
 from structgraph.outer.subproblem import Solve, Subproblem
 from structgraph.variables.factor import FactorSpace
@@ -73,6 +77,32 @@ def factor_start(model: BaseModel, given: Solution | None) -> Solution:
     x = np.concatenate([start.x for start in starts])
     memory = tuple((model.weight_of(k), start) for k, start in enumerate(starts))
     return replace(given or Solution(x), x=x, memory=memory)
+
+
+def _with_correlation(model: Model, C: Array) -> Model:
+    """The model with C in place of its data's correlation. It keeps the variances."""
+
+    def replaced(given: Term, _: AnySpace) -> list[Term]:
+        term, weight = unweighted(given)
+        if not isinstance(term, Gaussian):
+            return [given]
+        scale = np.sqrt(term.S.diagonal())
+        loss = build(Gaussian, _covariance=C * np.outer(scale, scale), nodes=term.nodes)
+        return [weighted(loss, weight)]
+
+    return model.with_terms(replaced)
+
+
+def pooled_graphs(model: JointModel) -> list[Model]:
+    """Each of GFA's graphs, with every pair's mean correlation in the graphs that hold it."""
+    graphs = majorize(model, None).graphs
+    blocks = [np.ix_(numbers, numbers) for numbers in model.space.numbers]
+    sums, weights = np.zeros((2, len(model.nodes), len(model.nodes)))
+    for graph, weight, block in zip(graphs, model.weights, blocks, strict=True):
+        sums[block] += weight * correlation(graph.losses[0].S)[0]
+        weights[block] += weight
+    pooled = [sums[block] / weights[block] for block in blocks]
+    return list(map(_with_correlation, graphs, pooled))
 
 
 def low_rank_step(

@@ -246,3 +246,38 @@ def test_other_joint_models_keep_the_block_descent():
     twice = sg.Joint(MEMBERS["weights"], sg.Fused(0.05) + sg.Group(0.05))
     for joint in mixed, twice:
         assert "Algorithm 2" in str(joint.explain())
+
+
+def unrelated_graphs(seed):
+    rng = np.random.default_rng(seed)
+    problems = []
+    for _ in range(3):
+        common = rng.standard_normal((300, 2)) @ rng.standard_normal((2, 30))
+        problems.append(gfa(np.corrcoef((common / 2 + rng.standard_normal((300, 30))).T), 2))
+    return problems
+
+
+@pytest.mark.parametrize("seed", [0, 2, 8])
+def test_fused_graphs_end_no_higher_than_fully_tied_ones(seed):
+    problems = unrelated_graphs(seed)
+    fits = sg.Joint(problems, sg.Fused(0.05)).solve()
+    tied = sg.Joint(problems, sg.Fused(100)).solve()
+    assert fits.objective <= tied.objective * (1 + 1e-5)
+    assert fits.history[-1] == pytest.approx(fits.objective, rel=1e-5)
+
+
+@pytest.mark.parametrize("limit", [sg.OffDiagonalBudget(0), sg.Support(np.eye(40, dtype=bool))])
+def test_a_graph_that_can_have_no_edge_takes_no_step(limit):
+    rng = np.random.default_rng(0)
+    S = np.cov((rng.standard_normal((100, 40)) * rng.uniform(0.1, 10, 40)).T)
+    fit = sg.Problem(sg.FactorPrecision(2), sg.Gaussian(S), [limit]).solve()
+    assert (fit.status, fit.n_iter) == ("converged", 0)
+    assert not fit.low_rank.any()
+    np.testing.assert_allclose(fit.diagonal, 1 / S.diagonal())
+    assert fit.step_gap < 1e-6 * abs(fit.objective)
+
+
+def test_a_fit_with_no_edge_can_start_one_with_a_budget():
+    S = COVARIANCES[0]
+    warm = gfa(S, 2).solve(start=gfa(S, 2, rho=0).solve())
+    assert warm.objective == pytest.approx(gfa(S, 2).solve().objective, rel=1e-5)

@@ -73,7 +73,8 @@ def _first_memory(form: Form, space: FactorSpace, start: Solution) -> _Memory:
     """A start's memory is that of an earlier solve, a factor alone, or nothing."""
     memory = start.memory
     p = len(space.nodes)
-    if isinstance(memory, _Memory):  # drop the columns that have vanished, and fit into the budget
+    if isinstance(memory, _Memory) and memory.B.any():  # B = 0 would stay, whatever the problem
+        # Drop the columns that have vanished, and fit into the budget.
         squares, rotation = np.linalg.eigh(memory.B.T @ memory.B)
         kept = rotation[:, -max(space.rank, int((squares > ZERO_COLUMN).sum())) :]
         excess = 2 * float(np.abs(space.weights(start.x)).sum()) / (form.budget or np.inf)
@@ -98,8 +99,14 @@ class _Graph:
         C, self.scale = correlation(likelihood.S)
         self.constant = 2 * float(np.log(self.scale).sum())
         B, Y, sigma, self.coupling_Y = _first_memory(form, self.space, start)
+        logs = np.log(self.space.scales(start.x) * self.scale)
+        if form.budget == 0 or not len(self.space.edges):
+            # The best diagonal M is 0, which the multipliers would circle for thousands of steps.
+            B = np.zeros_like(B)
+            Y = np.diag(C.diagonal()) - C
+            logs = np.zeros_like(logs)
         self.f = Lagrangian(form, C, B, Y, sigma)
-        self.first = np.c_[np.log(self.space.scales(start.x) * self.scale), B]
+        self.first = np.c_[logs, B]
 
     def point(self, V: Array, tol: float, may_be_indefinite: bool) -> Array:
         """The x of a sparse copy V, whose zeros are exact and which meets the budget."""
