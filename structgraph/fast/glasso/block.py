@@ -247,7 +247,8 @@ class Block:
 
     def _is_ray(self, theta: Array) -> bool:
         """Whether the objective falls without limit along a definite matrix."""
-        slopes = np.where(theta > 0, self.upper, self.lower) * theta
+        used = theta != 0  # a bound may be infinite
+        slopes = np.where(theta > 0, self.upper, self.lower)[used] * theta[used]
         return not self.has_ridge and bool(slopes.sum() < -DEFINITE * np.abs(slopes).sum())
 
     def _deflate(self, W: Array) -> None:
