@@ -51,7 +51,8 @@ class Edges:
     def complete(cls, n_nodes: int) -> "Edges":
         """All pairs, in the order of ``np.triu_indices(n_nodes, 1)``."""
         nodes = np.arange(n_nodes)
-        return cls.of_mask(nodes[:, None] < nodes)
+        tails = [nodes[i + 1 :] for i in range(n_nodes)]
+        return cls(n_nodes, np.repeat(nodes, nodes[::-1]), np.concatenate([nodes[:0], *tails]))
 
     @classmethod
     def none(cls, n_nodes: int) -> "Edges":
@@ -283,7 +284,7 @@ class Edges:
         matrix = np.zeros((self.n_nodes, self.n_nodes))
         edges = self
         if storage.skips_zeros(off_diagonal):
-            used = np.flatnonzero(off_diagonal)
+            used = np.flatnonzero(off_diagonal != 0)
             edges = self.select(used)
             off_diagonal = off_diagonal[used]
         matrix[edges.head, edges.tail] = matrix[edges.tail, edges.head] = off_diagonal

@@ -162,4 +162,4 @@ def skips_zeros(entries: Array) -> bool:
     """Whether to pick out the entries that are not zero before writing them into a dense matrix."""
     if len(entries) <= MANY_WRITES:
         return False
-    return int(np.count_nonzero(entries)) < FEW_NONZERO * len(entries)
+    return int(np.count_nonzero(entries != 0)) < FEW_NONZERO * len(entries)

@@ -259,7 +259,7 @@ class Space(ABC):
         """Return tr(S A) for the loss's matrix A."""
         if not self.is_on_edges:
             return float(np.vdot(S, self.loss_matrix(x)))
-        used = np.flatnonzero(self.weights(x))
+        used = np.flatnonzero(self.weights(x) != 0)
         off_diagonal = 2 * self.off_diagonal_sign * self.edges.select(used).entries(S) @ x[used]
         return float(S.diagonal() @ self.diagonal(x) + off_diagonal)
 

@@ -1,4 +1,4 @@
-"""The passes over p x p entries that the factored GFA solver needs.
+"""The compiled passes of the factored GFA solver. On small matrices they spare NumPy's overhead.
 
 Only M's upper triangle is read. Entry (i, j) of M and of its sparse copy V differ at the penalty
 parameter ``1 / (slack[i] + slack[j])``, with the multiplier Y_ij. An entry v of V costs
@@ -12,9 +12,58 @@ import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph._util.jit import kernel
+from structgraph.variables.factor import coupled_eigenvalues
 
 SETTLED = 1e-5  # a relative step of Newton's method, whose error is then about its square
 NEWTON_STEPS = 100  # the equation is piecewise linear, so a few are usual
+
+
+_coupled_eigenvalues = kernel(coupled_eigenvalues)
+
+
+@kernel
+def eigenvalue_terms(mu: Array, Q: Array, rank: int, tau: float) -> tuple[float, Array, Array]:
+    """For ``B'B = Q Diag(mu) Q'``: their value, each mu's excess over Lambda's eigenvalue, and the
+    K for which their gradient in B is ``2 B K``."""
+    k = len(mu)
+    coupled = _coupled_eigenvalues(mu[k - rank :], tau)
+    excess = mu.copy()
+    value = 0.0
+    for a in range(rank):
+        excess[k - rank + a] -= coupled[a]
+        value -= np.log1p(coupled[a])
+    K = np.zeros((k, k))
+    for a in range(k):
+        value += tau / 2 * excess[a] ** 2
+        for i in range(k):
+            for j in range(k):
+                K[i, j] += tau * excess[a] * Q[i, a] * Q[j, a]
+    return value, excess, K
+
+
+@kernel
+def scale_terms(table: Array, energy: Array, in_B: Array) -> tuple[float, Array]:
+    """The trace less the scales' log-det, and the whole gradient, given half of that in B."""
+    p, k = in_B.shape
+    value = 0.0
+    gradient = np.empty((p, k + 1))
+    for i in range(p):
+        value += energy[i] - 2 * table[i, 0]
+        gradient[i, 0] = 2 * (energy[i] - 1)
+        for a in range(k):
+            gradient[i, a + 1] = 2 * in_B[i, a]
+    return value, gradient.ravel()
+
+
+@kernel
+def gradient_sizes(table: Array) -> tuple[float, float]:
+    """The largest size in the first column, and the sum of squares in the others."""
+    largest = squares = 0.0
+    for row in table:
+        largest = max(largest, abs(row[0]))
+        for a in range(1, len(row)):
+            squares += row[a] ** 2
+    return largest, squares
 
 
 @kernel
@@ -83,12 +132,12 @@ def lagrangian_slope(
     """Fill G with the gradient in M of the trace and the envelope, and `energy` with the rows of
     the trace. Return the envelope's value, and the squared distance from M to its sparse copy V.
 
-    The gradient is ``G + G'``, where G is upper triangular.
+    G holds the gradient's upper triangle.
     """
     p = len(M)
     value = distance = 0.0
     for i in range(p):
-        G[i, i] = alpha[i] ** 2 / 2
+        G[i, i] = alpha[i] ** 2
         energy[i] = alpha[i] ** 2 * (M[i, i] + 1)
     for i in range(p - 1):
         # Slices that start at zero let the loop below vectorise.

@@ -1,18 +1,24 @@
 """The augmented Lagrangian that the factored GFA solver minimises."""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from structgraph._util.arrays import Array, symmetrise
 from structgraph.canonical.form import Form
 from structgraph.canonical.maps import EDGES
-from structgraph.fast.gfa.kernels import budget_level, lagrangian_slope, times_blocks
+from structgraph.fast.gfa.kernels import (
+    budget_level,
+    eigenvalue_terms,
+    gradient_sizes,
+    lagrangian_slope,
+    scale_terms,
+    times_blocks,
+)
 from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.dense import cholesky, inverse, leading_eigenpairs
 from structgraph.variables.factor import FactorSpace, coupled_eigenvalues
 
 FORBIDDEN = 1e150  # a finite stand-in for an infinite slope, so that 0 * slope is 0
-STRIP = 128  # rows of a triangle in one product
 SHORTEST_ROW = 0.02  # shorter rows get no stronger a penalty than this, unless all of B is short
 LEAST_TRACE = 1e-2  # of M, below which that limit shrinks no further
 COLLAPSED = 1e-3  # the trace of an M that may be on its way to zero
@@ -92,7 +98,6 @@ class Lagrangian:
         self.coupling_slope: Array | float = 0.0
         self.M, self.G = np.zeros((2, p, p))  # only their upper triangles are kept
         self.energy = np.empty(p)
-        self.strips = [(slice(i, i + STRIP), slice(i, p)) for i in range(0, p, STRIP)]
         self.set_sigma(sigma)
 
         self.n_preconditioners = 0
@@ -109,15 +114,13 @@ class Lagrangian:
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         table = x.reshape(len(self.C), -1)
-        logs = table[:, 0]
         self.x = x
-        self.alpha = np.exp(logs)
+        self.alpha = np.exp(table[:, 0])
         self.B = B = table[:, 1:].copy()
 
         # The terms on M's entries
-        columns = B.T.copy()
-        for rows, later in self.strips:
-            np.matmul(B[rows], columns[:, later], out=self.M[rows, later])
+        # BLAS reads by columns, so it is given transposes, whose lower triangles are kept.
+        blas.dsyrk(1.0, B.T, trans=True, c=self.M.T, lower=True, overwrite_c=True)
         entries = (self.M, self.Y, self.l1, self.up, self.ridge, self.slack)
         if self.form.budget < np.inf:
             self.level = budget_level(*entries, self.form.budget / 2, self.level)
@@ -126,21 +129,16 @@ class Lagrangian:
         )
 
         # The terms on its eigenvalues
-        self.mu, Q, info = lapack.dsyevd(B.T @ B)
+        self.mu, self.rotation, info = lapack.dsyevd(B.T @ B)
         if info:
             raise np.linalg.LinAlgError("The eigenvalues of GFA's factor did not converge.")
-        coupled = coupled_eigenvalues(self.mu[-self.rank :], self.tau)
-        self.rotation = Q
-        self.excess = excess = self.mu.copy()
-        excess[-self.rank :] -= coupled
+        of_eigenvalues, self.excess, K = eigenvalue_terms(
+            self.mu, self.rotation, self.rank, self.tau
+        )
 
-        self.value = self.energy.sum() - 2 * logs.sum() - np.log1p(coupled).sum() + envelope
-        self.value += self.tau / 2 * (excess @ excess)
-        in_B = B @ ((Q * (self.tau * excess)) @ Q.T)
-        for rows, later in self.strips:
-            in_B[rows] += self.G[rows, later] @ B[later]
-            in_B[later] += self.G[rows, later].T @ B[rows]
-        self.gradient = 2 * np.concatenate([self.energy[:, None] - 1, in_B], axis=1).ravel()
+        in_B = blas.dsymm(1.0, self.G.T, B.T, 1.0, (B @ K).T, side=True, lower=True).T
+        of_scales, self.gradient = scale_terms(table, self.energy, in_B)
+        self.value = envelope + of_eigenvalues + of_scales
         if not self.proximal:
             return float(self.value), self.gradient
 
@@ -154,10 +152,9 @@ class Lagrangian:
         """The relative distance from M to V, and the relative gradient."""
         squares = min(float(self.mu @ self.mu), LARGEST_SQUARES * len(self.C))
         primal = self.distance**0.5 / (1 + squares**0.5)
-        in_alpha = gradient[:: self.B.shape[1] + 1]
-        squares_in_B = abs(float(gradient @ gradient - in_alpha @ in_alpha))
+        in_alpha, squares_in_B = gradient_sizes(gradient.reshape(len(self.C), -1))
         in_B = (squares_in_B / max(self.mu.sum(), 1.0)) ** 0.5
-        return primal, max(in_B, float(np.abs(in_alpha).max())) / 2
+        return primal, max(in_B, in_alpha) / 2
 
     def multipliers(self) -> Array:
         """The multipliers that make the last point stationary in V."""
@@ -266,7 +263,7 @@ class Lagrangian:
         columns = (self.B @ self.rotation)[:, live]
         # The gradient in M, lifted on M's range, where it is zero at a stationary point.
         lift = (self.tau * self.excess[live] + 1) / mu
-        slope = self.G + self.G.T + self.coupling_slope + (columns * lift) @ columns.T
+        slope = self.G + np.triu(self.G, 1).T + self.coupling_slope + (columns * lift) @ columns.T
         np.fill_diagonal(slope, slope.diagonal() + slack)
         if cholesky(slope.copy()) is not None or len(mu) == len(slope):
             return None
