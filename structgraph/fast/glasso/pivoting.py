@@ -79,25 +79,31 @@ class Lasso(NamedTuple):
 
 
 @inlined
+def _first_sign(dual: Dual, j: int, i: int) -> float:
+    """That of the last beta, if it has a bound on that side. A fixed entry is always active."""
+    beta = dual.B[j, i]
+    if beta > 0 and low(dual.bounds, j, i) > -np.inf:
+        return 1.0
+    if beta < 0 and high(dual.bounds, j, i) < np.inf:
+        return -1.0
+    return 1.0 if low(dual.bounds, j, i) == high(dual.bounds, j, i) and i != j else 0.0
+
+
+@inlined
 def _first_guess(dual: Dual, j: int, lasso: Lasso) -> int:
     """Take A and its signs from the column's last beta. Return the size of A."""
     count = 0
     for i in range(len(lasso.signs)):
         lasso.signs[i] = 0.0
-    for i in range(len(lasso.signs)):
-        beta = dual.B[j, i]
-        if beta == 0 and not dual.has_fixed:
+    for first in range(0, len(lasso.signs), rows.RUN):
+        run = dual.B[j, first : first + rows.RUN]
+        if not (dual.has_fixed or rows.has_entries(run)):
             continue
-        if beta > 0 and low(dual.bounds, j, i) > -np.inf:
-            lasso.signs[i] = 1.0
-        elif beta < 0 and high(dual.bounds, j, i) < np.inf:
-            lasso.signs[i] = -1.0
-        elif low(dual.bounds, j, i) == high(dual.bounds, j, i) and i != j:
-            lasso.signs[i] = 1.0
-        else:
-            continue
-        lasso.active[count] = i
-        count += 1
+        for i in range(first, first + len(run)):
+            if dual.has_fixed or dual.B[j, i] != 0:
+                lasso.signs[i] = _first_sign(dual, j, i)
+                lasso.active[count] = i
+                count += lasso.signs[i] != 0
     return count
 
 

@@ -8,6 +8,8 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.jit import inlined
 
+RUN = 32  # entries of a sparse row that are skipped together if all are zero
+
 
 @inlined
 def _eliminate_four_rows(L: Array, first: int, last: int, columns: int) -> None:
@@ -119,6 +121,15 @@ def catch_up(W: Array, i: int, first: int, end: int) -> None:
     """Set ``W_ik = W_ki`` for the rows k from `first` to `end`, which are newer than row i."""
     for k in range(np.uintp(first), np.uintp(end)):
         W[np.uintp(i), k] = W[k, np.uintp(i)]
+
+
+@inlined
+def has_entries(row: Array) -> bool:
+    """Whether any is not zero. With no early exit, this is tested in vectors."""
+    count = 0
+    for i in range(len(row)):
+        count += row[i] != 0
+    return count > 0
 
 
 @inlined

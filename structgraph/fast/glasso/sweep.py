@@ -12,7 +12,7 @@ from structgraph.fast.glasso import rows
 from structgraph.fast.glasso.descent import descend, is_dense
 from structgraph.fast.glasso.pivoting import Dual, Lasso, solve_column
 
-PENDING = 32  # columns that are written together, which fill a few cache lines of each row
+PENDING = 16  # columns that are written together, which fill a few cache lines of each row
 
 
 @inlined
@@ -27,9 +27,11 @@ def _move_row(W: Array, j: int, column: Array, overshoot: float, steps: Array) -
 
 @inlined
 def _keep_beta(B: Array, j: int, lasso: Lasso, count: int) -> None:
-    for i in range(len(B)):
-        if B[j, i] != 0:  # a store would have all of a sparse row written back to memory
-            B[j, i] = 0.0
+    for first in range(0, len(B), rows.RUN):
+        run = B[j, first : first + rows.RUN]
+        if rows.has_entries(run):  # a store would have all of a sparse row written back to memory
+            for i in range(len(run)):
+                run[i] = 0.0
     for a in range(count):
         B[j, lasso.active[a]] = lasso.beta[a]
 
