@@ -33,6 +33,9 @@ def in_fits(X):
         "Lasso": lasso(S),
         "Laplacian": sg.Problem(sg.Laplacian(), sg.Gaussian(S)),
         "Unit degrees": sg.Problem(sg.Laplacian(), sg.Gaussian(S), [sg.Degree(1.0)]),
+        "A budget": sg.Problem(
+            sg.Precision(), sg.Gaussian(S), [sg.OffDiagonalBudget(0.7 * len(S))]
+        ),
         "Hidden factors": sg.Problem(sg.LatentPrecision(0.5), sg.Gaussian(S) + sg.L1(0.05)),
         "A penalty in CVXPY": sg.Problem(G, sg.Gaussian(S) + cp.sum_squares(G.weights)),
         "A bound in CVXPY": sg.Problem(G, sg.Gaussian(S), [cp.max(G.degrees) <= 2]),

@@ -14,7 +14,7 @@ from scipy import sparse
 from structgraph._util.arrays import Array
 from structgraph._util.errors import UnsupportedError
 from structgraph._util.floats import LONG_ROUNDING
-from structgraph.canonical.atoms import Box, LogDet, Shifted, UserAtom
+from structgraph.canonical.atoms import Box, L1Ball, LogDet, Shifted, UserAtom
 from structgraph.canonical.canonicalize import expand, form_of, joins_coupling, leading_norm
 from structgraph.canonical.couplings import TableNorm
 from structgraph.canonical.duals import Duals
@@ -222,12 +222,15 @@ class Linearisation:
         margin = -self._margin if is_second else self._margin
         slopes = []
         inputs = []
+        is_free = self._free_entries[is_second].copy()
         for k, envelope in enumerate(self.objective.envelopes):
             z, y = self._on_graph(k, envelope, margin * _directions(rng, envelope.n_rows))
             envelope.weights = PENALTY * envelope.weights
             envelope.multipliers = y + envelope.weights * (z - envelope.image(self.point.x))
             slopes.append(y)
             inputs.append(z + y / envelope.weights)
+            if isinstance(envelope.atom, L1Ball) and envelope.columns is not None and y.any():
+                is_free[envelope.columns] &= z != 0  # a budget holds its zeros, as a lasso does
         point = self.point.with_new_envelopes() if self.envelopes else self.point
         vars(point).update(unit=self.point.unit, curvature=self.point.curvature)
         start = Tangent(np.zeros(len(g)), [np.zeros(len(y)) for y in slopes])
@@ -238,7 +241,6 @@ class Linearisation:
         ties = Ties.none(point.curvature)
         if self.coupled is not None:
             ties = ties_at(self.coupled, self._coupled_sides[is_second], point.curvature)
-        is_free = self._free_entries[is_second]
         system = Adjoint(point, is_free, ties, self.row_sizes, self.is_definite)
         tangent = system.solve(reduced, self.at_random() if is_second else start)
         if tangent is None:

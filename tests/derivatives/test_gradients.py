@@ -88,6 +88,16 @@ def test_columns_that_are_nearly_copies(kind, noise):
     assert error <= 1e-4 * np.linalg.norm(expected)
 
 
+def test_a_budgets_zeros_are_held(monkeypatch):
+    systems = []
+    solve = Adjoint.solve
+    monkeypatch.setattr(Adjoint, "solve", lambda self, *a: systems.append(self) or solve(self, *a))
+    fit = lasso(S, 0.0, rules=[sg.OffDiagonalBudget(0.3)]).solve()
+    fit.vjp(DA)
+    assert len(fit.edges()) < P
+    assert {len(system.free) for system in systems} == {len(fit.edges()) + P}
+
+
 def test_a_sparse_support_takes_a_sparse_slope():
     side = 30
     rng = np.random.default_rng(0)
