@@ -19,6 +19,7 @@ import numpy as np
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor, Progress
 from structgraph._util.errors import UnboundedError
+from structgraph._util.threads import single_threaded
 from structgraph.canonical.atoms import Box, FactorLikelihood, L1Ball, Norm1, Quadratic
 from structgraph.canonical.boundedness import NO_PRECISION
 from structgraph.canonical.couplings import Coupled
@@ -260,9 +261,10 @@ def _solve_joint(form: JointForm, start: Solution, monitor: Monitor) -> Solution
 def solve(form: Form, start: Solution | None, monitor: Monitor) -> Solution:
     """Go from a start to a stationary point."""
     assert start is not None
-    if isinstance(form, JointForm):
-        return _solve_joint(form, start, monitor)
-    return _solve_graph(form, start, monitor)
+    with single_threaded():  # NumPy's and SciPy's pools take turns, and the idle one would spin
+        if isinstance(form, JointForm):
+            return _solve_joint(form, start, monitor)
+        return _solve_graph(form, start, monitor)
 
 
 def _suits_graph(form: Form) -> bool:
