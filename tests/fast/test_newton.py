@@ -5,6 +5,7 @@ import pytest
 
 import structgraph as sg
 from structgraph import datasets
+from structgraph.fast.laplacian import quadratic
 from tests import oracle
 
 
@@ -58,3 +59,17 @@ def test_a_start_of_the_wrong_magnitude(size, likelihood):
     problem = sg.Problem(sg.Laplacian(), objective)
     cold = problem.solve()
     assert problem.solve(start=size * cold.laplacian).objective == pytest.approx(cold.objective)
+
+
+def test_dense_clusters_take_few_rounds_of_the_quadratic_model(monkeypatch):
+    rounds = []
+    visit = quadratic._Rounds.visit
+    monkeypatch.setattr(quadratic._Rounds, "visit", lambda *a: rounds.append(1) or visit(*a))
+    p = 600
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2 * p, p))
+    X += rng.standard_normal((2 * p, 3))[:, np.arange(p) % 3] * rng.uniform(0.5, 1.3, p)
+    X += rng.standard_normal((2 * p, 1)) * rng.uniform(0.5, 1.0, p)
+    fit = sg.Problem(sg.Laplacian(), sg.Gaussian(np.corrcoef(X.T))).solve()
+    assert fit.status == "optimal"
+    assert len(rounds) < 80

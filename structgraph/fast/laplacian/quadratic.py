@@ -193,6 +193,16 @@ class _Rounds:
         is_at_best = projection.descends or projection.curvature <= goal
         return is_stationary and is_at_best
 
+    def follow_curvature(self, projection: _Projection) -> None:
+        """Shorten the gradient step to suit the curvature that it has met.
+
+        Among dense clusters a longer one overshoots, and the faces then flip back and forth.
+        """
+        point = projection.point
+        curvature = float((point.w - self.trial.w) @ (point.gradient - self.trial.gradient))
+        if self.t < 1 and curvature > 0:
+            self.t = min(self.t, max(projection.squared_length / curvature, MIN_STEP))
+
     def backtrack(self, change: _Point) -> None:
         """Try a part of the last step on a face."""
         share = _shorter_share(self.best.w, change.w)
@@ -251,6 +261,7 @@ def minimise_quadratic(
         elif rounds.is_done(projection, rounds.goal, round_):
             break
 
+        rounds.follow_curvature(projection)
         if projection.descends or not is_monotone:
             rounds.minimise_on_face(projection.point, face.inverse_s, is_monotone)
         elif rounds.last_change is not None:
