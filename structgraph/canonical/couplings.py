@@ -31,8 +31,10 @@ class TableNorm(Atom):
 
     def runs(self, table: Array) -> Array:
         """A table that numbers the runs of entries that are fused, or else the rows."""
-        begins = np.ones(table.shape, dtype=bool)
-        begins[:, 1:] = self.fused and (np.diff(table) != 0) | (self.weights == 0)
+        begins = np.zeros(table.shape, dtype=bool)
+        begins[:, 0] = True
+        if self.fused:
+            begins[:, 1:] = (np.diff(table) != 0) | (self.weights == 0)
         return np.asarray(np.cumsum(begins).reshape(table.shape) - 1)
 
     def alone(self) -> "Coupled":

@@ -87,8 +87,10 @@ def _merged(distinct: DistinctRows, labels: Array) -> DistinctRows:
 
 def _coarse_enough(graph: RowGraph, k: int) -> RowGraph:
     """More than k clumps cannot all be clusters, yet each is free to cut. So they become nodes."""
+    if k == 1:
+        return graph
     clumps = find_clumps(graph.neighbours)
-    if k == 1 or len(clumps) <= k:
+    if len(clumps) <= k:
         return graph
     labels = near_copies(graph.distinct.points, graph.neighbours, clumps)
     n_nodes = labels.max() + 1

@@ -150,10 +150,11 @@ def _alternate(data: Data, rank: int, deadline: float) -> Factors:
 
     Copies are left to the edges. A factor could explain them wholly, at an infinite likelihood.
     """
-    kept = np.flatnonzero(~copied_columns(_semidefinite_covariance(data)))
+    whole = _semidefinite_covariance(data)
+    kept = np.flatnonzero(~copied_columns(whole))
     pairs = np.ix_(kept, kept)
-    S = _semidefinite_covariance(data)[pairs]
-    chance = np.broadcast_to(data.chance_by_pair(), data.covariance.shape)[pairs]
+    S = whole[pairs]
+    chance = np.broadcast_to(data.chance_by_pair(), whole.shape)[pairs]
     rank = min(rank, len(kept) - 1)
     A = np.diag(1 / S.diagonal())
     best = _BestFactors.beside(A, S, rank)

@@ -245,15 +245,18 @@ class Block:
         self.is_unchecked = False
         return self.W is not None
 
-    def _is_ray(self, theta: Array) -> bool:
-        """Whether the objective falls without limit along a definite matrix."""
+    def _inverse_is_a_ray(self, W: Array) -> bool:
+        """Whether the objective falls without limit along the inverse of a definite W."""
+        if self.has_ridge:
+            return False
+        theta = np.linalg.inv(W)
         used = theta != 0  # a bound may be infinite
         slopes = np.where(theta > 0, self.upper, self.lower)[used] * theta[used]
-        return not self.has_ridge and bool(slopes.sum() < -DEFINITE * np.abs(slopes).sum())
+        return bool(slopes.sum() < -DEFINITE * np.abs(slopes).sum())
 
     def _deflate(self, W: Array) -> None:
         smallest = float(np.linalg.eigvalsh(W)[0])
-        if smallest < SINGULAR * len(W) or self._is_ray(np.linalg.inv(W)):
+        if smallest < SINGULAR * len(W) or self._inverse_is_a_ray(W):
             raise UnboundedError(NO_PRECISION)
         if smallest > DEFLATABLE * self.inflation:
             self.inflation = 0.0

@@ -1,7 +1,7 @@
 """The method of multipliers, for any atoms that are smooth or whose prox has a Jacobian.
 
-Bounds, lasso weights and a coupling on single entries are met exactly, and smooth atoms and log-
-dets enter as they are. Every other atom enters by its Moreau envelope, whose slope is its next
+Bounds, lasso weights and a coupling on single entries are met exactly, and smooth atoms and
+log-dets enter as they are. Every other atom enters by its Moreau envelope, whose slope is its next
 multiplier (Li, Sun and Toh). Each round minimises that sum by Newton's method, and then moves the
 multipliers.
 """
