@@ -12,7 +12,12 @@ _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_mo
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, and cache on disk if any cache folder is writable."""
+    """Compile on first use, and cache on disk if any cache folder is writable.
+
+    A kernel that Python calls returns one array, or numbers, and fills any other array in place.
+    Numba runs Python code to return each array. If Ctrl-C arrives there, it goes on to build the
+    rest of a tuple, and the caller gets a SystemError in place of the KeyboardInterrupt.
+    """
     try:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:

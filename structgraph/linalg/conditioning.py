@@ -22,10 +22,12 @@ class Conditional(NamedTuple):
 
 @kernel
 def _condition(
-    A: Array, Z: Array, pull: Array, gaps: Array, order: Array, weights: Array
-) -> tuple[Array, Array]:
-    """For each run in `order` of rows with the gaps u, set ``Z_u = -inv(A_uu) pull_u``."""
-    log_det = np.zeros(len(Z))
+    A: Array, Z: Array, pull: Array, gaps: Array, order: Array, weights: Array, log_det: Array
+) -> Array:
+    """For each run in `order` of rows with the gaps u, set ``Z_u = -inv(A_uu) pull_u``.
+
+    Set those rows' `log_det` of A_uu, and return the weighted sum of every ``inv(A_uu)``.
+    """
     total = np.zeros(A.shape)
     first = 0
     while first < len(order):
@@ -50,7 +52,7 @@ def _condition(
             for b, j in enumerate(missing):
                 total[i, j] += weight * covariance[b, a]
         first = end
-    return log_det, total
+    return total
 
 
 def conditional(A: Array, rows: Array, gaps: Array, weights: Array) -> Conditional:
@@ -59,5 +61,6 @@ def conditional(A: Array, rows: Array, gaps: Array, weights: Array) -> Condition
     incomplete = np.flatnonzero(gaps.any(axis=1))
     order = incomplete[np.lexsort(np.packbits(gaps[incomplete], axis=1).T)]
     gaps = np.ascontiguousarray(gaps)
-    log_det, covariance = _condition(np.array(A), Z, Z @ A, gaps, order, weights)
+    log_det = np.zeros(len(Z))
+    covariance = _condition(np.array(A), Z, Z @ A, gaps, order, weights, log_det)
     return Conditional(Z, log_det, covariance)

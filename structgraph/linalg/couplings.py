@@ -124,12 +124,18 @@ def couple(
 
 
 @kernel
+def _couple_rows(
+    fused: bool, a: Array, c: Array, up: Array, down: Array, beta: Array, x: Array, y: Array
+) -> None:
+    for e in range(len(c)):
+        couple(fused, a[e], c[e], up, down, beta, e, x[e], y[e])
+
+
 def couple_all(
     fused: bool, a: Array, c: Array, up: Array, down: Array, beta: Array
 ) -> tuple[Array, Array]:
     """x and y, with a row for each edge and a column for each graph."""
     x = np.empty_like(c)
     y = np.empty_like(c)
-    for e in range(len(c)):
-        couple(fused, a[e], c[e], up, down, beta, e, x[e], y[e])
+    _couple_rows(fused, a, c, up, down, beta, x, y)
     return x, y

@@ -61,15 +61,15 @@ class Fronts(NamedTuple):
 
 
 @kernel
-def _tree(starts: Array, others: Array, limit: float) -> tuple[Array, Array]:
-    """Each node's parent in the elimination tree, and the length of its column of the factor.
+def _tree(starts: Array, others: Array, limit: float, counts: Array) -> Array:
+    """Each node's parent in the elimination tree. `counts` gets the factor's column lengths.
 
     It gives up once the factor has more entries than the limit, and the lengths then exceed that.
     """
     p = len(starts) - 1
     parent = np.full(p, -1)
     last_row = np.full(p, -1)  # in which each column has an entry
-    counts = np.ones(p, np.intp)
+    counts[:] = 1
     total = 0
     for j in range(p):
         last_row[j] = j
@@ -83,7 +83,7 @@ def _tree(starts: Array, others: Array, limit: float) -> tuple[Array, Array]:
                 i = parent[i]
         if total > limit:
             break
-    return parent, counts
+    return parent
 
 
 @kernel
@@ -143,12 +143,11 @@ def _insertion_sort(nodes: Array, begin: int, end: int) -> None:
 
 @kernel
 def _fronts(
-    starts: Array, others: Array, firsts: Array, parents: Array, ends: Array
-) -> tuple[Array, Array]:
-    """The `nodes` and `relative` of `Fronts`."""
+    starts: Array, others: Array, firsts: Array, parents: Array, ends: Array, relative: Array
+) -> Array:
+    """Return the `nodes` of `Fronts`, and fill in its `relative`."""
     count = len(parents)
     nodes = np.empty(ends[-1], np.intp)
-    relative = np.zeros(ends[-1], np.intp)
     first_child = np.full(count + 1, -1)
     sibling = np.full(count, -1)
     last_front = np.full(firsts[-1], -1)  # that each node was put in
@@ -183,7 +182,7 @@ def _fronts(
             child = sibling[child]
         sibling[s] = first_child[parents[s]]
         first_child[parents[s]] = s
-    return nodes, relative
+    return nodes
 
 
 def _pattern(head: Array, tail: Array, p: int) -> sparse.csr_array:
@@ -234,7 +233,8 @@ class Elimination:
         number = _numbers(_pattern(head, tail, p))
         if number is None:
             return
-        parent, counts = _tree(*_rows(_pattern(number[head], number[tail], p)), MOST_ENTRIES)
+        counts = np.empty(p, np.intp)
+        parent = _tree(*_rows(_pattern(number[head], number[tail], p)), MOST_ENTRIES, counts)
         if counts.sum() > MOST_ENTRIES:
             return
 
@@ -268,7 +268,8 @@ class Elimination:
         pattern = _pattern(self.number[self.head], self.number[self.tail], self.p)
         ends = np.r_[0, np.cumsum(self.sizes)]
         panels = np.r_[0, np.cumsum(self.widths * self.sizes)]
-        nodes, relative = _fronts(*_rows(pattern), self.firsts, self.parents, ends)
+        relative = np.zeros(ends[-1], np.intp)
+        nodes = _fronts(*_rows(pattern), self.firsts, self.parents, ends, relative)
         return Fronts(self.firsts, self.parents, ends, panels, nodes, relative)
 
     @cached_property

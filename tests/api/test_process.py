@@ -1,7 +1,9 @@
 """What a solve does to, and needs from, the process that runs it."""
 
+import ast
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -154,6 +156,32 @@ def test_ctrl_c_stops_a_solve(backend, p):
             assert child.wait(30) == 7
         finally:
             child.kill()
+
+
+def test_python_calls_no_kernel_that_returns_arrays_in_a_tuple():
+    """Ctrl-C would end such a call with a SystemError, but only if it came at the right moment."""
+    compiled, plain = [], []
+    for path in Path(sg.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.FunctionDef):
+                is_compiled = {"kernel", "inlined"} & set(map(ast.unparse, node.decorator_list))
+                (compiled if is_compiled else plain).append((path, node))
+    safe = re.compile(r"None|Array|bool|int|float|tuple\[((bool|int|float)(, )?)+\]")
+    for_kernels = [
+        (path, node.name)
+        for path, node in compiled
+        if "kernel" in map(ast.unparse, node.decorator_list)
+        and not safe.fullmatch(ast.unparse(node.returns))
+    ]
+    named_in_python = {
+        (path, node.id)
+        for path, function in plain
+        for node in ast.walk(function)
+        if isinstance(node, ast.Name)
+    }
+    assert for_kernels
+    assert all(name.startswith("_") for _, name in for_kernels)
+    assert not named_in_python.intersection(for_kernels)
 
 
 @linux_only

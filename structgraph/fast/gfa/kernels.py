@@ -22,37 +22,39 @@ _coupled_eigenvalues = kernel(coupled_eigenvalues)
 
 
 @kernel
-def eigenvalue_terms(mu: Array, Q: Array, rank: int, tau: float) -> tuple[float, Array, Array]:
-    """For ``B'B = Q Diag(mu) Q'``: their value, each mu's excess over Lambda's eigenvalue, and the
-    K for which their gradient in B is ``2 B K``."""
+def eigenvalue_terms(mu: Array, Q: Array, rank: int, tau: float, excess: Array, K: Array) -> float:
+    """Return their value, for ``B'B = Q Diag(mu) Q'``.
+
+    Fill in each mu's excess over Lambda's eigenvalue, and the K for which their gradient in B is
+    ``2 B K``.
+    """
     k = len(mu)
     coupled = _coupled_eigenvalues(mu[k - rank :], tau)
-    excess = mu.copy()
+    excess[:] = mu
     value = 0.0
     for a in range(rank):
         excess[k - rank + a] -= coupled[a]
         value -= np.log1p(coupled[a])
-    K = np.zeros((k, k))
+    K[:] = 0.0
     for a in range(k):
         value += tau / 2 * excess[a] ** 2
         for i in range(k):
             for j in range(k):
                 K[i, j] += tau * excess[a] * Q[i, a] * Q[j, a]
-    return value, excess, K
+    return value
 
 
 @kernel
-def scale_terms(table: Array, energy: Array, in_B: Array) -> tuple[float, Array]:
-    """The trace less the scales' log-det, and the whole gradient, given half of that in B."""
+def scale_terms(table: Array, energy: Array, in_B: Array, gradient: Array) -> float:
+    """Return the trace less the scales' log-det. Fill in the gradient, given half of that in B."""
     p, k = in_B.shape
     value = 0.0
-    gradient = np.empty((p, k + 1))
     for i in range(p):
         value += energy[i] - 2 * table[i, 0]
         gradient[i, 0] = 2 * (energy[i] - 1)
         for a in range(k):
             gradient[i, a + 1] = 2 * in_B[i, a]
-    return value, gradient.ravel()
+    return value
 
 
 @kernel

@@ -132,12 +132,16 @@ class Lagrangian:
         self.mu, self.rotation, info = lapack.dsyevd(B.T @ B)
         if info:
             raise np.linalg.LinAlgError("The eigenvalues of GFA's factor did not converge.")
-        of_eigenvalues, self.excess, K = eigenvalue_terms(
-            self.mu, self.rotation, self.rank, self.tau
+        self.excess = np.empty(self.mu.shape)
+        K = np.empty(self.rotation.shape)
+        of_eigenvalues = eigenvalue_terms(
+            self.mu, self.rotation, self.rank, self.tau, self.excess, K
         )
 
         in_B = blas.dsymm(1.0, self.G.T, B.T, 1.0, (B @ K).T, side=True, lower=True).T
-        of_scales, self.gradient = scale_terms(table, self.energy, in_B)
+        gradient = np.empty(table.shape)
+        of_scales = scale_terms(table, self.energy, in_B, gradient)
+        self.gradient = gradient.ravel()
         self.value = envelope + of_eigenvalues + of_scales
         if not self.proximal:
             return float(self.value), self.gradient

@@ -8,21 +8,29 @@ from structgraph._util.jit import inlined, kernel
 SPARE = 4  # entries past the end of a list, so that it can be read or written four at a time
 
 
-@kernel
 def neighbour_lists(
     head: Array, tail: Array, v: Array, p: int
 ) -> tuple[Array, Array, Array, Array]:
     """L(v) by rows: where each begins, the neighbours, their weights, and the degrees."""
-    m = len(v)
     ends = np.zeros(p + 1, np.intp)
+    others = np.zeros(2 * len(v) + SPARE, np.uintp)
+    weights = np.zeros(2 * len(v) + SPARE, v.dtype)
+    degrees = np.zeros(p, v.dtype)
+    _fill_lists(head, tail, v, ends, others, weights, degrees)
+    return ends, others, weights, degrees
+
+
+@kernel
+def _fill_lists(
+    head: Array, tail: Array, v: Array, ends: Array, others: Array, weights: Array, degrees: Array
+) -> None:
+    m = len(v)
+    p = len(degrees)
     for e in range(m):
         ends[head[e]] += v[e] != 0
         ends[tail[e]] += v[e] != 0
     for i in range(p):
         ends[i + 1] += ends[i]
-    others = np.zeros(ends[p] + SPARE, np.uintp)
-    weights = np.zeros(ends[p] + SPARE, v.dtype)
-    degrees = np.zeros(p, v.dtype)
     for e in range(m):
         if v[e] != 0:
             for i, j in ((head[e], tail[e]), (tail[e], head[e])):
@@ -30,7 +38,6 @@ def neighbour_lists(
                 others[ends[i]] = j
                 weights[ends[i]] = v[e]
                 degrees[i] += v[e]
-    return ends, others, weights, degrees
 
 
 @inlined

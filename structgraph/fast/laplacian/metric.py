@@ -65,7 +65,11 @@ class Metric(NamedTuple):
         Unless degrees `may_vanish`, the accuracy is relative to each one's own size.
         """
         share = FALLBACK_SHARE if may_vanish else 0.0
-        return Projected(*_project(self, point, gradient, duals, accuracy, share))
+        z = np.empty(len(point))
+        y = duals.copy()
+        slack = np.zeros(len(y))
+        error = _project(self, point, gradient, accuracy, share, z, y, slack)
+        return Projected(z, y, slack, error)
 
 
 @kernel
@@ -254,13 +258,21 @@ def _error(metric: Metric, dual: _Dual, centre: Array, fallback: Array) -> float
 
 @kernel
 def _project(
-    metric: Metric, point: Array, gradient: Array, duals: Array, accuracy: float, share: float
-) -> tuple[Array, Array, Array, float]:
-    """Semismooth Newton on the dual. Its Hessian is that of `solve_nodes` on the free edges."""
+    metric: Metric,
+    point: Array,
+    gradient: Array,
+    accuracy: float,
+    share: float,
+    z: Array,
+    y: Array,
+    slack: Array,
+) -> float:
+    """Semismooth Newton on the dual, from y. Its Hessian is `solve_nodes`' on the free edges.
+
+    Leave the three arrays of `Projected` in z, y and `slack`, and return the error.
+    """
     head, tail, inverse_h, inverse_s, low, high = metric
     p = len(inverse_s)
-    y = duals.copy()
-    z = np.zeros(len(point))
     centre = np.zeros(p)  # the degrees of the point
     diagonal = np.zeros(p)
     fallback = np.zeros(p)
@@ -276,7 +288,6 @@ def _project(
         fallback[j] += share * abs(z[e])
     wanted = centre + inverse_s * y
     dual = _Dual(y, z, wanted, np.zeros(p))
-    slack = np.zeros(p)
     free = Metric(head.copy(), tail.copy(), inverse_h.copy(), slack, low, high)
 
     step = np.zeros(p)  # the first round only measures the error
@@ -305,4 +316,4 @@ def _project(
         slack[i] = inverse_s[i] if _is_inside(metric, i, wanted[i]) else 0.0
         of_metric = (_clipped(metric, i, wanted[i]) - centre[i]) / inverse_s[i]
         y[i] = 0.0 if slack[i] > 0 else y[i] - of_metric
-    return z, y, slack, error
+    return error

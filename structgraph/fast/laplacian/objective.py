@@ -43,12 +43,12 @@ def _scan(
     node_slope: Array,
     node_size: Array,
     cost_share: float,
-) -> tuple[Array, float]:
-    """Return how negative the gradient is at each zero weight, and the residual.
+    violations: Array,
+) -> float:
+    """Return the residual. Where a zero weight's gradient is negative, put that in `violations`.
 
     Both are gradients over the size of their own terms: ``(c_e - R_e) / R_e`` for the likelihood.
     """
-    violations = np.zeros(len(x))
     residual = 0.0
     for e in range(len(x)):
         i = head[e]
@@ -59,7 +59,7 @@ def _scan(
             relative = abs(slope) / (size + cost_share * abs(cost[e]) + TINY)
             residual = max(residual, relative)
             violations[e] = relative if x[e] == 0 else 0.0
-    return violations, residual
+    return residual
 
 
 def _bound_residual(form: Form, degrees: Array, duals: Array) -> float:
@@ -177,9 +177,10 @@ class Derivatives:
         if self.log_det is None:  # with no resistance to measure a slope by, every term counts
             size = size + np.abs(duals) + objective.cost_floor
             cost_share = 1.0
-        violations, residual = _scan(
+        violations = np.zeros(len(x))
+        residual = _scan(
             *unsigned(objective.edges), x, self.slopes, self.resistances,
-            objective.ridge, self.slope + duals, size, cost_share,
+            objective.ridge, self.slope + duals, size, cost_share, violations,
         )  # fmt: skip
         if objective.form.bounds_degrees:
             residual = max(residual, _bound_residual(objective.form, self.degrees, duals))
