@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, nullcontext, redirect_stdout
@@ -138,10 +139,26 @@ def _without_noise(x: Array, accuracy: float) -> Array:
     return np.where(np.abs(x) < NOISE * accuracy, 0.0, x)
 
 
+def _run_scs_until(program: Compiled, deadline: float) -> dict[str, Any]:
+    seconds = deadline - time.time()
+    if seconds > 0:
+        limit = seconds if np.isfinite(seconds) else 0.0  # which SCS reads as none
+        raw = run_scs(program, {"eps": SCS_ACCURACY, "time_limit_secs": limit})
+        if time.time() < deadline:
+            return raw
+    raise TimeoutError
+
+
 def minimise(
-    objective: cp.Expression, constraints: list[cp.Constraint], anchor: cp.Variable
+    objective: cp.Expression,
+    constraints: list[cp.Constraint],
+    anchor: cp.Variable,
+    deadline: float = np.inf,
 ) -> Answer:
-    """Solve a small program closely, in whatever units. The `anchor` is of about unit size."""
+    """Solve a small program closely, in whatever units. The `anchor` is of about unit size.
+
+    SCS can take minutes on an ill-conditioned one. It raises TimeoutError at the `deadline`.
+    """
     value = cp.Variable()  # so that CVXPY keeps no constant apart
     copy = cp.Variable(anchor.shape)
     problem = cp.Problem(cp.Minimize(value), [objective <= value, copy == anchor, *constraints])
@@ -153,7 +170,7 @@ def minimise(
     size = float(np.abs(program.data["c"]).max()) or 1.0
     program.data["c"] = program.data["c"] / size
     if is_large:
-        raw = run_scs(program, {"eps": SCS_ACCURACY})
+        raw = _run_scs_until(program, deadline)
         raw["x"] = factors.columns * _without_noise(raw["x"], SCS_ACCURACY)
         raw["y"] = size * factors.rows * raw["y"]
         answer = program.read(raw)

@@ -495,7 +495,8 @@ def excess(constraint: cp.Constraint, arguments: Sequence[Array]) -> Array:
             return np.asarray(np.abs(first))
         case "PSD":
             hermitian = (first + np.swapaxes(first, -1, -2).conj()) / 2
-            return np.asarray(-np.linalg.eigvalsh(hermitian)[..., :1])
+            # All of them, since one among small nodes may be broken by more, for its size.
+            return np.asarray(-np.linalg.eigvalsh(hermitian))
         case "SOC":
             return np.asarray(
                 np.linalg.norm(np.atleast_1d(others[0]), axis=constraint.axis) - first

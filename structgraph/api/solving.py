@@ -1,5 +1,6 @@
 """Run the loops on a declared model, and put their answer into its terms before giving a status."""
 
+import time
 import warnings
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -41,7 +42,8 @@ from structgraph.outer.tails import solve_with_nu
 
 SLACK = 10.0  # times tol: a residual bounds a violation only up to the constraint's conditioning
 TIGHTENINGS = (0.5, 0.03, 1e-3)  # of tol, for further solves of an answer that misses by more
-FEW_AUXILIARIES = 5000  # entries, which a cone solver minimises out in about a second at most
+FEW_AUXILIARIES = 5000  # entries, which a cone solver usually minimises out within a second
+GRACE = 1.0  # seconds that it may take, once a solve has ended
 
 
 class Checked(NamedTuple):
@@ -178,7 +180,10 @@ class Run:
         sizes = {slot.key: slot.size for statement in statements for slot in statement.auxiliaries}
         if not 0 < sum(sizes.values()) <= FEW_AUXILIARIES:
             return checked
-        best = model.best_auxiliaries(checked.solution.x)
+        try:
+            best = model.best_auxiliaries(checked.solution.x, deadline=time.time() + GRACE)
+        except TimeoutError:
+            return checked
         if not all(np.isfinite(values).all() for values in best.values()):
             return checked
         solution = replace(checked.solution, auxiliaries={**checked.solution.auxiliaries, **best})

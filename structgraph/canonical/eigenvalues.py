@@ -1,11 +1,11 @@
 """The atoms that are functions of a symmetric matrix's eigenvalues."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from structgraph._util.arrays import Array, symmetrise
-from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, Numbers, as_square, zero_if
+from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, Box, Numbers, as_square, zero_if
 from structgraph.linalg.projections import lower_eigenvalues, map_eigenvalues
 
 
@@ -56,3 +56,17 @@ class OfEigenvalues(Atom):
 
     def multiplier(self, y: Array) -> float:
         return self.atom.multiplier(_eigenvalues(y))
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixInequality(OfEigenvalues):
+    """The set of ``Z >> 0``. Unlike other sets of eigenvalues, it lets each node have a unit."""
+
+    atom: Atom = field(default_factory=lambda: Box(0.0, np.inf))
+
+    def excess(self, z: Array) -> Array:
+        return -_eigenvalues(z)
+
+    def rescaled(self, unit: Numbers, size: float) -> Atom:
+        """A unit of the form ``outer(d, d)`` leaves the cone as it is."""
+        return self

@@ -13,7 +13,7 @@ from structgraph._util import cvxpy_internals as internals
 from structgraph._util.arrays import Array
 from structgraph._util.cvxpy_internals import Node, Slot, is_constant, is_linear, kind
 from structgraph.canonical.atoms import Atom, Box, L1Ball, NegativeLog, Norm1, Quadratic
-from structgraph.canonical.eigenvalues import OfEigenvalues
+from structgraph.canonical.eigenvalues import MatrixInequality, OfEigenvalues
 from structgraph.canonical.elementwise import (
     Exponential,
     FallingPower,
@@ -380,7 +380,7 @@ class Matcher:
         if kind(node) == ">>" and node.args[0].ndim == 2 and is_linear(node.args[0]):
             (matrix,) = node.args
             symmetric = matrix if _is_symmetric(matrix) else (matrix + matrix.T) / 2
-            return Match(OfEigenvalues(Box(0.0, np.inf)), symmetric, node)
+            return Match(MatrixInequality(), symmetric, node)
         if kind(node) not in ("<=", "=="):
             return None
         left, right = node.args

@@ -1,6 +1,7 @@
 """Units in which a form's variables and rows are numbers near 1."""
 
 from collections.abc import Sequence
+from math import isqrt
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +9,8 @@ from scipy import sparse
 from structgraph._util.arrays import Array
 from structgraph._util.floats import CLEAR_CHANGE
 from structgraph.canonical.atoms import Atom, LogDet, Numbers, SemidefiniteCone, Shifted
-from structgraph.canonical.cones import Cones
+from structgraph.canonical.cones import Cones, PackedSemidefiniteCone
+from structgraph.canonical.eigenvalues import MatrixInequality
 from structgraph.canonical.form import Part, Tail
 from structgraph.canonical.jacobians import has_hessian, hessian
 from structgraph.canonical.maps import Products, Rows, on_graph
@@ -116,6 +118,20 @@ def size_of_bounds(parts: Sequence[Part], space: AnySpace, length: int) -> float
     return float(np.median(room)) if len(room) else 0.0
 
 
+def _by_congruence(atom: Atom, sizes: Array) -> Array:
+    """Units of the form ``outer(d, d)`` for a semidefinite matrix, from its diagonal's sizes."""
+    cone = _inner(atom)
+    if isinstance(cone, PackedSemidefiniteCone):
+        row, column = cone.pairs
+    else:
+        row, column = np.divmod(np.arange(len(sizes)), isqrt(len(sizes)))
+    offsets = np.abs(atom.offset) if isinstance(atom, Shifted) else np.zeros(len(sizes))
+    diagonal = np.where(sizes > 0, np.maximum(sizes, _constants(atom, len(sizes))), offsets)
+    d = np.sqrt(diagonal[row == column])
+    d[d == 0] = d.max() or 1.0
+    return np.asarray(d[row] * d[column])
+
+
 def row_units(part: Part, operator: sparse.csr_array, space: AnySpace, units: Array) -> Numbers:
     """The size of a part's rows, as finely as its atom can be rescaled.
 
@@ -134,6 +150,8 @@ def row_units(part: Part, operator: sparse.csr_array, space: AnySpace, units: Ar
         return float(np.median(units[space.columns(member)]))
     sizes = np.sqrt(operator.multiply(operator).sum(axis=1))
     usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+    if isinstance(_inner(atom), MatrixInequality | PackedSemidefiniteCone):
+        return _by_congruence(atom, sizes)
     if atom.separable or isinstance(_inner(atom), Cones):
         if not atom.separable:
             sizes = _by_cone(atom, np.maximum(sizes, _constants(atom, len(sizes))))

@@ -62,7 +62,10 @@ class _Program:
 
 
 def best_auxiliaries(
-    summands: Sequence[tuple[float, Statement]], constraints: Sequence[Statement], views: Values
+    summands: Sequence[tuple[float, Statement]],
+    constraints: Sequence[Statement],
+    views: Values,
+    deadline: float = np.inf,
 ) -> dict[Hashable, Array]:
     """The values that minimise a weighted sum under some constraints, at given views.
 
@@ -76,11 +79,12 @@ def best_auxiliaries(
     rules = [statement.filled(program.expression) for statement in constraints]
     anchor = program.anchor
 
-    answer = minimise(objective, [*rules, anchor == program.target], anchor)
+    answer = minimise(objective, [*rules, anchor == program.target], anchor, deadline)
     if not answer.has_point:
-        answer = minimise(cp.norm(anchor - program.target), rules, anchor)
+        answer = minimise(cp.norm(anchor - program.target), rules, anchor, deadline)
         if answer.has_point:
-            there = minimise(objective, [*rules, anchor == answer.value_of(anchor)], anchor)
+            is_nearest = anchor == answer.value_of(anchor)
+            there = minimise(objective, [*rules, is_nearest], anchor, deadline)
             answer = there if there.has_point else answer
     values = program.auxiliaries.values(answer)
     if answer.has_point:

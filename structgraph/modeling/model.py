@@ -132,7 +132,9 @@ class BaseModel(ABC):
         """Whether any convex term is known only by its `cvx`, `prox` or `project`."""
         return any(placed.term.is_convex and not placed.term.has_atoms for placed in self.placed)
 
-    def best_auxiliaries(self, x: Array, known: Auxiliaries | None = None) -> Auxiliaries:
+    def best_auxiliaries(
+        self, x: Array, known: Auxiliaries | None = None, deadline: float = np.inf
+    ) -> Auxiliaries:
         """The auxiliary variables at x: those `known`, if that is all of them, or else the best."""
         owners = [p for p in self.placed if any(s.auxiliaries for s in p.term.cvx_statements)]
         slots = (slot for p in owners for s in p.term.cvx_statements for slot in s.auxiliaries)
@@ -149,7 +151,7 @@ class BaseModel(ABC):
                 constraints.append(statement)
             else:
                 summands.append((placed.weight, statement))
-        return best_auxiliaries(summands, constraints, ValuesAt(self.space, x, {}))
+        return best_auxiliaries(summands, constraints, ValuesAt(self.space, x, {}), deadline)
 
     def objective(self, x: Array, auxiliaries: Auxiliaries | None = None) -> float:
         """The declared objective. The components of a space count as the graph's."""

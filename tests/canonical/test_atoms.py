@@ -8,7 +8,7 @@ import pytest
 
 import structgraph as sg
 from structgraph.canonical import atoms, cones, couplings, elementwise, jacobians, vector_atoms
-from structgraph.canonical.eigenvalues import OfEigenvalues
+from structgraph.canonical.eigenvalues import MatrixInequality, OfEigenvalues
 from structgraph.canonical.prox_checks import checked_prox
 from structgraph.derivatives.differences import Differenced
 from structgraph.fast.admm.lifting import Graph
@@ -68,6 +68,7 @@ CASES = [
     (vector_atoms.SumLargestAtMost(0.2, 3), lambda z: (0, [cp.sum_largest(z, 3) <= 0.2])),
     (vector_atoms.LargestSize(0.7), lambda z: (0.7 * cp.norm_inf(z), [])),
     (OfEigenvalues(atoms.Norm1(0.7)), lambda z: (0.7 * cp.normNuc(symmetric(z)), [z == z[SWAP]])),
+    (MatrixInequality(), lambda z: (0, [symmetric(z) >> 0, z == z[SWAP]])),
     (vector_atoms.Ball(0.7), lambda z: (0, [cp.norm(z) <= 0.7])),
     (
         cones.SecondOrderCones(np.array([4, 5])),

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 import structgraph as sg
+from structgraph._util import cones
+from structgraph.api import solving
 from structgraph.fast.admm import newton, solver
 from tests import oracle
 
@@ -126,3 +128,34 @@ def test_a_solver_that_loses_its_way_does_not_call_the_problem_unbounded(monkeyp
     G = sg.Laplacian(nodes=6)
     fit = sg.Problem(G, sg.Gaussian(S[:6, :6]) + cp.lambda_max(G.matrix)).solve_quietly()
     assert fit.status == "stalled"
+
+
+@pytest.mark.parametrize("is_floor", [True, False])
+def test_a_matrix_inequality_holds_among_nodes_of_any_scale(is_floor):
+    """In the units of the correlations, the optimum clips the eigenvalues of their inverse."""
+    d = np.geomspace(1e-2, 1e2, P)
+    values, vectors = np.linalg.eigh(np.linalg.inv(S))
+    level = np.median(values)
+    clipped = np.maximum(values, level) if is_floor else np.minimum(values, level)
+
+    G = sg.Precision(nodes=range(P))
+    bound = np.diag(level / d**2)
+    constraint = G.matrix >> bound if is_floor else G.matrix << bound
+    fit = sg.Problem(G, sg.Gaussian(S * np.outer(d, d)), [constraint]).solve(max_iter=1000)
+    assert fit.status == "optimal"
+    expected = (vectors * clipped) @ vectors.T
+    np.testing.assert_allclose(fit.value(G.matrix) * np.outer(d, d), expected, atol=1e-3)
+
+
+def test_an_unfinished_solve_keeps_its_auxiliary_variables_if_there_is_no_time(monkeypatch):
+    """The cone solver that would improve them can take minutes."""
+    p = cones.LARGEST_INTERIOR + 1
+    G = sg.Precision(nodes=range(p))
+    Z = cp.Variable((p, p), PSD=True)
+    C = np.corrcoef(oracle.clustered_samples(p, 100).T)
+    problem = sg.Problem(G, sg.Gaussian(C) + 0.1 * cp.norm1(G.matrix + Z) + 0.3 * cp.trace(Z))
+    monkeypatch.setattr(solving, "GRACE", 0.0)
+    monkeypatch.setattr(cones, "run_scs", lambda *_: pytest.fail("SCS ran past the deadline"))
+    fit = problem.solve_quietly(max_iter=3)
+    assert fit.status == "max_iter"
+    assert np.isfinite(fit.objective)
