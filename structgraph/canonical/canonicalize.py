@@ -18,7 +18,7 @@ from structgraph.canonical.atoms import (
     Quadratic,
     UserAtom,
 )
-from structgraph.canonical.couplings import Coupled, TableNorm
+from structgraph.canonical.couplings import Coupled, EdgeTerms, TableNorm
 from structgraph.canonical.form import Form, JointForm, Part, merged
 from structgraph.canonical.maps import DEGREES, EDGES, MATRIX, Declared, OnMember, Rows, on_graph
 from structgraph.canonical.translation import Cost, Expansion, Translation
@@ -177,18 +177,10 @@ def joins_coupling(atom: Atom) -> bool:
     return isinstance(atom, Norm1 | Quadratic)
 
 
-def _coupled(norm: TableNorm, graphs: list[Form], space: ProductSpace) -> Coupled:
-    """The coupling, with the atoms on each member's edges that can share its prox."""
-    ups = []
-    downs = []
-    for graph, sign in zip(graphs, space.signs, strict=True):
-        signs = graph.edge_bounds if joins_coupling(graph.edge_bounds) else Box(-np.inf, np.inf)
-        up = np.where(signs.high == 0, np.inf, 2 * graph.l1)
-        down = np.where(signs.low == 0, np.inf, 2 * graph.l1)
-        ups.append(up if sign > 0 else down)
-        downs.append(down if sign > 0 else up)
-    ridge = space.table([graph.curvature(EDGES) for graph in graphs])
-    return Coupled(norm, space.table(ups, np.inf), space.table(downs, np.inf), ridge)
+def _edge_terms(graph: Form) -> EdgeTerms:
+    """The atoms on a member's edges that can share a coupling's prox."""
+    signs = graph.edge_bounds if joins_coupling(graph.edge_bounds) else Box(-np.inf, np.inf)
+    return EdgeTerms(2 * graph.l1, signs.low, signs.high, graph.curvature(EDGES))
 
 
 def _joint_form(model: BaseModel, expansion: Expansion, form: Form) -> JointForm:
@@ -203,7 +195,8 @@ def _joint_form(model: BaseModel, expansion: Expansion, form: Form) -> JointForm
     norm = leading_norm(ties)
     if norm is not None:
         assert isinstance(norm.atom, TableNorm)
-        coupled = Part(_coupled(norm.atom, graphs, space), norm.map)
+        members = [_edge_terms(graph) for graph in graphs]
+        coupled = Part(Coupled.of(norm.atom, space, members), norm.map)
         ties = [coupled if part is norm else part for part in ties]
     on_members = [
         Part(atom, OnMember.of(map_, space, k))

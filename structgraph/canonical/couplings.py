@@ -1,12 +1,15 @@
 """The atoms of `Fused` and `Group`. They see a product's table of edges, row by row."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from structgraph._util.arrays import Array
 from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, Numbers, zero_if
+from structgraph.modeling.product import ProductSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +66,15 @@ class TableNorm(Atom):
         return np.asarray((Y * shares).ravel())
 
 
+class EdgeTerms(NamedTuple):
+    """One member's lasso, ridge and bounds on its edges. Only a bound at zero counts."""
+
+    l1: Numbers
+    low: Numbers
+    high: Numbers
+    ridge: Numbers = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Coupled(Atom):
     """A `TableNorm` with every member's lasso, ridge and signs, which share one prox.
@@ -75,6 +87,15 @@ class Coupled(Atom):
     up: Array
     down: Array
     ridge: Array
+
+    @classmethod
+    def of(cls, norm: TableNorm, space: ProductSpace, members: Sequence[EdgeTerms]) -> "Coupled":
+        """Put the members' own terms in the table, whose entries have comparable signs."""
+        rising = space.table([np.where(m.high == 0, np.inf, m.l1) for m in members], np.inf)
+        falling = space.table([np.where(m.low == 0, np.inf, m.l1) for m in members], np.inf)
+        up = np.where(space.signs > 0, rising, falling)
+        down = np.where(space.signs > 0, falling, rising)
+        return cls(norm, up, down, space.table([m.ridge for m in members]))
 
     @property
     def fused(self) -> bool:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph.canonical.couplings import Coupled, TableNorm
+from structgraph.canonical.couplings import Coupled, EdgeTerms, TableNorm
 from structgraph.fast.lagrangian.coupled import CoupledKinks
 from structgraph.fast.lagrangian.terms import Kinks
 from structgraph.linalg.conjugate_gradients import Product
@@ -53,11 +53,9 @@ class Ties(NamedTuple):
 
 def coupled_kinks(norm: TableNorm, space: ProductSpace, kinks: Kinks) -> CoupledKinks:
     """A coupling with some kinks, whose bounds on its entries are only signs."""
-    rising = space.table(space.split(np.where(kinks.high == 0, np.inf, kinks.l1)), np.inf)
-    falling = space.table(space.split(np.where(kinks.low == 0, np.inf, kinks.l1)), np.inf)
-    up = np.where(space.signs > 0, rising, falling)
-    down = np.where(space.signs > 0, falling, rising)
-    return CoupledKinks(kinks, Coupled(norm, up, down, np.zeros(up.shape)), space)
+    columns = map(space.columns, range(len(space.members)))
+    members = [EdgeTerms(kinks.l1[own], kinks.low[own], kinks.high[own]) for own in columns]
+    return CoupledKinks(kinks, Coupled.of(norm, space, members), space)
 
 
 def has_kink_between(coupled: CoupledKinks, first: Array, second: Array) -> bool:
