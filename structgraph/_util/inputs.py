@@ -158,9 +158,13 @@ def check_finite(values: Array, nodes: Nodes, what: str, *, allow_nan: bool = Fa
     largest = max(-values.min(initial=0), values.max(initial=0))
     if not np.isfinite(largest):
         columns = flagged(nodes, ~np.isfinite(values).all(axis=0))
+        if allow_nan:
+            raise InputError(
+                f"{what} has infinity in columns {columns}. Correct it, or make it NaN."
+            )
         raise InputError(
             f"{what} has NaN or infinity in columns {columns}. Drop or fill those values; "
-            'for NaN, the estimators take missing="em", "drop" or "pairwise".'
+            'for NaN, the estimators take missing="pairwise", "drop" or, without ranks, "em".'
         )
     if largest > MAGNITUDE or 0 < largest < 1 / MAGNITUDE:
         raise InputError(

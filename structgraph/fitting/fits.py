@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from structgraph._util.arrays import Array
 from structgraph._util.driver import Ending
 from structgraph.api.problem import Problem
 from structgraph.api.result import Result
@@ -102,11 +103,12 @@ class Fit:
             return False
         return self.result.nu is not None or len(data.Z) < len(data.nodes) or data.is_large
 
-    def log_likelihood(self) -> float:
-        """The mean log density of the samples that were fitted."""
+    def log_likelihood(self, unscored: Array) -> float:
+        """The mean log density of the fitted samples. Rows are scored without some columns."""
         table = self.data.table
-        if table.rows is not None and self._is_scored_by_rows():
-            return float(np.average(self.density.of_rows(table.rows), weights=table.weights))
+        if table.rows is not None and (unscored.any() or self._is_scored_by_rows()):
+            rows = np.where(unscored, np.nan, table.rows) if unscored.any() else table.rows
+            return float(np.average(self.density.of_rows(rows), weights=table.weights))
         return self.density.of_covariance(self.data.covariance)
 
     def compact_result(self) -> Result:

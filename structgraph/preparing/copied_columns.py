@@ -1,15 +1,18 @@
-"""Find the columns that repeat another in some unit, as degrees Celsius and Fahrenheit do.
+"""Find the columns that others determine, as Celsius does Fahrenheit, or parts do their total.
 
-The likelihood gains without limit from a closer fit to such a pair, which would sway any choice.
+The likelihood gains without limit from a closer fit to such columns, which would sway any choice.
 """
 
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph._util.floats import LONG_ROUNDING
-from structgraph.linalg.dense import correlation
+from structgraph._util.floats import CLEAR_CHANGE, LONG_ROUNDING
+from structgraph.linalg.dense import cholesky, correlation, inverse
+from structgraph.preparing.data import Data
 
-NEXT_TO_NOTHING = 0.01  # of what a usual column's best partner leaves unexplained
+NEXT_TO_NOTHING = 0.01  # of what is left unexplained of a usual column
+SPARE_ROWS = 10  # beyond the number of columns; with fewer, chance can explain a column
+SINGLE_PRECISION = 1e-7  # of a variance, which is more than rounding leaves of an exact sum
 
 
 def copied_columns(S: Array) -> Array:
@@ -19,3 +22,38 @@ def copied_columns(S: Array) -> Array:
     usual = np.median(unexplained.min(axis=1))
     are_copies = unexplained < max(NEXT_TO_NOTHING * usual, LONG_ROUNDING)
     return np.asarray(np.tril(are_copies, -1).any(axis=1))
+
+
+def _combinations(C: Array) -> Array:
+    """Flag the column that the others explain best, until none is all but explained."""
+    flags = np.zeros(len(C), dtype=bool)
+    factor = cholesky(C + CLEAR_CHANGE * np.eye(len(C)))
+    if factor is None:  # pairwise correlations may be indefinite
+        return flags
+    P = inverse(factor)
+    while True:
+        kept = np.flatnonzero(~flags)
+        unexplained = 1 / P.diagonal()[kept]
+        if unexplained.min() > max(NEXT_TO_NOTHING * np.median(unexplained), SINGLE_PRECISION):
+            return flags
+        best = kept[unexplained.argmin()]
+        flags[best] = True
+        P -= np.outer(P[best], P[best] / P[best, best])
+
+
+def determined_columns(data: Data) -> Array:
+    """Flag the copies, and one column of each set that is linearly dependent.
+
+    Among very many columns a few of those have little say, so none is sought.
+    """
+
+    def find() -> Array:
+        flags = copied_columns(data.covariance)
+        kept = np.flatnonzero(~flags)
+        if data.n_rows is not None and data.n_rows >= len(kept) + SPARE_ROWS:
+            flags[kept] = _combinations(correlation(data.covariance[np.ix_(kept, kept)])[0])
+        return flags
+
+    if data.is_large:
+        return np.zeros(len(data.nodes), dtype=bool)
+    return data.memo.recall("determined", find)

@@ -148,6 +148,11 @@ def _centred(rows: Array) -> Array:
     return np.where(gaps, 0.0, rows - means)
 
 
+def without_class_means(rows: Array, class_starts: list[int]) -> Array:
+    """Centre each class on its own. Gaps become zeros."""
+    return np.vstack([_centred(part) for part in np.split(rows, class_starts[1:])])
+
+
 def _order_of(Z: Array, gaps: Array) -> RowOrder:
     """For centred rows, which are zero in the gaps."""
     no_memory = np.zeros((0, Z.shape[1]))
@@ -155,8 +160,7 @@ def _order_of(Z: Array, gaps: Array) -> RowOrder:
     if not _rows_are_related(Z):
         return RowOrder([0], no_memory)
     starts = _class_starts(Z)
-    classes = np.split(np.where(gaps, np.nan, Z), starts[1:])
-    Z = np.vstack([_centred(part) for part in classes])
+    Z = without_class_means(np.where(gaps, np.nan, Z), starts)
     if not _rows_are_related(Z, len(starts)):
         return RowOrder(starts, no_memory)
     near = int(LONGEST_LAG * len(Z))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.errors import InputError
-from structgraph.preparing.copies import with_runs_as_weights
+from structgraph.preparing.copies import with_copies_as_weights, with_runs_as_weights
 from structgraph.preparing.data import Data
 from structgraph.preparing.moments import from_answers, from_ranks, from_samples
 from structgraph.preparing.table import Table, full_table, partial_table
@@ -45,7 +45,8 @@ class Recipe:
         table = choose(
             values, columns, self.missing, drop_holidays=self.has_heavy_tails, weights=weights
         )
-        return with_runs_as_weights(table)
+        table = with_runs_as_weights(table)
+        return table if partial else with_copies_as_weights(table)  # a resample's are meant
 
     def data(self, table: Table) -> Data:
         """Centre and scale a table. Any gaps that EM is to fill hold their column's mean."""

@@ -4,18 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainc, ndtri
+from scipy.special import ndtri
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
+from structgraph._util.floats import TINY
 from structgraph.preparing.data import Data
 from structgraph.preparing.reading import TableLike
 from structgraph.preparing.scales import are_answers
 from structgraph.preparing.signs import orientation
+from structgraph.preparing.table import Table
+from structgraph.preparing.wild_values import wild_cells
 
 FALSE_ALARMS = 1e-4  # the chance that a table of Gaussian noise draws a warning
 MISSED_ALARMS = 0.1  # the chance that noise passes for a negative correlation, and holds one back
-FEW_ROWS = 10  # in so few, an ordinary value can hold most of its column's variance
 FEWEST_ITEMS = 5  # fewer columns hold no two scales to confuse
 PLAINLY_NEGATIVE = 0.2  # a weaker correlation is no sign of a reversed item, however certain
 ZERO_SUM = 1e-6  # relative; what rounding leaves of the sum of a row
@@ -53,25 +55,35 @@ def _unpaired_columns(data: Data) -> Iterator[str]:
 
 
 def _wild_cells(X: TableLike, values: Array, nodes: Nodes) -> Iterator[str]:
-    """The cells that hold most of their column's variance, by Grubbs's test."""
-    present = ~np.isnan(values)
-    n = present.sum(axis=0)
-    squares = np.where(present, values - np.nanmean(values, axis=0), 0.0) ** 2
-    shares = np.minimum(squares.max(axis=0) / squares.sum(axis=0) * n / (n - 1), 1.0)
-    chance = betainc(np.maximum(n - 2, 1) / 2, 0.5, 1 - shares) * present.sum()
-    is_wild = (shares > 0.5) & (chance < FALSE_ALARMS) & (n > FEW_ROWS)
     labels = X.index if isinstance(X, pd.DataFrame) else range(len(values))
-    cells = [
-        f"row {labels[squares[:, column].argmax()]} of column {nodes[column]!r}"
-        for column in np.flatnonzero(is_wild)
-    ]
+    cells = [f"row {labels[row]} of column {nodes[column]!r}" for row, column in wild_cells(values)]
     if cells:
         named = ", ".join(cells[:MOST_NAMED])
         if len(cells) > MOST_NAMED:
             named += f" and {len(cells) - MOST_NAMED} more"
         yield (
             "One value holds most of its column's variance, which weakens that node's edges: "
-            f"{named}. Correct it, or fit with heavy tails, as in nu=4."
+            f"{named}. Correct it, or make it NaN if it stands for a gap. Otherwise use ranks, or "
+            "fit with heavy tails, as in nu=4."
+        )
+
+
+def informative_gaps(table: Table) -> Iterator[str]:
+    """Whether a column's gaps go with another's values, which biases pairwise correlations."""
+    assert table.rows is not None
+    gaps = np.isnan(table.rows)
+    if not gaps.any() or table.evidence.has_memory:
+        return
+    Z = np.nan_to_num(table.rows - np.nanmean(table.rows, axis=0))
+    indicators = gaps - gaps.mean(axis=0)
+    errors = np.sqrt(np.outer((indicators**2).mean(axis=0), (Z**2).sum(axis=0)))
+    scores = np.abs(indicators.T @ Z) / np.maximum(errors, TINY)
+    if scores.max() > -ndtri(FALSE_ALARMS / scores.size):
+        gapped, cause = np.unravel_index(scores.argmax(), scores.shape)
+        yield (
+            f"The gaps in {table.nodes[gapped]!r} depend on the answer to {table.nodes[cause]!r}, "
+            "which biases polychoric correlations and gives false edges. Leave out that column, "
+            'or test the scores with correlation="pearson", which allows for such gaps.'
         )
 
 

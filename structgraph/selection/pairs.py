@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
+from sklearn.base import BaseEstimator
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
@@ -18,12 +19,13 @@ from structgraph.estimators.warning import warn_caller
 from structgraph.linalg.dense import cholesky
 from structgraph.preparing.data import Data
 from structgraph.preparing.evidence import evidence_of
+from structgraph.preparing.memory import MOST_CLASSES, without_class_means
 from structgraph.preparing.moments import from_answers
 from structgraph.preparing.noise import q_values
 from structgraph.preparing.polychoric import polychoric
 from structgraph.preparing.reading import TableLike, read_rows
 from structgraph.preparing.recipe import CORRELATIONS
-from structgraph.preparing.suspicions import suspicions
+from structgraph.preparing.suspicions import informative_gaps, suspicions
 from structgraph.preparing.table import Table
 from structgraph.selection.batches import batch_count, batch_inflation
 from structgraph.selection.draws import filled_tables, normal_scores, standardised, unit_columns
@@ -106,6 +108,10 @@ def _of_rows(table: Table, tables: list[Array]) -> _Estimates:
     inflation = evidence.inflation(*ends)
     if not evidence.order.is_sorted:
         left = np.where(gaps, np.nan, residuals(C, neighbours, Z))
+        starts = evidence.order.class_starts
+        if 1 < len(starts) < MOST_CLASSES:  # their steps are no memory, in residuals or in blocks
+            columns = np.where(gaps, np.nan, without_class_means(columns, starts))
+            left = np.where(gaps, np.nan, without_class_means(left, starts))
         inflation = np.maximum(inflation, evidence_of(left, None).inflation(*ends))
         # Bartlett's formula is for normal series, and is too small for runs of one subject's rows.
         mean = inflation.mean()
@@ -259,6 +265,8 @@ def edge_tests(
     use_ranks = correlation != "pearson"
     if covariance and use_ranks:
         raise InputError("Rank and polychoric correlations need samples, not a covariance.")
+    if isinstance(X, BaseEstimator):
+        raise InputError("edge_tests takes the table of samples, and needs no estimator.")
     values, nodes = read_rows(X)
     check_testable(values, MOST_POLYCHORIC if correlation == "polychoric" else MOST_COLUMNS)
     reader = GraphicalLasso(covariance=covariance, n_samples=n_samples, missing="pairwise")
@@ -267,11 +275,15 @@ def edge_tests(
             if covariance:
                 data = reader._read(X, np.inf)
                 return _as_table(_of_covariance(data), data.nodes, confidence)
+            if len(values) <= FISHER:
+                raise InputError(f"X has {len(values)} rows, and a test needs more than {FISHER}.")
             table = replace(reader._recipe.table(values, nodes), weights=None)  # copies count once
             data = reader._prepare(table, np.inf)
-            for message in suspicions(X, values, data, "pairwise", is_robust=True):
+            for message in suspicions(X, values, data, "pairwise", is_robust=use_ranks):
                 warn_caller(message, DataWarning)
             if correlation == "polychoric":
+                for message in informative_gaps(table):
+                    warn_caller(message, DataWarning)
                 estimates = _of_answers(from_answers(table).table, seed)
             else:
                 estimates = _of_rows(table, _whole_tables(table, data, use_ranks, seed))

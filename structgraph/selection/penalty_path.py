@@ -47,7 +47,7 @@ def _fit_point(
     estimator = learner.estimator
     start = None if previous is None else Start(previous.result, previous.weighted)
     fit = learner.fit(others | {parameter.name: value}, limits, start)
-    summary = summarise(fit, parameter.count_free(fit), estimator.ebic_gamma)
+    summary = summarise(fit, learner.data, parameter.count_free(fit), estimator.ebic_gamma)
     return _Point(summary, fit.compact_result(), fit.as_start().data, fit.endings)
 
 

@@ -29,7 +29,8 @@ def bisect(tuner: Tuner, parameter: Sparsity, values: Values) -> Path:
         value = float(np.exp(middle))
         (fit,) = tuner.learner.fit(values | {parameter.name: value}, tuner.limits).members
         tuner.endings.extend(fit.endings)
-        summaries[value] = summarise(fit, parameter.count_free(fit), tuner.settings.ebic_gamma)
+        n_free = parameter.count_free(fit)
+        summaries[value] = summarise(fit, parameter.data, n_free, tuner.settings.ebic_gamma)
         results[value] = fit.compact_result()
         surpluses[value] = summaries[value].mean_degree - target
         if abs(surpluses[value]) <= slack or tuner.is_late():

@@ -61,7 +61,9 @@ class Criterion(ABC):
 
     def _describe(self, fitted: Fitted) -> _FullFit:
         (fit,) = fitted.members
-        summary = summarise(fit, self.parameter.count_free(fit), self.tuner.settings.ebic_gamma)
+        (data,) = self.tuner.learner.groups
+        n_free = self.parameter.count_free(fit)
+        summary = summarise(fit, data, n_free, self.tuner.settings.ebic_gamma)
         return _FullFit(summary, fit.compact_result())
 
     def _fit_all_rows(self, values: Values, relaxations: Sequence[float]) -> dict[float, _FullFit]:

@@ -1,18 +1,21 @@
 """The loss of every row, under the fit to the folds that it is not in."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
+from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
+from structgraph._util.inputs import MAX_NODES
 from structgraph._util.parallel import run_chains
 from structgraph.fitting.fits import Start
-from structgraph.preparing.copied_columns import copied_columns
+from structgraph.preparing.copied_columns import determined_columns
 from structgraph.preparing.data import Data
 from structgraph.preparing.folds import HeldOut
+from structgraph.preparing.wild_values import wild_beside
 from structgraph.tuning.candidates import Losses
 from structgraph.tuning.learner import Fitted, Fold, Values
 from structgraph.tuning.trials import Refusal, Trial, run_trial
@@ -37,19 +40,22 @@ def _joined(parts: Sequence[Losses]) -> Losses:
     return Losses(values, sum(part.n_samples for part in parts))
 
 
-def _copies(data: Data) -> set[Hashable]:
-    """The names of the copied columns. Among very many columns, a few of those have little say."""
-    return set() if data.is_large else set(compress(data.nodes, copied_columns(data.covariance)))
+def _scored_rows(rows: Array, fitted: Data, whole: Data) -> Array:
+    """Held-out rows in the codes of those that are fitted, less what would decide a score alone."""
+    assert fitted.table.rows is not None
+    rows = fitted.table.recoding(rows)
+    determined = set(compress(whole.nodes, determined_columns(whole)))
+    is_unscored = wild_beside(rows, fitted.table.rows)
+    is_unscored[:, [node in determined for node in fitted.nodes]] = True
+    if len(fitted.nodes) > MAX_NODES:  # where a row with gaps has no density
+        return np.where(is_unscored, fitted.location, rows)
+    return np.where(is_unscored, np.nan, rows)
 
 
-def _as_scored(fold: Fold, copies: Sequence[set[Hashable]]) -> Fold:
-    """The fold with its held-out rows in the codes of those that it fits, and gaps for copies."""
+def _as_scored(fold: Fold, groups: Sequence[Data]) -> Fold:
     held_out = []
-    for data, part, names in zip(fold.learner.groups, fold.held_out, copies, strict=True):
-        rows = data.table.recoding(part.rows)
-        if names:
-            rows = np.where([node in names for node in data.nodes], np.nan, rows)
-        held_out.append(part._replace(rows=rows))
+    for fitted, part, whole in zip(fold.learner.groups, fold.held_out, groups, strict=True):
+        held_out.append(part._replace(rows=_scored_rows(part.rows, fitted, whole)))
     return fold._replace(held_out=held_out)
 
 
@@ -88,9 +94,8 @@ class CrossValidation:
     def __init__(self, tuner: Tuner, values: Values, *, simplest_first: bool) -> None:
         self.tuner = tuner
         self.simplest_first = simplest_first
-        copies = [_copies(data) for data in tuner.learner.groups]
         self.tasks = [
-            _Task(position, _as_scored(fold, copies), None)
+            _Task(position, _as_scored(fold, tuner.learner.groups), None)
             for position, fold in enumerate(tuner.folds(values))
         ]
         self.refusal: Refusal | None = None

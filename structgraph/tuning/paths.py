@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 
 from structgraph.api.result import Result
+from structgraph.fitting.core import nullity
 from structgraph.fitting.fits import Fit
+from structgraph.preparing.copied_columns import determined_columns
 from structgraph.preparing.data import Data
 
 if TYPE_CHECKING:
@@ -79,11 +81,13 @@ def parameter_cost(data: Data, gamma: float) -> float:
     return float(np.log(data.n_independent) + 4 * gamma * np.log(len(data.nodes)))
 
 
-def summarise(fit: Fit, n_free: float, ebic_gamma: float) -> Summary:
-    """Describe a fit that has `n_free` free parameters. Its extended BIC needs a known n."""
+def summarise(fit: Fit, data: Data, n_free: float, ebic_gamma: float) -> Summary:
+    """Describe a fit to `data` that has `n_free` free parameters. Its BIC needs a known n."""
     p = len(fit.data.nodes)
     n = fit.n_samples
-    log_likelihood = fit.log_likelihood()
+    # A Laplacian gains nothing without limit from a constant sum, which is usual in its samples.
+    unscored = np.zeros(p, dtype=bool) if nullity(fit.result) else determined_columns(data)
+    log_likelihood = fit.log_likelihood(unscored)
     ebic = None
     if n is not None:
         ebic = -2 * n * log_likelihood + n_free * parameter_cost(fit.data, ebic_gamma)

@@ -51,3 +51,21 @@ def test_rare_answers_that_coincide_are_no_hidden_factors():
     model = sg.LatentGraphicalLasso().fit(X[:, X.any(axis=0)])
     assert model.rank_ == 0
     assert model.result_.edges().empty
+
+
+def false_edges(estimator, X):
+    found = estimator.fit(X).adjacency_.toarray()[:P, :P] != 0
+    assert found.diagonal(1).all()
+    return np.triu(found, 2).sum()
+
+
+@pytest.mark.parametrize("criterion", ["cv", "ebic"])
+@pytest.mark.parametrize("n_questions", [1, 12])
+def test_one_hot_columns_bring_no_false_edges(criterion, n_questions):
+    answers = np.random.default_rng(1).integers(3, size=(300, n_questions))
+    X = np.column_stack([chain(), np.eye(3)[answers].reshape(300, -1)])
+    assert false_edges(sg.GraphicalLasso(criterion=criterion), X) <= 3
+
+
+def test_the_extended_bic_does_not_score_a_copy():
+    assert false_edges(sg.GraphicalLasso(criterion="ebic"), with_copies(chain())) <= 3

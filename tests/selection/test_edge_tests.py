@@ -161,3 +161,34 @@ def test_related_random_walks_keep_their_edges():
     rng = np.random.default_rng(0)
     X = (rng.standard_normal((300, 8)) + rng.standard_normal((300, 1))).cumsum(axis=0)
     assert sg.GraphicalLasso().fit(X).adjacency_.nnz > 0
+
+
+def test_classes_beside_a_short_memory_cost_little():
+    rng = np.random.default_rng(0)
+    shocks = rng.standard_normal((300, 10))
+    shocks[:, 1:] += 0.5 * shocks[:, :-1]
+    X = lfilter([1], [1, -0.25], shocks, axis=0) + 2 * rng.normal(size=(3, 10)).repeat(100, axis=0)
+    in_order, shuffled = (sg.edge_tests(rows).q_value <= 0.05 for rows in (X, rng.permutation(X)))
+    assert in_order.sum() >= 0.7 * shuffled.sum()
+
+
+def test_polychoric_tests_warn_of_gaps_that_follow_an_answer():
+    rng = np.random.default_rng(0)
+    answers = np.digitize(rng.normal(size=(1000, 1)) + rng.normal(size=(1000, 4)), [-1, 0, 1]) * 1.0
+    sg.edge_tests(np.where(rng.random((1000, 4)) < 0.2, np.nan, answers), correlation="polychoric")
+    answers[answers[:, 2] == 3, 3] = np.nan
+    with pytest.warns(sg.DataWarning, match="gaps in 3 depend on the answer to 2"):
+        sg.edge_tests(answers, correlation="polychoric")
+
+
+@pytest.mark.parametrize(
+    ("X", "cause"),
+    [
+        (sg.GraphicalLasso(), "needs no estimator"),
+        ([[1, 2, 3], [2, 1, 5]], "X has 2 rows"),
+        (np.where(np.eye(9, 3), np.inf, 1.0), "has infinity"),
+    ],
+)
+def test_a_slip_is_named(X, cause):
+    with pytest.raises(sg.InputError, match=cause):
+        sg.edge_tests(X)
