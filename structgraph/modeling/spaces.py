@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import solve_triangular
 
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, symmetrise
@@ -344,8 +345,18 @@ class Space(ABC):
         return float(np.abs(after - before).max() / (np.abs(after).max() or 1.0))
 
     def likelihood_movement(self, before: Array, after: Array) -> float:
-        """The change as a likelihood feels it."""
-        return self.movement(before, after)
+        """The change as a log-det feels it, so that small eigenvalues count in full."""
+        if self.nullity:
+            return self.movement(before, after)
+        if self.is_on_edges and self.edges.is_sparse:
+            return float((np.abs(after - before) / self.units(np.sqrt(self.diagonal(after)))).max())
+        new = self.loss_matrix(after)
+        change = new - self.loss_matrix(before)
+        factor = cholesky(new)
+        if factor is None:
+            return np.inf
+        half = solve_triangular(factor, change, lower=True, check_finite=False)
+        return float(np.abs(solve_triangular(factor, half.T, lower=True, check_finite=False)).max())
 
     # What terms see
 

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from structgraph._util.arrays import Array
 from structgraph._util.floats import TINY
 from structgraph.linalg import storage
-from structgraph.linalg.dense import cholesky
 from structgraph.modeling.spaces import Domain, Fields, LogDetSlope
 from structgraph.variables.base import Variable
 from structgraph.variables.symmetric import SymmetricSpace
@@ -55,18 +53,6 @@ class PrecisionSpace(SymmetricSpace):
         variances = self.diagonal(covariance)
         gradient = -self.trace_cost(variances, self.weights(covariance))
         return LogDetSlope(gradient, gradient**2 + self.units(np.sqrt(variances)) ** 2)
-
-    def likelihood_movement(self, before: Array, after: Array) -> float:
-        """Small eigenvalues count in full, unless that would take a dense array."""
-        if self.is_on_edges and self.edges.is_sparse:
-            return float((np.abs(after - before) / self.units(np.sqrt(self.diagonal(after)))).max())
-        new = self.loss_matrix(after)
-        change = new - self.loss_matrix(before)
-        factor = cholesky(new)
-        if factor is None:
-            return np.inf
-        half = solve_triangular(factor, change, lower=True, check_finite=False)
-        return float(np.abs(solve_triangular(factor, half.T, lower=True, check_finite=False)).max())
 
     def fields(self) -> Fields:
         return {"precision": self.loss_matrix}

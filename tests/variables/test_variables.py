@@ -178,3 +178,12 @@ def test_smoothness_can_reward_an_edge_of_a_matrix_that_is_not_semidefinite():
     assert (
         sg.Problem(Adjacency(), sg.Smoothness(X) + sg.SquaredFrobenius(1.0)).solve().objective < 0
     )
+
+
+@pytest.mark.parametrize("seed", [5, 10, 12])
+@pytest.mark.parametrize("penalty", [sg.L1(0.0), sg.SCAD(0.1)])
+def test_a_generalized_laplacian_is_solved_beside_a_near_copy(seed, penalty):
+    X = np.random.default_rng(seed).normal(size=(36, 6))
+    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    fit = sg.Problem(sg.GeneralizedLaplacian(), sg.Gaussian(np.corrcoef(X.T)) + penalty).solve()
+    assert fit.step_gap < 1e-3

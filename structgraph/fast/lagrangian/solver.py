@@ -234,7 +234,7 @@ def _may_join_coupling(part: Part, form: Form) -> bool:
 
 
 def _suits_with_coupling(form: Form) -> bool:
-    if form.has_user_terms or form.space.size < FEWEST_ENTRIES:
+    if form.has_user_terms:
         return False
     if not all(graph.space.has_nonnegative_weights() for graph in form.members):
         return False
@@ -250,7 +250,8 @@ def _suits(form: Form) -> bool:
         return False  # the specialised engines have then handed it over, for ADMM's robustness
     if not all(isinstance(atom, LogDet) or jacobians.has_jacobian(atom) for atom, _ in form.parts):
         return False
-    return _is_faster_than_admm(form)
+    # On a built-in log-det of any size, Newton's method does not mind columns that are near copies.
+    return _is_faster_than_admm(form) or (not form.has_user_terms and form.log_det is not None)
 
 
 ENGINE = Engine(
