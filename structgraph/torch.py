@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from structgraph._util.arrays import Array
-from structgraph._util.errors import InputError, UnsupportedError
+from structgraph._util.errors import InfeasibleError, InputError, UnsupportedError
 from structgraph._util.inputs import positions
 from structgraph.api.base import BaseProblem
 from structgraph.api.gradients import check_convex
@@ -74,7 +74,7 @@ def _at_place(k: int, size: int) -> Iterator[None]:
     """Say which problem of a batch an error is about."""
     try:
         yield
-    except (InputError, UnsupportedError) as error:
+    except (InputError, InfeasibleError, UnsupportedError) as error:
         if size > 1:
             error.args = (f"At position {k} of the flattened batch: {error}",)
         raise

@@ -22,7 +22,7 @@ from structgraph.canonical.maps import DEGREES, EDGES, MATRIX, NODES, Table, nam
 from structgraph.modeling.constraints import Attractive, DegreeBounds, OffDiagonalBudget, Support
 from structgraph.modeling.couplings import Coupling
 from structgraph.modeling.domain import Likelihood, MinusLogDet, NonNegative, OwnCost, Semidefinite
-from structgraph.modeling.losses import Nearest, Trace
+from structgraph.modeling.losses import Nearest, Smoothness, Trace
 from structgraph.modeling.penalties import L1, EdgeCost, LogDegree, SquaredFrobenius
 from structgraph.modeling.product import ProductSpace
 from structgraph.modeling.spaces import Space
@@ -80,6 +80,13 @@ def _trace(term: Trace, space: Space) -> Atoms:
     if term.is_read_on_edges(space):
         return Atoms((), space.trace_cost(*term.covariances(space.edges)))
     return Atoms((), space.matrix_cost(term.S))
+
+
+@atoms_of.register
+def _smoothness(term: Smoothness, space: Space) -> Atoms:
+    if space.counts_components:
+        return Atoms((), space.edges.sample_distances(term.X) / len(term.X))
+    return _trace(term, space)
 
 
 @atoms_of.register

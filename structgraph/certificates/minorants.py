@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from structgraph._util.arrays import Array
-from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, zero_if
+from structgraph.canonical.atoms import SLOPE_ROUNDING, Atom, Box, zero_if
 from structgraph.canonical.duals import has_no_cost
 from structgraph.canonical.form import Part
 from structgraph.certificates.log_det import height_if_shrunk, height_if_tilted
@@ -126,6 +126,17 @@ class Minorants:
         rigid = self.is_rigid
         return not rigid.any() or bool((np.abs(self.leftover) <= self.tolerances)[rigid].all())
 
+    def _is_held_by_sign(self) -> Array:
+        """Flag the entries whose bound at zero could take up their leftover, at no cost."""
+        flags = np.zeros(len(self.x), dtype=bool)
+        for (atom, map_), y in zip(self.parts, self.slopes, strict=True):
+            entries = map_.entries(self.space)
+            if type(atom) is Box and entries is not None and isinstance(entries.columns, slice):
+                is_at_zero = np.where(y < 0, atom.low == 0, atom.high == 0)
+                has_room = np.abs(y * entries.factors) > np.abs(self.leftover[entries.columns])
+                flags[entries.columns] |= is_at_zero & has_room
+        return flags
+
     def _of_log_det(self, tangent: Tangent) -> float:
         """Minus the conjugate of a log-det at its slope."""
         x = self.x[tangent.columns]
@@ -145,7 +156,8 @@ class Minorants:
         terms = [-part.atom.conjugate(y) for part, y in zip(self.parts, self.slopes, strict=True)]
         terms += map(self._of_log_det, self.tangents)
         # The optimum's entries are taken to be of the size of the point's.
-        of_leftover = float((np.abs(self.leftover) * self.sizes)[self.is_rigid].sum())
+        is_charged = self.is_rigid & ~self._is_held_by_sign()
+        of_leftover = float((np.abs(self.leftover) * self.sizes)[is_charged].sum())
         allowance = SLOPE_ROUNDING * self.pressure + of_leftover + CANCELLED * np.abs(terms).sum()
         level = float(sum(terms) - allowance)
         return -np.inf if np.isnan(level) else level

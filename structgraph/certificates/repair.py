@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import LinearOperator, lsqr, splu
+from scipy.sparse.linalg import LinearOperator, lsqr
 
 from structgraph._util.arrays import Array
-from structgraph._util.floats import TINY
+from structgraph._util.floats import ROUNDING, TINY
 from structgraph.canonical.atoms import Atom, Shifted
 from structgraph.canonical.duals import add_to_entries, copies
 from structgraph.canonical.maps import Products
@@ -16,6 +16,7 @@ from structgraph.canonical.scaling import row_units
 from structgraph.certificates.minorants import Minorants, Supported
 from structgraph.linalg import storage
 from structgraph.linalg.anderson import Anderson
+from structgraph.linalg.quasi_definite import quasi_definite_solver
 
 MAX_PROJECTIONS = 400
 MEMORY = 10
@@ -25,6 +26,7 @@ MAX_STEPS = 1000  # of the least squares on one face
 DWARFED = 1e-6  # about where rounding in a slope comes to matter as much as a solve's tolerance
 EASINGS = (1e-9, 1e-7, 1e-5)  # the relative errors that a solve may have left in its slopes
 RIDGE = 1e-13  # relative: it keeps the least squares solvable where the rows depend on each other
+LEAST_PIVOT = 1e-8  # of its column, so that the ridge alone is never one
 
 
 def on_single_entries(minorants: Minorants) -> list[int]:
@@ -45,7 +47,9 @@ def absorbed(minorants: Minorants, kinks_first: bool = False) -> Minorants:
     leftover = minorants.leftover * minorants.is_rigid
     slopes = list(minorants.slopes)
     positions = on_single_entries(minorants)
+    rounding = ROUNDING * np.abs(minorants.cost)
     for position in reversed(positions) if kinks_first else positions:
+        leftover[np.abs(leftover) <= rounding] = 0.0  # a ridge would charge for its square
         atom, map_ = minorants.parts[position]
         entries = map_.entries(minorants.space)
         assert entries is not None
@@ -143,14 +147,11 @@ class _Projections:
         squares = A.power(2)
         diagonal = squares.T @ ~mixes + RIDGE * squares.sum(axis=0)
         diagonal[diagonal == 0] = 1.0
-        system = sparse.block_array(
-            [[sparse.eye_array(B.shape[0]), B], [B.T, sparse.diags_array(-diagonal)]], format="csc"
-        )
-        factor = splu(system)
+        solve = quasi_definite_solver(np.ones(B.shape[0]), B, diagonal, LEAST_PIVOT)
 
         def change(leftover: Array) -> Array:
             scaled = (leftover * self.minorants.sizes)[self.rigid]
-            multipliers = factor.solve(np.append(np.zeros(B.shape[0]), scaled))[B.shape[0] :]
+            multipliers = solve(np.append(np.zeros(B.shape[0]), scaled))[B.shape[0] :]
             return np.asarray(A @ multipliers)
 
         return change

@@ -16,6 +16,7 @@ from structgraph._util.inputs import check_size
 from structgraph.linalg import storage
 
 COPY_TOLERANCE = 2 * ROUNDING  # of two variances: what is left of the distance between copies
+CANCELLED = 1e-4  # of the same: a smaller distance has lost four digits to their difference
 FILLS_IN = (
     "The factor of a matrix on these edges would fill in to more than the limit of 4 GB. "
     "Allow fewer edges, above all between nodes that are far apart, or raise the penalty."
@@ -331,6 +332,19 @@ class Edges:
     def sample_costs(self, X: Array) -> Array:
         """The `costs` of X'X."""
         return self.costs(*self.sample_products(X))
+
+    def sample_distances(self, X: Array) -> Array:
+        """As `sample_costs`, but right also for columns that are far nearer than they are long."""
+        squares, products = self.sample_products(X)
+        sums = self.end_sums(squares)
+        distances: Array = sums - 2 * products
+        near = np.flatnonzero(distances < CANCELLED * sums)
+        if len(near):
+            from structgraph.linalg.gathering import column_distances
+
+            exact = column_distances(np.ascontiguousarray(X), self.head[near], self.tail[near])
+            distances[near] = np.where(exact > ROUNDING**2 * sums[near], exact, 0.0)
+        return distances
 
     def quadratic_forms(self, off_diagonal: Array, diagonal: Array, X: Array) -> Array:
         """Return ``x' A x`` for each row x of X, where A is as `symmetric` builds it."""

@@ -30,3 +30,15 @@ def row_forms(X: Array, head: Array, tail: Array, weights: Array) -> Array:
             total += weights[e] * row[head[e]] * row[tail[e]]
         out[t] = total
     return out
+
+
+@kernel
+def column_distances(X: Array, head: Array, tail: Array) -> Array:
+    """The squared distance between the columns at the ends of each edge."""
+    head = head.view(np.uintp)
+    tail = tail.view(np.uintp)
+    out = np.zeros(len(head))
+    for row in X:
+        for e in range(len(out)):
+            out[e] += (row[head[e]] - row[tail[e]]) ** 2
+    return out

@@ -9,7 +9,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph._util.errors import InputError
 from structgraph.linalg import storage
-from structgraph.linalg.edges import Edges
+from structgraph.linalg.edges import CANCELLED, Edges
 from structgraph.modeling.spaces import Space
 from structgraph.modeling.terms import DataLoss, Term, build
 
@@ -181,6 +181,22 @@ class Smoothness(Trace):
 
     def formula(self) -> str:
         return "tr(X A X') / n"
+
+    def evaluate(self, space: Space, x: Array) -> float:
+        """Where neighbours are far nearer than they are long, the trace has lost its digits."""
+        value = super().evaluate(space, x)
+        if not space.counts_components:
+            return value
+        if value > CANCELLED * float(self.node_variances() @ space.diagonal(x)):
+            return value
+        used = np.flatnonzero(x)
+        return float(space.edges.select(used).sample_distances(self.X) @ x[used] / len(self.X))
+
+    def rounding_scale(self, space: Space, x: Array) -> float:
+        scale = super().rounding_scale(space, x)
+        if not space.counts_components:
+            return scale
+        return min(scale, self.evaluate(space, np.abs(x)) / CANCELLED)
 
     def without_offsets(self) -> "Smoothness":
         """The same loss on a Laplacian. A common offset would round the distances away."""

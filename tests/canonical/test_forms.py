@@ -52,8 +52,8 @@ def joint(coupling):
 
 # For each rule, problems in which its term matters.
 PROBLEMS = {
-    Trace: [on(v, GAUSSIAN) for v in (sg.Laplacian(), sg.Precision())]
-    + [on(sg.Laplacian(), sg.Smoothness(X), sg.LogDegree(1), sg.SquaredFrobenius(1))],
+    Trace: [on(v, GAUSSIAN) for v in (sg.Laplacian(), sg.Precision())],
+    sg.Smoothness: [on(sg.Laplacian(), sg.Smoothness(X), sg.LogDegree(1), sg.SquaredFrobenius(1))],
     sg.Nearest: [on(v, sg.Nearest(L0)) for v in (sg.Laplacian(), sg.Precision())],
     sg.L1: [on(v, GAUSSIAN, sg.L1(0.2)) for v in (sg.Laplacian(), sg.Precision())]
     + [on(sg.Laplacian(), GAUSSIAN, term) for term in (sg.MCP(0.3), sg.KyFan(2, 1.0))],

@@ -59,7 +59,7 @@ class Evaluated:
 
     def derivatives(self, w):
         self.f.update_slopes(self.every, w)
-        return Derivatives(self.f, self.f.at(self.every, self.edges, w), 0.0)
+        return Derivatives(self.f, self.f.at(self.every, self.edges, w))
 
     def gradient(self, w):
         return self.derivatives(w).gradient(self.every, self.edges, w, np.zeros(self.edges.n_nodes))

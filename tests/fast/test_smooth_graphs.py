@@ -42,3 +42,21 @@ def test_a_ridge_that_is_weak_beside_some_distances_is_solved_and_proved(name):
     assert fit.status == "optimal"
     assert fit.n_iter < 50
     assert fit.gap < 1e-3
+
+
+@pytest.mark.parametrize("offset", [1e7, 1e9])
+def test_the_distance_between_far_groups_changes_nothing(offset):
+    is_moved = np.arange(60) < 20
+    near, far = (smooth(X[:2, :60] + each * is_moved) for each in (1e2, offset))
+    assert far.objective == pytest.approx(near.objective, abs=1e-4)
+    np.testing.assert_allclose(far.matrix, near.matrix, atol=1e-4)
+    assert far.gap < 1e-4
+
+
+def test_far_outliers_leave_the_rest_solved():
+    assert smooth(X[:2] * np.where(np.arange(300) < 3, 1e8, 1e2)).gap < 1e-3
+
+
+def test_many_copies_of_a_point_are_solved_under_a_weak_ridge():
+    fit = smooth(100 * X[:, np.maximum(np.arange(300), 100)], 1e-3)
+    assert fit.status == "optimal" and fit.gap < 1e-3

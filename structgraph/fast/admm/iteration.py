@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
-from scipy.sparse.linalg import splu
 
 from structgraph._util.arrays import Array
 from structgraph._util.driver import Progress
@@ -20,6 +19,7 @@ from structgraph._util.errors import CONFLICT, InfeasibleError
 from structgraph.fast.admm.blocks import Block, Blocks, EntryBlock
 from structgraph.linalg import storage
 from structgraph.linalg.anderson import Anderson
+from structgraph.linalg.quasi_definite import quasi_definite_solver
 
 MEMORY = 12
 MARGIN = 0.2  # residuals bound the error in the matrix only up to the conditioning
@@ -51,19 +51,13 @@ class State(NamedTuple):
 def _row_solver(B: sparse.csr_array, inverse: Array, weights: Array) -> Callable[[Array], Array]:
     """Factor ``B Diag(inverse) B' + Diag(1 / weights)``, without forming it if it is large."""
     rows, columns = B.shape
-    diagonal = sparse.diags_array(1 / weights)
     if storage.factors_rows_densely(rows, B.nnz):
+        diagonal = sparse.diags_array(1 / weights)
         system = (B @ sparse.diags_array(inverse) @ B.T + diagonal).toarray()
         factor = cho_factor(system, check_finite=False)
         return lambda rhs: cho_solve(factor, rhs, check_finite=False)
-    # It is a Schur complement of this quasi-definite matrix, which needs no pivoting. Taking the
-    # sparsest rows first leaves the few dense ones, such as the degrees, to the end.
-    blocks = [[diagonal, B], [B.T, sparse.diags_array(-1 / inverse)]]
-    augmented = sparse.block_array(blocks, format="csr")
-    order = np.argsort(np.diff(augmented.indptr), kind="stable")
-    lu = splu(augmented[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0.0)
-    back = np.argsort(order)[:rows]
-    return lambda rhs: lu.solve(np.append(rhs, np.zeros(columns))[order])[back]
+    solve = quasi_definite_solver(1 / weights, B, 1 / inverse)  # it is a Schur complement of this
+    return lambda rhs: solve(np.append(rhs, np.zeros(columns)))[:rows]
 
 
 def _is_direct(blocks: Blocks) -> bool:

@@ -116,7 +116,7 @@ def _rounded(objective: SmoothObjective, x: Array, multipliers: Array) -> Soluti
     point = objective.at(used, objective.edges.select(used), x[used])
     if not np.isfinite(point.value):
         return Solution(x)
-    residual = Derivatives(objective, point, 0.0).scan(x, multipliers)[1]
+    residual = Derivatives(objective, point).scan(x, multipliers)[1]
     return Solution(x, Status.OPTIMAL, residual, {DEGREES.name: multipliers})
 
 
@@ -209,7 +209,7 @@ class _CentralPath:
             if not isinstance(point.factor, LaplacianFactor) or point.factor.factor is None:
                 return
             factor = point.factor.factor.copy(order="F")  # the derivatives use up the original
-            derivatives = Derivatives(self.objective, point, 0.0)
+            derivatives = Derivatives(self.objective, point)
             duals = bounds.adjoint(self.y)
             gradient = derivatives.gradient(every, self.edges, self.w, duals)
             excess = bounds.apply(point.degrees) + self.s - bounds.limit

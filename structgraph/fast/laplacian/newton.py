@@ -26,7 +26,12 @@ from structgraph.fast.laplacian import hubs
 from structgraph.fast.laplacian.augmented import AugmentedTerm
 from structgraph.fast.laplacian.concave import typical_residual
 from structgraph.fast.laplacian.log_det import unsigned
-from structgraph.fast.laplacian.objective import LEAST_PROXIMAL, Derivatives, SmoothObjective
+from structgraph.fast.laplacian.objective import (
+    LEAST_PROXIMAL,
+    Derivatives,
+    SmoothObjective,
+    typical,
+)
 from structgraph.fast.laplacian.quadratic import (
     Descent,
     Effort,
@@ -67,11 +72,6 @@ TAKES = frozenset(
     {(LogDet, MATRIX), (Box, EDGES), (Quadratic, EDGES)}
     | {(kind, DEGREES) for kind in (Box, Quadratic, NegativeLog)}
 )
-
-
-def _typical(sizes: Array) -> float:
-    """The median of those that are not zero, if any are."""
-    return float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
 
 
 class Newton:
@@ -132,10 +132,8 @@ class Newton:
         metric = derivatives.metric(index, edges)
         concavity = np.zeros(len(w))
         if objective.concave.remainders:
-            typical = min(residual, typical_residual(w, gradient, derivatives.resistances[index]))
-            hessian, metric, concavity = objective.concave.add_to(
-                hessian, metric, index, w, typical
-            )
+            usual = min(residual, typical_residual(w, gradient, derivatives.resistances[index]))
+            hessian, metric, concavity = objective.concave.add_to(hessian, metric, index, w, usual)
         exact = None if self.form.log_det else metric
         if objective.augmented is not None:
             hessian, metric = objective.augmented.add_to(hessian, metric, index, w)
@@ -196,10 +194,8 @@ class Newton:
         """A typical cost over a typical degree, unless the edges have enough curvature already."""
         if self.form.log_det:
             return 0.0
-        # Means would be set by an outlier, or by the pairs between far clusters.
-        costs = np.abs(self.form.cost)
-        cost = _typical(costs[self.x > 0]) or float(costs.mean()) or 1.0
-        curvature = cost / (_typical(self.point.degrees) or 1.0)
+        cost = self.objective.typical_cost(self.x) or 1.0
+        curvature = cost / (typical(self.point.degrees) or 1.0)
         return curvature if self.objective.ridge < LEAST_PROXIMAL * curvature else 0.0
 
     def iterations(self) -> Iterator[Progress]:
@@ -210,15 +206,16 @@ class Newton:
         count = 0
         gain = np.inf
         while True:
-            proximal = self._flat_curvature() * max(PROXIMAL_DECAY**count, LEAST_PROXIMAL)
-            derivatives = Derivatives(self.objective, self.point, proximal)
+            flat = self._flat_curvature()
+            share = max(PROXIMAL_DECAY**count, LEAST_PROXIMAL)
+            derivatives = Derivatives(self.objective, self.point, flat, share)
             if self.form.bounds_degrees and not count:
                 self._estimate_duals(derivatives)
             violations, residual = derivatives.scan(self.x, self.duals)
             improving = gain > CLEAR_CHANGE * self.point.size
             yield Progress(residual, self.point.value, count > 0, improving)
 
-            index = self._working_set(violations, proximal > 0)
+            index = self._working_set(violations, flat > 0)
             edges = self.edges.select(index)
             gradient = derivatives.gradient(index, edges, self.x[index], self.duals * self.fixed)
             descent = self._minimise_model(derivatives, index, edges, gradient, residual)

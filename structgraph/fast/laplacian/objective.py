@@ -25,7 +25,7 @@ from structgraph.linalg.conjugate_gradients import Product
 from structgraph.linalg.determinant import LaplacianFactor, SparseLaplacianFactor, factor_laplacian
 from structgraph.linalg.edges import Edges
 
-COST_FLOOR = 1e-9  # of the largest cost: a size for the slope of an edge whose terms all vanish
+COST_FLOOR = 1e-9  # of a cost that counts: a size for the slope of an edge whose terms all vanish
 LEAST_PROXIMAL = 1e-5  # of the curvature at an edge's ends, or of a typical cost over a degree
 NODE_FLOOR = 1e-3  # of the curvature on the edges: the metric needs some on every degree too
 
@@ -60,6 +60,11 @@ def _scan(
             residual = max(residual, relative)
             violations[e] = relative if x[e] == 0 else 0.0
     return residual
+
+
+def typical(sizes: Array) -> float:
+    """The median of those that are not zero, if any are."""
+    return float(np.median(sizes[sizes > 0])) if sizes.any() else 0.0
 
 
 def _bound_residual(form: Form, degrees: Array, duals: Array) -> float:
@@ -97,7 +102,10 @@ class SmoothObjective:
         self.concave = ConcaveTerms(form.remainders if form.log_det else ())
         self.penalised_cost = form.cost.copy() if self.concave.remainders else form.cost
         self.slopes = self.penalised_cost
-        self.cost_floor = 0.0 if form.log_det else COST_FLOOR * float(np.abs(form.cost).max())
+
+    def typical_cost(self, x: Array) -> float:
+        """That of an edge in use. A mean would be set by an outlier, or by far clusters."""
+        return typical(np.abs(self.form.cost[x > 0])) or float(np.abs(self.form.cost).mean())
 
     def at(self, index: Array, edges: Edges, w: Array) -> Point:
         """Evaluate weights on the edges at `index`. All others are zero."""
@@ -143,12 +151,18 @@ class SmoothObjective:
 
 
 class Derivatives:
-    """The objective's derivatives at one point."""
+    """The objective's derivatives at one point.
 
-    def __init__(self, objective: SmoothObjective, point: Point, proximal: float) -> None:
+    Where edges have next to no curvature, a `share` of the `flat` one is added as a proximal term.
+    """
+
+    def __init__(
+        self, objective: SmoothObjective, point: Point, flat: float = 0.0, share: float = 0.0
+    ) -> None:
         self.objective = objective
         self.degrees = point.degrees
-        self.proximal = proximal
+        self.share = share
+        self.proximal = share * flat
         self.log_det: LogDetDerivatives | None = None
         self.slopes = objective.slopes
         if point.factor is None:
@@ -175,7 +189,9 @@ class Derivatives:
         size = self.size
         cost_share = 0.0
         if self.log_det is None:  # with no resistance to measure a slope by, every term counts
-            size = size + np.abs(duals) + objective.cost_floor
+            largest_gain = -float(objective.form.cost.min())
+            floor = COST_FLOOR * max(objective.typical_cost(x), largest_gain)
+            size = size + np.abs(duals) + floor
             cost_share = 1.0
         violations = np.zeros(len(x))
         residual = _scan(
@@ -193,8 +209,11 @@ class Derivatives:
 
     def _on_edges(self, edges: Edges) -> Array:
         """The curvature of single edges, which the proximal term keeps from being negligible."""
-        least = LEAST_PROXIMAL * edges.end_sums(self.curvature)
-        return np.asarray(np.maximum(self.objective.ridge + self.proximal, least))
+        at_ends = edges.end_sums(self.curvature)
+        proximal: Array | float = self.proximal
+        if self.objective.form.log_degree:  # copies have far larger degrees than a typical node
+            proximal = np.minimum(proximal, self.share * at_ends)
+        return np.asarray(np.maximum(self.objective.ridge + proximal, LEAST_PROXIMAL * at_ends))
 
     def metric(self, index: Array, edges: Edges) -> Metric:
         """The metric that stands for the Hessian on those edges."""
