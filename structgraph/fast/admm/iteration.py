@@ -51,6 +51,9 @@ class State(NamedTuple):
 def _row_solver(B: sparse.csr_array, inverse: Array, weights: Array) -> Callable[[Array], Array]:
     """Factor ``B Diag(inverse) B' + Diag(1 / weights)``, without forming it if it is large."""
     rows, columns = B.shape
+    if np.bincount(B.indices).max(initial=0) <= 1:  # rows that share no column are orthogonal
+        entries = B.power(2) @ inverse + 1 / weights
+        return lambda rhs: rhs / entries
     if storage.factors_rows_densely(rows, B.nnz):
         diagonal = sparse.diags_array(1 / weights)
         system = (B @ sparse.diags_array(inverse) @ B.T + diagonal).toarray()
