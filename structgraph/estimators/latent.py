@@ -19,7 +19,7 @@ from structgraph.fitting.factors import Factors, find_factors
 from structgraph.fitting.fits import Fit
 from structgraph.fitting.tails import covariance_ratio
 from structgraph.preparing.data import Data
-from structgraph.preparing.noise import sampling_error
+from structgraph.preparing.noise import could_be_noise, sampling_error
 from structgraph.tuning.learner import Values
 from structgraph.tuning.parameters import GRID_SIZE, Parameter, RuledParameter, is_auto
 from structgraph.tuning.paths import Path, Summary, count_loadings, parameter_cost, tabulate
@@ -156,7 +156,7 @@ class LatentGraphicalLasso(LassoEstimator):
         return _RankScore(ebic, without_edges, summary)
 
     def _count_factors(self, data: Data, limits: Monitor) -> Path:
-        """The rank with the lowest extended BIC."""
+        """The rank with the lowest extended BIC, if the data shows any dependence."""
         if data.n_samples is None:
             raise InputError(
                 'rank="auto" needs n_samples with a precomputed covariance. '
@@ -171,6 +171,8 @@ class LatentGraphicalLasso(LassoEstimator):
                 break
             scores[rank] = score
         chosen = _best_rank(scores)
+        if chosen and could_be_noise(data.table):
+            chosen = 0
         table = tabulate("rank", {rank: scores[rank].summary.row() for rank in sorted(scores)})
         return Path("rank", table, chosen=chosen, on_edge=0 < chosen == most)
 

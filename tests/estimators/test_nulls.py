@@ -137,3 +137,14 @@ def test_noise_has_stable_edges_but_none_with_a_low_q_value(persistence):
 def test_noise_has_no_factor(model, nu):
     X = sg.datasets.Planted(np.eye(12), np.zeros(12), 0).sample(300, nu=nu)
     assert model.fit(X).rank_ == 0
+
+
+@pytest.mark.parametrize("strength", [0.0, 1.0])
+def test_slow_series_have_hidden_factors_only_if_they_are_related(strength):
+    ranks = []
+    for seed in range(15):
+        rng = np.random.default_rng(seed)
+        shocks = rng.standard_normal((300, 20)) + strength * rng.standard_normal((300, 1))
+        X = lfilter([1], [1, -0.9], shocks, axis=0)
+        ranks.append(sg.LatentGraphicalLasso(0.3).fit(X).rank_)
+    assert np.count_nonzero(ranks) == strength * len(ranks)
