@@ -80,9 +80,10 @@ def _search_error(model: Model, error: Exception, search: Search) -> SearchError
 
 
 def _is_stationary(point: Point, solution: Solution, limit: float) -> bool:
-    """Beside users' terms an engine guesses its units, and a wild guess would end it too soon."""
+    """An engine may have to guess its units, and a wild guess would end it too soon."""
     model = point.model
-    if not (model.has_user_terms and model.is_convex):
+    has_own_units = all(g.has_log_det or g.space.counts_components for g in model.members)
+    if not model.is_convex or (has_own_units and not model.has_user_terms):
         return True
     if imbalance(point, solution) <= max(ROUGHLY, limit):
         return True

@@ -38,7 +38,7 @@ def guessed_entries(graph: Form, of_constants: float = 0.0) -> Array:
     curvature = graph.curvature(named(space.diagonal_map))
     if of_constants and graph.log_det is None and not (curvature or graph.low.any()):
         return np.full(space.size, of_constants)
-    if not space.entries_per_node:
+    if not space.entries_per_node or (graph.log_det is None and space.has_nonnegative_weights()):
         typical = max(float(np.median(graph.weight_scale(graph.cost))), graph.low.max())
         return np.full(space.size, min(typical, graph.budget / len(space.nodes) or 1.0))
     if graph.log_det is not None:  # the diagonal's cost is the variances

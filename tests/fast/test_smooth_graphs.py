@@ -60,3 +60,12 @@ def test_far_outliers_leave_the_rest_solved():
 def test_many_copies_of_a_point_are_solved_under_a_weak_ridge():
     fit = smooth(100 * X[:, np.maximum(np.arange(300), 100)], 1e-3)
     assert fit.status == "optimal" and fit.gap < 1e-3
+
+
+@pytest.mark.parametrize("p", [6, 200])
+def test_self_loops_change_nothing_on_far_groups(p):
+    objective = sg.Smoothness(X[:, :p] + 1e4 * (np.arange(p) < p // 2)) + sg.LogDegree(1.0)
+    fit = sg.Problem(sg.GeneralizedLaplacian(), objective).solve()
+    plain = sg.Problem(sg.Laplacian(), objective).solve()
+    assert fit.status == "optimal"
+    assert fit.objective == pytest.approx(plain.objective, abs=1e-4 * p)

@@ -99,7 +99,7 @@ class Newton:
         with single_threaded():
             target, slope = minimum(before, index, model, reduction)
         self.n_products += model.n_products
-        if np.array_equal(target, x):
+        if np.array_equal(target, x) or not np.isfinite(target).all():
             return False
 
         def move(t: float) -> float:

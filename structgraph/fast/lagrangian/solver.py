@@ -250,8 +250,8 @@ def _suits(form: Form) -> bool:
         return False  # the specialised engines have then handed it over, for ADMM's robustness
     if not all(isinstance(atom, LogDet) or jacobians.has_jacobian(atom) for atom, _ in form.parts):
         return False
-    # On a built-in log-det of any size, Newton's method does not mind columns that are near copies.
-    return _is_faster_than_admm(form) or (not form.has_user_terms and form.log_det is not None)
+    # On built-in terms of any size, Newton's method does not mind near copies or far groups.
+    return _is_faster_than_admm(form) or not form.has_user_terms
 
 
 ENGINE = Engine(

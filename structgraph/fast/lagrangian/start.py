@@ -52,6 +52,8 @@ def _cold(graph: Form, guessed: Array, monitor: Monitor) -> Array:
     space = graph.space
     if space.counts_components and (graph.log_det is not None or graph.needs_edges.any()):
         return next(laplacian.starts(graph, None))
+    if graph.log_degree and graph.log_det is None:
+        return guessed
     if graph.log_det is None:
         return np.zeros(space.size)
     if space.diagonal_map != "nodes":
