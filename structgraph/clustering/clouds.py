@@ -13,6 +13,7 @@ from sklearn.utils.extmath import safe_sparse_dot
 
 from structgraph._util.arrays import Array
 from structgraph._util.inputs import LARGE
+from structgraph._util.wild_values import wild_cells
 from structgraph.clustering.drift import drifting, surrogates
 from structgraph.clustering.neighbours import Points, nearest_neighbours, neighbour_weights
 from structgraph.clustering.skew import without_skew
@@ -47,6 +48,16 @@ def _principal_components(points: Points) -> Array:
         values, axes = leading_eigenpairs(centred.T @ centred, count)
         components = centred @ axes
     return np.asarray(components[:, values >= ROUNDING * values[0]])
+
+
+def _without_wild_points(points: Points, sample: Array) -> tuple[Array, Array]:
+    """The sample and its components. One far point would stretch every cloud into a line."""
+    while True:
+        components = _principal_components(points[sample])
+        wild = wild_cells(components[:, :1])
+        if not wild:
+            return sample, components
+        sample = np.delete(sample, wild[0][0])
 
 
 def _cloud_like(components: Array, in_time: Array, rng: np.random.Generator) -> Array:
@@ -90,9 +101,10 @@ def compare_with_clouds(points: Points, copies: Array, times: Array, limit: int)
     limit = min(limit, len(sample) // 2)
     if limit < 2:
         return Comparison(1, False)
+    sample, components = _without_wild_points(points, sample)
+    limit = min(limit, len(sample) // 2)
     copies = copies[sample]
     points = points[sample]
-    components = _principal_components(points)
     in_time = np.argsort(times[sample])
     draws = (_cloud_like(components, in_time, rng) for _ in range(CLOUDS))
     clouds = [_graph(cloud, copies) for cloud in draws]

@@ -155,6 +155,10 @@ class GraphEstimator(Scoring, TunedEstimator):
         """The data of a table, with any change that this kind of model needs."""
         return data
 
+    def _as_fold(self, fold: Data, whole: Data) -> Data:
+        """The data of a fold, as this kind of model is fitted on it."""
+        return fold
+
     def _suspicions(self, values: Array, data: Data) -> Iterable[str]:
         """What may mislead this kind of model alone."""
         return ()
@@ -368,4 +372,5 @@ class GraphLearner:
         estimator = self.estimator
         for (split,) in split_rows([self.data.table], estimator.cv, estimator._recipe):
             data = estimator._prepare(split.train, limits.deadline)
+            data = estimator._as_fold(data, self.data)
             yield Fold(GraphLearner(estimator, data), [split.held_out])

@@ -153,6 +153,7 @@ class JointLearner:
         for splits in split_rows(tables, estimator.cv, estimator._recipe):
             with suppress(UnboundedError):  # a fold whose rows cannot be weighed has no say
                 groups = [estimator._prepare(split.train, limits.deadline) for split in splits]
+                groups = list(map(estimator._as_fold, groups, self.groups))
                 fitter = replace(self.fitter, groups=groups)
                 fitter = fitter.settled(self._judged_values(values), limits)
                 learner = replace(self, fitter=fitter, pooled=None)

@@ -18,6 +18,7 @@ from structgraph.fitting.fits import Fit
 from structgraph.modeling.constraints import Attractive
 from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
+from structgraph.preparing.copied_columns import determined_nodes
 from structgraph.preparing.data import Data
 from structgraph.preparing.moments import pairwise_correlations
 from structgraph.preparing.noise import could_be_noise, distance_from_definite
@@ -214,6 +215,15 @@ class LassoEstimator(PrecisionEstimator):
             return alpha * float(coverage.max())
         enough = np.maximum(data.typical_variance * data.chance_by_pair(), alpha)
         return np.asarray(np.minimum(alpha * data.relative_errors(), enough))
+
+    def _as_fold(self, fold: Data, whole: Data) -> Data:
+        """Given a total, its parts are all related. Only a dense graph could then undo that.
+
+        A caller's constraints may need edges at every node, so under those none is isolated.
+        """
+        if extra_terms(self.constraints, Precision(), whole):
+            return fold
+        return fold.with_isolated(determined_nodes(fold, whole))
 
     def _is_convex(self, data: Data) -> bool:
         return all(term.is_convex for term in extra_terms(self.constraints, Precision(), data))

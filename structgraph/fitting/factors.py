@@ -22,7 +22,7 @@ from structgraph.fitting.expectations import Settings
 from structgraph.linalg.dense import correlation, leading_eigenpairs
 from structgraph.linalg.projections import project_psd
 from structgraph.modeling.penalties import L1
-from structgraph.preparing.copied_columns import copied_columns
+from structgraph.preparing.copied_columns import determined_columns
 from structgraph.preparing.data import Data, gaussian_loss
 from structgraph.variables.precision import Precision
 
@@ -148,10 +148,10 @@ def find_factors(data: Data, settings: Settings, rank: int, deadline: float) -> 
 def _alternate(data: Data, rank: int, deadline: float) -> Factors:
     """Alternate between the best factors for a graph, and a lasso on what those leave.
 
-    Copies are left to the edges. A factor could explain them wholly, at an infinite likelihood.
+    Copies and totals are left to the edges. A factor could explain them at an infinite likelihood.
     """
     whole = _semidefinite_covariance(data)
-    kept = np.flatnonzero(~copied_columns(whole))
+    kept = np.flatnonzero(~determined_columns(data))
     pairs = np.ix_(kept, kept)
     S = whole[pairs]
     chance = np.broadcast_to(data.chance_by_pair(), whole.shape)[pairs]

@@ -43,6 +43,12 @@ def _originals(rows: Array) -> Array:
     return np.asarray(first[numbers])
 
 
+def _halves(rows: Array) -> tuple[Array, Array]:
+    """Deal the columns out by their number of values, so that each half can tell rows apart."""
+    order = np.argsort([len(np.unique(column)) for column in rows.T], kind="stable")
+    return rows[:, order[::2]], rows[:, order[1::2]]
+
+
 def with_copies_as_weights(table: Table) -> Table:
     """Rows that recur anywhere in a table are merged too, if chance cannot have made them equal.
 
@@ -55,7 +61,7 @@ def with_copies_as_weights(table: Table) -> Table:
         return table
     originals = _originals(rows)
     distinct, counts = np.unique(originals, return_counts=True)
-    halves = np.array_split(rows[distinct], 2, axis=1)
+    halves = _halves(rows[distinct])
     n_near_misses = len(distinct) - min(len(np.unique(_originals(half))) for half in halves)
     if not _is_beyond_chance(int((counts > 1).sum()), n_near_misses):
         return table

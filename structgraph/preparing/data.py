@@ -139,6 +139,16 @@ class Data:
             return self._loss_of_samples
         return gaussian_loss(self.nodes, S=self.covariance)
 
+    def with_isolated(self, flags: Array) -> "Data":
+        """The same data, in which the flagged nodes may have no edge."""
+        if not flags.any():
+            return self
+        unpaired = np.logical_or.outer(flags, flags)
+        np.fill_diagonal(unpaired, False)
+        if self.unpaired is not None:
+            unpaired |= self.unpaired
+        return replace(self, unpaired=unpaired)
+
     def reversed(self, signs: Array) -> "Data":
         """The same data with each column multiplied by its sign."""
         pair_signs = np.outer(signs, signs)

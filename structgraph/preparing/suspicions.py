@@ -9,12 +9,12 @@ from scipy.special import ndtri
 from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes
 from structgraph._util.floats import TINY
+from structgraph._util.wild_values import wild_cells
 from structgraph.preparing.data import Data
 from structgraph.preparing.reading import TableLike
 from structgraph.preparing.scales import are_answers
 from structgraph.preparing.signs import orientation
 from structgraph.preparing.table import Table
-from structgraph.preparing.wild_values import wild_cells
 
 FALSE_ALARMS = 1e-4  # the chance that a table of Gaussian noise draws a warning
 MISSED_ALARMS = 0.1  # the chance that noise passes for a negative correlation, and holds one back
@@ -62,9 +62,9 @@ def _wild_cells(X: TableLike, values: Array, nodes: Nodes) -> Iterator[str]:
         if len(cells) > MOST_NAMED:
             named += f" and {len(cells) - MOST_NAMED} more"
         yield (
-            "One value holds most of its column's variance, which weakens that node's edges: "
-            f"{named}. Correct it, or make it NaN if it stands for a gap. Otherwise use ranks, or "
-            "fit with heavy tails, as in nu=4."
+            f"One value holds most of its column's variance: {named}. That weakens the node's "
+            "edges, and several in one row give false ones. Correct it, or make it NaN if it "
+            "stands for a gap. Otherwise use ranks, or fit with heavy tails, as in nu=4."
         )
 
 

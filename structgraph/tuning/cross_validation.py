@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +10,11 @@ from structgraph._util.arrays import Array
 from structgraph._util.driver import Monitor
 from structgraph._util.inputs import MAX_NODES
 from structgraph._util.parallel import run_chains
+from structgraph._util.wild_values import wild_beside
 from structgraph.fitting.fits import Start
-from structgraph.preparing.copied_columns import determined_columns
+from structgraph.preparing.copied_columns import determined_nodes
 from structgraph.preparing.data import Data
 from structgraph.preparing.folds import HeldOut
-from structgraph.preparing.wild_values import wild_beside
 from structgraph.tuning.candidates import Losses
 from structgraph.tuning.learner import Fitted, Fold, Values
 from structgraph.tuning.trials import Refusal, Trial, run_trial
@@ -44,9 +43,8 @@ def _scored_rows(rows: Array, fitted: Data, whole: Data) -> Array:
     """Held-out rows in the codes of those that are fitted, less what would decide a score alone."""
     assert fitted.table.rows is not None
     rows = fitted.table.recoding(rows)
-    determined = set(compress(whole.nodes, determined_columns(whole)))
     is_unscored = wild_beside(rows, fitted.table.rows)
-    is_unscored[:, [node in determined for node in fitted.nodes]] = True
+    is_unscored[:, determined_nodes(fitted, whole)] = True
     if len(fitted.nodes) > MAX_NODES:  # where a row with gaps has no density
         return np.where(is_unscored, fitted.location, rows)
     return np.where(is_unscored, np.nan, rows)

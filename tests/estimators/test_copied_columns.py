@@ -69,3 +69,26 @@ def test_one_hot_columns_bring_no_false_edges(criterion, n_questions):
 
 def test_the_extended_bic_does_not_score_a_copy():
     assert false_edges(sg.GraphicalLasso(criterion="ebic"), with_copies(chain())) <= 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_total_of_few_columns_does_not_fill_the_graph(seed):
+    X = np.random.default_rng(seed).normal(size=(300, 8))
+    for j in range(1, 8):
+        X[:, j] += X[:, j - 1] / 2
+    model = sg.GraphicalLasso().fit(np.column_stack([X, X.sum(axis=1)]))
+    found = model.adjacency_.toarray()[:8, :8] != 0
+    assert found.diagonal(1).all()
+    assert np.triu(found, 2).sum() <= 3
+
+
+@pytest.mark.parametrize("missing", ["em", "pairwise"])
+def test_gaps_hide_neither_a_copy_nor_a_total(missing):
+    X = np.column_stack([with_copies(chain()), chain().sum(axis=1)])
+    X[:, 2:P][np.random.default_rng(1).random((300, P - 2)) < 0.05] = np.nan
+    assert false_edges(sg.GraphicalLasso(missing=missing), X) <= 3
+
+
+def test_a_subtotal_is_no_hidden_factor():
+    X = np.column_stack([chain(), chain()[:, [1, 5, 9]].sum(axis=1)])
+    assert sg.LatentGraphicalLasso().fit(X).rank_ == 0

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import make_blobs
 
 import structgraph as sg
+from structgraph._util.wild_values import wild_cells
 from structgraph.preparing.copies import with_copies_as_weights
 from structgraph.preparing.table import full_table
-from structgraph.preparing.wild_values import wild_cells
 
 P = 10
 
@@ -55,3 +56,17 @@ def test_rows_that_coincide_by_chance_are_kept(p):
     for X in answers, with_holidays:
         table = full_table(X, tuple(range(p)), "raise", drop_holidays=False)
         assert len(with_copies_as_weights(table).rows) == len(X)
+
+
+def test_dummies_do_not_hide_that_a_table_was_stacked():
+    dummies = np.eye(P + 1)[np.random.default_rng(0).integers(P + 1, size=len(chain())), 1:]
+    X = np.column_stack([chain(), dummies])
+    table = full_table(np.tile(X, (3, 1)), tuple(range(2 * P)), "raise", drop_holidays=False)
+    np.testing.assert_array_equal(with_copies_as_weights(table).rows, X)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_wild_cells_hide_no_clusters_of_rows(seed):
+    X, _ = make_blobs(300, 4, centers=3, random_state=seed)
+    X[[0, 1], [0, 2]] = 1e4, -1e6
+    assert sg.GraphClustering().fit(X).n_clusters_ == 3
