@@ -10,6 +10,7 @@ from structgraph._util import inputs
 from structgraph._util.arrays import Array, Nodes, read_only
 from structgraph.modeling.losses import Gaussian
 from structgraph.modeling.terms import build
+from structgraph.preparing.kurtosis import relative_kurtosis
 from structgraph.preparing.memo import Memo
 from structgraph.preparing.table import Table
 
@@ -94,6 +95,11 @@ class Data:
         """The median variance of the scaled data."""
         variances = self.covariance.diagonal() if self.Z is None else (self.Z**2).mean(axis=0)
         return float(np.median(variances))
+
+    @cached_property
+    def kurtosis(self) -> float:
+        """The variance of the covariances over what it would be for normal rows, and at least 1."""
+        return relative_kurtosis(self.table)
 
     def chance_covariance(self, n_samples: float) -> float:
         """``sqrt(log p / n)`` in the data's unit: the scale of the largest covariance of noise."""

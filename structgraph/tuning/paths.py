@@ -90,7 +90,10 @@ def summarise(fit: Fit, data: Data, n_free: float, ebic_gamma: float) -> Summary
     log_likelihood = fit.log_likelihood(unscored)
     ebic = None
     if n is not None:
-        ebic = -2 * n * log_likelihood + n_free * parameter_cost(fit.data, ebic_gamma)
+        cost = parameter_cost(fit.data, ebic_gamma)
+        if fit.result.nu is None:  # under heavy tails, chance adds more to a Gaussian likelihood
+            cost *= data.kurtosis
+        ebic = -2 * n * log_likelihood + n_free * cost
     return Summary(fit.n_edges, 2 * fit.n_edges / p, log_likelihood, fit.hidden_rank, ebic)
 
 
