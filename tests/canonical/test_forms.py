@@ -113,9 +113,10 @@ def is_approved(judge):
 
 
 def assert_not_approved(build, monkeypatch):
-    """Get the answer that the fault leads to, past the status's own check, and judge it."""
+    """Get the answer that the fault leads to, past the status's own checks, and judge it."""
     with monkeypatch.context() as patch:
         patch.setattr(solving, "disagreement", lambda point: 0.0)
+        patch.setattr(solving, "_is_stationary", lambda point, solution, limit: True)
         wrong = build().solve_quietly(method="bcd", max_iter=500)
     assert not is_approved(lambda: wrong.step_gap < 1e-4)
     assert not is_approved(lambda: sg.certify(build(), wrong).step_gap < 1e-4)
