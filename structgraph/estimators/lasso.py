@@ -12,16 +12,21 @@ from structgraph._util.arrays import Array
 from structgraph._util.inputs import MAX_NODES, check_number
 from structgraph.api.problem import Problem
 from structgraph.estimators.precision import PrecisionEstimator
+from structgraph.fitting.core import edge_ends
 from structgraph.fitting.declaring import Mask, declare_on, extra_terms
 from structgraph.fitting.expectations import Settings
 from structgraph.fitting.fits import Fit
 from structgraph.modeling.constraints import Attractive
 from structgraph.modeling.penalties import L1
 from structgraph.modeling.terms import Term
-from structgraph.preparing.copied_columns import determined_nodes
+from structgraph.preparing.copied_columns import determined_columns, determined_nodes
 from structgraph.preparing.data import Data
 from structgraph.preparing.moments import pairwise_correlations
-from structgraph.preparing.noise import could_be_noise, distance_from_definite
+from structgraph.preparing.noise import (
+    could_be_noise,
+    could_be_noise_without,
+    distance_from_definite,
+)
 from structgraph.preparing.table import Table
 from structgraph.tuning.candidates import GridCandidate, lowest
 from structgraph.tuning.learner import MANY_NODES, Values
@@ -121,8 +126,9 @@ class LassoPenalty(Sparsity):
 
         So a rise means nothing until the penalty is down to the covariances that chance can give.
         """
-        if criterion == "cv":
-            return True
+        return criterion == "cv" or self._is_within_chance(value)
+
+    def _is_within_chance(self, value: float) -> bool:
         return value <= 2 * self.data.chance_covariance(self.data.assumed_samples)
 
     def has_turned(self, candidates: Sequence[GridCandidate]) -> bool:
@@ -139,8 +145,26 @@ class LassoPenalty(Sparsity):
     def choice(self, candidates: Sequence[GridCandidate]) -> int:
         """A search takes the luckiest of many fits, so first the data must show some dependence."""
         position = super().choice(candidates)
-        is_doubtful = position > 0 and self.is_simplest_possible(candidates[0])
-        return 0 if is_doubtful and could_be_noise(self.data.table) else position
+        if not self.is_simplest_possible(candidates[0]):
+            return position
+        table = self.data.table
+        is_unscored = determined_columns(self.data)
+        if is_unscored.any():
+            is_empty = self.is_simplest_possible(candidates[position])
+            if is_empty or could_be_noise_without(table, is_unscored):
+                position = self._last_without_scored_edges(candidates, is_unscored)
+        return 0 if position > 0 and could_be_noise(table) else position
+
+    def _last_without_scored_edges(
+        self, candidates: Sequence[GridCandidate], is_unscored: Array
+    ) -> int:
+        """Copies and totals are not scored, so they keep their edges where the rest have none."""
+        for position in range(1, len(candidates)):
+            sources, targets = edge_ends(candidates[position].result, 0.0)
+            has_scored_edge = not (is_unscored[sources] | is_unscored[targets]).all()
+            if has_scored_edge or self._is_within_chance(candidates[position].value):
+                return position - 1
+        return len(candidates) - 1
 
     def count_charged(self, summary: Summary) -> int:
         return summary.n_edges

@@ -6,6 +6,7 @@ The likelihood gains without limit from a closer fit to such columns, which woul
 from itertools import compress
 
 import numpy as np
+from scipy.linalg import lapack
 
 from structgraph._util.arrays import Array
 from structgraph._util.floats import CLEAR_CHANGE, LONG_ROUNDING
@@ -16,6 +17,7 @@ from structgraph.preparing.table import Table
 
 NEXT_TO_NOTHING = 0.01  # of what is left unexplained of a usual column
 SPARE_ROWS = 10  # beyond the number of columns; with fewer, chance can explain a column
+FEWEST_RELATED = 3  # columns to each total, since a pair would be a copy
 SINGLE_PRECISION = 1e-7  # of a variance, which is more than rounding leaves of an exact sum
 
 
@@ -29,20 +31,28 @@ def copied_columns(S: Array) -> Array:
 
 
 def _combinations(C: Array) -> Array:
-    """Flag the column that the others explain best, until none is all but explained."""
-    flags = np.zeros(len(C), dtype=bool)
-    factor = cholesky(C + CLEAR_CHANGE * np.eye(len(C)))
+    """Take out the columns that the others explain best, up to the last that is all but explained.
+
+    A total also explains its parts, so what is usual is judged among the columns that it leaves.
+    """
+    p = len(C)
+    flags = np.zeros(p, dtype=bool)
+    factor = cholesky(C + CLEAR_CHANGE * np.eye(p))
     if factor is None:  # pairwise correlations may be indefinite
         return flags
-    P = inverse(factor)
-    while True:
-        kept = np.flatnonzero(~flags)
-        unexplained = 1 / P.diagonal()[kept]
-        if unexplained.min() > max(NEXT_TO_NOTHING * np.median(unexplained), SINGLE_PRECISION):
-            return flags
-        best = kept[unexplained.argmin()]
-        flags[best] = True
-        P -= np.outer(P[best], P[best] / P[best, best])
+    # Each step of the precision's pivoted factorisation takes out the best explained column.
+    triangle, pivots, rank, _ = lapack.dpstrf(inverse(factor), tol=0.0, lower=True)
+    squares = np.tril(triangle)[:, :rank] ** 2
+    unexplained = 1 / squares.diagonal()
+    count = int(np.count_nonzero(unexplained <= SINGLE_PRECISION))
+    precisions = np.cumsum(squares[:, ::-1], axis=1)[:, ::-1]  # of each column, before each step
+    for step in range(count, min(count + (p - count) // FEWEST_RELATED, rank - 1)):
+        later = step + 1
+        usual = np.median(1 / precisions[later:, later])
+        if unexplained[step] <= NEXT_TO_NOTHING * usual:
+            count = later
+    flags[pivots[:count] - 1] = True
+    return flags
 
 
 def _among(S: Array, n_rows: int | None) -> Array:

@@ -1,6 +1,7 @@
 """What noise alone can give: to a covariance beside its factors, and to one test among many."""
 
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 from scipy.special import chdtrc
@@ -94,6 +95,18 @@ def could_be_noise(table: Table) -> bool:
             steps = np.diff(table.rows, axis=0)
             tables.append(partial_table(steps, table.nodes, "pairwise", drop_holidays=False))
     return not any(_shows_dependence(each, FALSE_ALARMS / len(tables)) for each in tables)
+
+
+def could_be_noise_without(table: Table, left_out: Array) -> bool:
+    """Whether the nodes that are not flagged could be independent."""
+    if table.rows is None:
+        return False
+    nodes = tuple(compress(table.nodes, ~left_out))
+    try:
+        rest = partial_table(table.rows[:, ~left_out], nodes, "pairwise", False, table.weights)
+    except TooFewColumnsError:
+        return True
+    return could_be_noise(rest)
 
 
 def distance_from_definite(S: Array) -> float:

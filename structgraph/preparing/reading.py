@@ -41,7 +41,7 @@ def in_row_order(given: ArrayLike, X: TableLike) -> TableLike:
 
 
 def read_weights(given: ArrayLike, X: TableLike, n_rows: int) -> Array:
-    """Convert one weight for each row."""
+    """Convert one weight for each row. Only the ratios matter, so the largest becomes 1."""
     weights = np.asarray(in_row_order(given, X)).astype(float)
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
@@ -51,7 +51,7 @@ def read_weights(given: ArrayLike, X: TableLike, n_rows: int) -> Array:
         raise InputError(
             "sample_weight must be finite and not negative, and its weights not all zero."
         )
-    return weights
+    return np.asarray(weights / weights.max())
 
 
 def categories_of(X: TableLike) -> dict[Hashable, tuple[Hashable, ...]]:

@@ -63,8 +63,8 @@ def _wild_cells(X: TableLike, values: Array, nodes: Nodes) -> Iterator[str]:
             named += f" and {len(cells) - MOST_NAMED} more"
         yield (
             f"One value holds most of its column's variance: {named}. That weakens the node's "
-            "edges, and several in one row give false ones. Correct it, or make it NaN if it "
-            "stands for a gap. Otherwise use ranks, or fit with heavy tails, as in nu=4."
+            "edges, and several in one row give false ones or hide them all. Correct it, or make "
+            "it NaN if it stands for a gap. Otherwise use ranks, or heavy tails, as in nu=4."
         )
 
 

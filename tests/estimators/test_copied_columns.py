@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import structgraph as sg
-from structgraph.preparing.copied_columns import copied_columns
+from structgraph.preparing.copied_columns import _among, copied_columns
 
 P = 20
 
@@ -14,6 +14,10 @@ def chain():
     for j in range(1, P):
         X[:, j] += X[:, j - 1] / 2
     return X
+
+
+def determined(X):
+    return _among(np.cov(X.T), len(X))
 
 
 def with_copies(X, decimals=15):
@@ -80,6 +84,42 @@ def test_a_total_of_few_columns_does_not_fill_the_graph(seed):
     found = model.adjacency_.toarray()[:8, :8] != 0
     assert found.diagonal(1).all()
     assert np.triu(found, 2).sum() <= 3
+
+
+@pytest.mark.parametrize("criterion", ["cv", "ebic"])
+@pytest.mark.parametrize("n_totals", [1, 2, 5])
+def test_rounded_totals_of_every_column_do_not_fill_the_graph(n_totals, criterion):
+    totals = [parts.sum(axis=1) for parts in np.split(chain(), n_totals, axis=1)]
+    exact = np.column_stack([chain(), *totals])
+    rounded = exact.round(2)
+    assert np.flatnonzero(determined(rounded)).tolist() == list(range(P, P + n_totals))
+    model = sg.GraphicalLasso(criterion=criterion)
+    # Rounding deals the rows into other folds, which may move the choice by one step of its grid.
+    assert model.fit(rounded).alpha_ == pytest.approx(model.fit(exact).alpha_, rel=0.3)
+
+
+@pytest.mark.parametrize("criterion", ["cv", "ebic"])
+@pytest.mark.parametrize("p", [2, 10])
+@pytest.mark.parametrize("parts", [[0], [0, 1]])
+def test_a_copy_or_total_of_independent_columns_has_its_edges(parts, p, criterion):
+    X = np.random.default_rng(0).normal(size=(200, p))
+    X = np.column_stack([X, X[:, parts].sum(axis=1)]).round(2)
+    found = sg.GraphicalLasso(criterion=criterion).fit(X).adjacency_.toarray() != 0
+    assert np.flatnonzero(found[p]).tolist() == parts
+    assert not found[2:p].any()
+
+
+def test_a_slip_does_not_hide_a_total():
+    X = np.column_stack([chain(), chain().sum(axis=1)])
+    X[7, P] += 1
+    assert false_edges(sg.GraphicalLasso(), X) <= 3
+
+
+@pytest.mark.parametrize("rank", [1, 3, 10])
+def test_no_column_of_a_few_factors_under_little_noise_is_a_total(rank):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, rank)) @ rng.normal(size=(rank, P))
+    assert not determined(X + 1e-2 * rng.normal(size=X.shape)).any()
 
 
 @pytest.mark.parametrize("missing", ["em", "pairwise"])
