@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, aslinearoperator, eigsh
 
 from structgraph._util.arrays import Array
+from structgraph._util.standardising import Standardised, standardised
 from structgraph.clustering.margins import bends, hermite_coefficients
 
 MARGIN = 3.0  # on the Tracy-Widom scale, which noise passes once in about 500 times
@@ -34,14 +35,6 @@ class Factor(NamedTuple):
     second: float
     direction: Array
     level: Array | None
-
-
-class Standardised(NamedTuple):
-    """Rows with zeros in their gaps, each cell's share of its column's weight, and the units."""
-
-    Z: Array
-    shares: Array
-    spreads: Array
 
 
 def _one_factor(
@@ -141,14 +134,6 @@ def _shows_groups(factor: Factor, n_samples: float) -> bool:
     return _fall_into_two_groups(factor.direction * factor.noise / factor.level)
 
 
-def _standardised(rows: Array, weights: Array) -> Standardised:
-    shares = weights[:, None] * ~np.isnan(rows)
-    shares /= shares.sum(axis=0)
-    Z = np.nan_to_num(rows - np.nansum(shares * rows, axis=0))
-    spreads = np.sqrt((shares * Z**2).sum(axis=0))
-    return Standardised(Z / spreads, shares, spreads)
-
-
 def _student_weights(Z: Array, present: Array) -> Array:
     """Each row's weight, by its mean square over the cells that it has."""
     dimensions = present.sum(axis=1)
@@ -177,7 +162,7 @@ def correlations_have_groups(C: Array, level: Array | None, n_samples: float) ->
 
 def rows_have_groups(rows: Array, weights: Array, level: Array | None, n_samples: float) -> bool:
     """Test weighted rows that may have gaps, and may have lost a `level`."""
-    return _shows_groups(_factor_of(_standardised(rows, weights), level), n_samples)
+    return _shows_groups(_factor_of(standardised(rows, weights), level), n_samples)
 
 
 def robust_weights(rows: Array, weights: Array, level: Array | None, n_samples: float) -> Array:
@@ -185,8 +170,8 @@ def robust_weights(rows: Array, weights: Array, level: Array | None, n_samples: 
     present = ~np.isnan(rows)
     robust = weights
     for _ in range(SCALING_STEPS):
-        robust = weights * _student_weights(_standardised(rows, robust).Z, present)
-    scaled = _standardised(rows, robust)
+        robust = weights * _student_weights(standardised(rows, robust).Z, present)
+    scaled = standardised(rows, robust)
     factor = _factor_of(scaled, level)
     if factor.first <= _noise_edge(rows.shape[1], n_samples):
         return robust

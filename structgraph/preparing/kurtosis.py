@@ -11,16 +11,10 @@ from scipy import linalg
 from structgraph._util.arrays import Array
 from structgraph._util.floats import TINY
 from structgraph._util.inputs import LARGE
+from structgraph._util.standardising import standardised
 from structgraph.preparing.table import Table
 
 STANDARD_ERRORS = 3.0  # which the kurtosis of normal rows seldom passes
-
-
-def _standardised(rows: Array, weights: Array) -> Array:
-    """The columns under a weight for each cell, with zero in the gaps."""
-    Z = np.nan_to_num(rows)
-    Z = (Z - np.average(Z, axis=0, weights=weights)) * (weights > 0)
-    return np.asarray(Z / np.sqrt(np.average(Z**2, axis=0, weights=weights) + TINY))
 
 
 def _residuals(Z: Array, shares: Array) -> Array:
@@ -48,16 +42,19 @@ def relative_kurtosis(table: Table) -> float:
     shares = shares / shares.sum()
     present = ~np.isnan(rows)
     weights = present * shares[:, None]
-    U = _standardised(_residuals(_standardised(rows, weights), shares), weights)
+    residuals = _residuals(standardised(rows, shares).Z, shares)
+    U = standardised(np.where(present, residuals, np.nan), shares).Z
 
     # Each sum is over the rows that a pair shares.
     counts = np.maximum(weights.T @ present, TINY)
-    squares = (U**2 * weights).T @ present
+    squared = U**2
+    squares = (squared * weights).T @ present
     products = (U * weights).T @ U
-    fourth = (U**2 * weights).T @ U**2
     if_normal = (squares * squares.T + 2 * products**2) / counts
+    of_others = squared.sum(axis=1, keepdims=True) - squared
+    fourth = shares @ (squared * of_others)
     is_pair = ~np.eye(len(counts), dtype=bool)
-    ratios = fourth.sum(axis=1, where=is_pair) / (if_normal.sum(axis=1, where=is_pair) + TINY)
+    ratios = fourth / (if_normal.sum(axis=1, where=is_pair) + TINY)
 
     # This is the error for columns that are all alike, which is the largest.
     error = np.sqrt(8 / (3 * table.evidence.n_independent))

@@ -74,7 +74,7 @@ def test_only_the_ratios_of_weights_matter_to_a_search(estimator):
     X = sg.datasets.sector_returns(12, 3, 150)[0]
     weights = np.random.default_rng(0).integers(1, 4, size=150)
     first = clone(estimator).fit(X, sample_weight=weights).result_.matrix
-    for unit in 50, 50.001, 1e-160, 1e160:
+    for unit in 50, 50.001, 1e-3, 1e-160, 1e160:
         scaled = clone(estimator).fit(X, sample_weight=unit * weights).result_.matrix
         np.testing.assert_allclose(scaled, first, atol=1e-4)
 
